@@ -1,0 +1,124 @@
+"""Checks on what users pass in. Each returns a canonical value, or raises an error that names the cause."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.utils import check_array
+
+from fastsvm._engines.formula import KINDS, LINEAR, POLYNOMIAL, RBF, Formula
+from fastsvm._engines.points import chunks
+from fastsvm._native.arrays import Data, Vector
+from fastsvm._native.machine import memory_bytes
+
+
+class _TooLargeError(MemoryError, ValueError):
+    """A job refused before it starts."""
+
+
+def number(
+    name: str, value: Any, least: float = -math.inf, most: float = math.inf, above: float = -math.inf,
+    infinite: bool = False,
+) -> float:
+    real = isinstance(value, Real) and not isinstance(value, bool)
+    if real and least <= value <= most and value > above and (infinite or math.isfinite(value)):
+        return float(value)
+    limits = [f"{word} {limit:g}" for word, limit in (("at least", least), ("above", above), ("at most", most))
+              if math.isfinite(limit)]
+    kind = "a number" if infinite else "a finite number"
+    raise ValueError(f"{name} must be {' '.join([kind, ' and '.join(limits)]).strip()}; got {value!r}.")
+
+
+def integer(name: str, value: Any, least: int) -> int:
+    if isinstance(value, Integral) and not isinstance(value, bool) and least <= int(value) < 2**63:
+        return int(value)
+    raise ValueError(f"{name} must be an integer of at least {least}; got {value!r}.")
+
+
+def option(name: str, value: Any, options: Collection[str]) -> str:
+    if isinstance(value, str) and value in options:
+        return value
+    raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}; got {value!r}.")
+
+
+def flag(name: str, value: Any) -> bool:
+    if isinstance(value, bool | np.bool_ | Integral):
+        return bool(value)
+    raise ValueError(f"{name} must be True or False; got {value!r}.")
+
+
+def formula(name: str, gamma: Any = 1.0, coef0: Any = 0.0, degree: Any = 1) -> Formula:
+    """Parameters that the kernel does not use are dropped, so that equal kernels compare equal."""
+    kind, gamma, coef0 = KINDS[name], number("gamma", gamma, least=0), number("coef0", coef0)
+    degree = integer("degree", degree, least=0)
+    return Formula(kind, 1.0 if kind == LINEAR else gamma, 0.0 if kind >= RBF else coef0, degree if kind == POLYNOMIAL else 1)
+
+
+def matrix(X: Any, name: str = "X") -> Data:
+    """Finite real rows: a NumPy array, which is never copied, or canonical CSR."""
+    if not (isinstance(X, np.ndarray) and type(X) is not np.matrix and X.ndim == 2 and X.size and X.dtype.kind in "fiub"
+            and not isinstance(X, np.ma.MaskedArray)):
+        if np.ma.is_masked(X):
+            raise ValueError(f"{name} has masked entries. Fill them in, or drop their rows.")
+        X = check_array(X, accept_sparse=["csr"], dtype=[np.float64, np.float32], input_name=name)
+        return _canonical(X, name) if sp.issparse(X) else X
+    X = np.asarray(X)
+    if X.dtype.kind == "f":
+        for chunk in chunks(len(X), X.shape[1]):
+            with np.errstate(over="ignore"):
+                piece = X[chunk] if X.itemsize <= 8 else X[chunk].astype(np.float64)
+            if not np.isfinite(piece).all():
+                check_array(piece, input_name=name)  # raises scikit-learn's message
+    return X
+
+
+def _canonical(X: Data, name: str) -> Data:
+    """A fresh matrix object, so that SciPy's cached flags are neither trusted nor set on the caller's."""
+    try:
+        X = type(X)((X.data, X.indices, X.indptr), shape=X.shape)
+        X.check_format(full_check=True)
+    except ValueError as error:
+        raise ValueError(f"{name} is not a valid sparse matrix: {error}") from error
+    if not X.has_canonical_format:
+        X = X.astype(np.float64, copy=False).copy()
+        X.sum_duplicates()
+        check_array(X, accept_sparse=True, input_name=name)
+    return X
+
+
+def rows_for_function(X: Any) -> Data:
+    """A matrix or, as a kernel function may take anything, a sequence of objects such as strings."""
+    if isinstance(X, list | tuple) or getattr(X, "ndim", 2) == 1:
+        items = list(X)
+        numeric = all(isinstance(item, Real) for item in items)
+        tabular = all(isinstance(item, list | tuple | np.ndarray) and len(item) == len(items[0]) for item in items)
+        if not numeric and not (tabular and np.asarray(items).dtype.kind in "fiub"):
+            return np.fromiter(items, object, len(items))
+    X = matrix(X)
+    return X if X.dtype in (np.float32, np.float64) else X.astype(np.float64)
+
+
+def weights(sample_weight: Any, count: int) -> Vector:
+    if sample_weight is None:
+        return np.ones(count)
+    if isinstance(sample_weight, Real):
+        sample_weight = np.full(count, sample_weight)
+    values = check_array(sample_weight, ensure_2d=False, dtype=np.float64, copy=True, input_name="sample_weight")
+    if values.shape != (count,):
+        raise ValueError(f"sample_weight has shape {values.shape}, but there are {count} rows.")
+    if (values < 0).any():
+        raise ValueError(f"sample_weight must not be negative, but row {values.argmin()} has weight {values.min():g}.")
+    if not values.any():
+        raise ValueError("Every sample weight is zero, so there is nothing to fit.")
+    return values
+
+
+def fits_in_memory(size: float, what: str, remedy: str) -> None:
+    if size > memory_bytes() / 2:
+        raise _TooLargeError(
+            f"{what} would take {size / 2**30:,.1f} GiB, over half of the {memory_bytes() / 2**30:,.1f} GiB "
+            f"of memory. {remedy}"
+        )

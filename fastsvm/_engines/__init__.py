@@ -1,0 +1,1 @@
+"""Who computes kernel values. The solver sees them only through `gram.Gram`."""

@@ -1,0 +1,77 @@
+"""The LRU cache of kernel rows."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from fastsvm._native.arrays import Index
+
+
+class RowDirectory:
+    """Says which slot holds which row, and evicts the least recently used. Safe to share between threads.
+
+    A slot in use is pinned, so its values can be read or written outside the lock.
+    """
+
+    def __init__(self, n_rows: int, capacity: int) -> None:
+        self.capacity = capacity
+        self._slot_of = np.full(n_rows, -1)
+        self._row_in = np.full(capacity, -1)
+        self._last_used = np.zeros(capacity, np.int64)
+        self._pins = np.zeros(capacity, np.int64)
+        self._clock = self._touched = 0
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def reading(self, rows: Index) -> Iterator[Index]:
+        """The slots of `rows`, with -1 for those not held."""
+        with self._lock:
+            slots = self._slot_of[rows]
+            held = slots[slots >= 0]
+            self._pin(held)
+        try:
+            yield slots
+        finally:
+            with self._lock:
+                self._pins[held] -= 1
+
+    @contextmanager
+    def writing(self, count: int) -> Iterator[Index | None]:
+        """Slots for `count` new rows, or None if too many are pinned. Call `publish` once they are filled."""
+        with self._lock:
+            slots = self._vacate(count)
+            if slots is not None:
+                self._pin(slots)
+        try:
+            yield slots
+        finally:
+            if slots is not None:
+                with self._lock:
+                    self._pins[slots] -= 1
+
+    def publish(self, rows: Index, slots: Index) -> None:
+        with self._lock:
+            new = self._slot_of[rows] < 0  # another thread may have been quicker
+            self._slot_of[rows[new]], self._row_in[slots[new]] = slots[new], rows[new]
+            self._last_used[slots[~new]] = 0
+
+    def _pin(self, slots: Index) -> None:
+        self._clock += 1
+        self._pins[slots] += 1
+        self._last_used[slots] = self._clock
+
+    def _vacate(self, count: int) -> Index | None:
+        if self._touched + count <= self.capacity:  # in order, so that untouched pages stay unmapped
+            self._touched += count
+            return np.arange(self._touched - count, self._touched)
+        self._touched = self.capacity
+        unpinned = np.flatnonzero(self._pins == 0)
+        if len(unpinned) < count:
+            return None
+        slots = unpinned[np.argpartition(self._last_used[unpinned], count - 1)[:count]]
+        evicted = self._row_in[slots]
+        self._slot_of[evicted[evicted >= 0]] = -1
+        self._row_in[slots] = -1
+        return slots

@@ -1,0 +1,107 @@
+"""A training matrix, wherever it lives, with the few things that a fit asks of it besides kernel values."""
+
+import mmap
+from abc import ABC, abstractmethod
+
+import numpy as np
+import scipy.sparse as sp
+
+from fastsvm._engines.budget import Budget
+from fastsvm._engines.duplicates import first_copies
+from fastsvm._engines.formula import LINEAR, AnyKernel, Formula
+from fastsvm._engines.given import CallableEngine, PrecomputedEngine
+from fastsvm._engines.gram import Engine
+from fastsvm._engines.linear import LinearEngine
+from fastsvm._engines.points import Layout, Points, chunks, is_native
+from fastsvm._engines.tiled import TiledEngine
+from fastsvm._native.arrays import Data, Index, Vector
+from fastsvm._native.threads import Team
+
+
+class Dataset(ABC):
+    def __init__(self, X: Data) -> None:
+        self.X = X
+        self.shape: tuple[int, ...] = X.shape
+
+    @abstractmethod
+    def variance(self, weights: Vector) -> float:
+        """Of all the entries, each row counting `weights` times."""
+
+    @abstractmethod
+    def take(self, rows: Index) -> Data:
+        """A float64 copy of some rows, in host memory."""
+
+    @abstractmethod
+    def engine(
+        self, kernel: AnyKernel, rows: Index, labels: Vector, movable: bool, team: Team, budget: Budget
+    ) -> tuple[Engine, Index]:
+        """An engine for `rows`, and for each the position of the first that is known to equal it, label and all.
+
+        `movable` says that the coefficients of every problem will sum to zero.
+        """
+
+
+def is_mapped(X: Data) -> bool:
+    while X is not None and not isinstance(X, np.memmap | mmap.mmap):
+        X = getattr(X, "base", None)
+    return X is not None
+
+
+def weighted_sums(X: Data, weights: Vector, origin: float) -> tuple[float, float]:
+    """Weighted sums of X - origin and of its square, without a copy of X."""
+    first = second = 0.0
+    for chunk in chunks(len(X), 8 * X.shape[1]):
+        present = weights[chunk] > 0
+        deviations = np.subtract(X[chunk] if present.all() else X[chunk][present], origin, dtype=np.float64, order="C")
+        first += float((np.einsum("ij->i", deviations) * weights[chunk][present]).sum())
+        second += float((np.einsum("ij,ij->i", deviations, deviations) * weights[chunk][present]).sum())
+    return first, second
+
+
+class HostDataset(Dataset):
+    """A NumPy array, a memory map, a canonical CSR matrix or, for a kernel function, an array of objects."""
+
+    def variance(self, weights: Vector) -> float:
+        X, count = self.X, weights.sum() * self.shape[1]
+        with np.errstate(over="ignore", invalid="ignore"):
+            if sp.issparse(X):
+                each = np.repeat(weights, np.diff(X.indptr))
+                values, each = X.data[each > 0].astype(np.float64), each[each > 0]
+                mean = (values * each).sum() / count
+                zeros = (weights * (self.shape[1] - np.diff(X.indptr).astype(np.int64))).sum()
+                return float((((values - mean) ** 2 * each).sum() + zeros * mean**2) / count)
+            origin = float(X[weights.argmax()].mean(dtype=np.float64))  # near the mean, so that nothing cancels
+            first, second = weighted_sums(X, weights, origin)
+            return float(second / count - np.square(first / count))
+
+    def take(self, rows: Index) -> Data:
+        if sp.issparse(self.X):
+            return self.X[rows].astype(np.float64)
+        if self.X.dtype == object:
+            return self.X[rows]
+        taken = np.empty((len(rows), self.shape[1]))
+        for chunk in chunks(len(rows), self.shape[1]):
+            taken[chunk] = self.X[rows[chunk]]
+        return taken
+
+    def engine(
+        self, kernel: AnyKernel, rows: Index, labels: Vector, movable: bool, team: Team, budget: Budget
+    ) -> tuple[Engine, Index]:
+        if not isinstance(kernel, Formula):
+            if callable(kernel):
+                return CallableEngine(kernel, self.X, team, budget), np.arange(len(rows))
+            return PrecomputedEngine(self.X.toarray() if sp.issparse(self.X) else self.X, team, budget), np.arange(len(rows))
+        points = self._points(kernel, budget)
+        firsts = first_copies(points, rows, labels)
+        if kernel.kind == LINEAR:
+            return LinearEngine(kernel, points, rows, movable, team, budget), firsts
+        return TiledEngine(kernel, points, rows, team, budget), firsts
+
+    def _points(self, formula: Formula, budget: Budget) -> Points:
+        X, mapped = self.X, is_mapped(self.X)
+        if mapped and X.nbytes > budget.size // 8:  # even its nonzeros might not fit
+            return Points(X)
+        layout = Layout.choose(X, formula.width)
+        if layout.columns is None and not mapped and not is_native(X):
+            X = np.array(X, np.float32 if X.dtype == np.float32 else np.float64, order="C")
+        return layout.split(X)

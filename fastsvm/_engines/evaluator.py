@@ -1,0 +1,192 @@
+"""Drives the compiled tiles: packs rows, spreads the work over threads, and says how large the errors are."""
+
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+
+from fastsvm._engines import tiles
+from fastsvm._engines.formula import LAPLACIAN, POLYNOMIAL, RBF, SIGMOID, Formula
+from fastsvm._engines.points import NO_TAIL, Points
+from fastsvm._engines.tiles import BATCH, PADDING, Packed, Terms, padded
+from fastsvm._native.arrays import Array, Index, Vector, aligned_empty
+from fastsvm._native.machine import REGISTER_BYTES
+from fastsvm._native.threads import Team
+
+_PACKED_VALUES = 1 << 19  # packed at a time when the targets are not kept
+_NOWHERE = np.zeros(0, np.int64)
+_NO_TOTALS = np.zeros((0, 0))
+
+
+def working_dtype(precise: bool) -> Any:
+    return np.float64 if precise else np.float32
+
+
+def single_sum(weights: Vector) -> Terms:
+    """Terms for one output that weighs every column."""
+    return Terms(*_single_sum_runs(len(weights)), weights)
+
+
+@lru_cache(maxsize=64)
+def _single_sum_runs(count: int) -> tuple[Index, Index, Index, Index]:
+    batches = np.arange(-(-count // BATCH) + 1)
+    return batches, np.zeros_like(batches), np.minimum(batches * BATCH, count), np.arange(count) % BATCH
+
+
+def many_sums(outputs: Index, columns: Index, weights: Vector, n_columns: int) -> Terms:
+    """Terms for a sparse weight matrix given as coordinates."""
+    order = np.lexsort((columns, outputs, columns // BATCH))
+    outputs, (batches, within) = outputs[order], np.divmod(columns[order], BATCH)
+    runs = np.flatnonzero(np.diff(batches, prepend=-1) | np.diff(outputs, prepend=-1))
+    batch_starts = np.searchsorted(batches[runs], np.arange(-(-n_columns // BATCH) + 1))
+    return Terms(batch_starts, outputs[runs], np.append(runs, len(order)), within, weights[order])
+
+
+_NO_TERMS = single_sum(np.zeros(0))
+
+
+@dataclass(frozen=True)
+class Spread:
+    """How far a set of rows lies from its centre, which decides the safe way to evaluate a kernel on them."""
+
+    formula: Formula
+    centre: Vector
+    head_norms: Vector
+    tail_norms: Vector
+    tail_length: float
+    whole_tail: bool
+
+    @classmethod
+    def measure(cls, formula: Formula, points: Points, rows: Index, centre: Vector | None = None) -> "Spread":
+        """Norms are indexed like `points`, and are zero outside `rows`."""
+        if centre is None:
+            centre = points.centre(rows) if formula.by_distance else np.zeros(points.head.shape[1])
+        head_norms, tail_norms = np.zeros((2, len(points.head)))
+        head_norms[rows] = points.head_norms(centre, rows)
+        if points.tail_width:
+            tail_norms[rows] = points.tail_norms()[rows]
+        whole = points.whole_tail if points.tail_width else True
+        return cls(formula, centre, head_norms, tail_norms, points.tail_length, whole)
+
+    @cached_property
+    def lengths(self) -> Vector:
+        return self.formula.lengths(self.head_norms + self.tail_norms)
+
+    @cached_property
+    def largest_norm(self) -> float:
+        return float((self.head_norms + self.tail_norms).max(initial=0))
+
+    def refuse_overflow(self) -> None:
+        if not (self.largest_norm < 1e300 and self.lengths.max(initial=0) < 1e140):
+            raise ValueError(
+                "The kernel overflows float64 on this data. Scale the features down, or lower gamma or degree."
+            )
+
+    @cached_property
+    def fits_float32(self) -> bool:
+        """Whether float32 has the range, whatever its precision."""
+        scales = (self.largest_norm, self.formula.gamma, float(self.lengths.max(initial=0)) ** 2)
+        return all(1e-15 < scale < 1e15 for scale in scales)
+
+    def comparison(self, precise: bool) -> int:
+        """Expanding a distance into products halves the arithmetic but cancels, so it needs compact data."""
+        if self.formula.kind == RBF:
+            compact = self.formula.gamma * self.head_norms.max(initial=0) <= 16
+            return tiles.PRODUCTS if compact and len(self.centre) > 16 and not precise else tiles.SQUARED_DIFFERENCES
+        return tiles.ABSOLUTE_DIFFERENCES if self.formula.kind == LAPLACIAN else tiles.PRODUCTS
+
+    def noise(self, precise: bool, comparison: int | None = None) -> Vector:
+        """A number for each row such that rounding errs in K[i, j] by less than about noise[i] * noise[j].
+
+        Errors are taken as independent, so that they add in squares, with a factor of four to spare.
+        """
+        formula, comparison = self.formula, self.comparison(precise) if comparison is None else comparison
+        depth, tail_depth = 1 + np.sqrt(len(self.centre)) / 2, 1 + np.sqrt(self.tail_length) / 2
+        head, tail = formula.gamma * self.head_norms, formula.gamma * self.tail_norms
+        if formula.kind == RBF:
+            # Precise differences are taken before any rounding; others inherit the rounding of their inputs.
+            error = depth * head if comparison == tiles.PRODUCTS else depth / 3 + (0 if precise else np.sqrt(head))
+            error = error + (0 if self.whole_tail and comparison != tiles.PRODUCTS else tail_depth) * tail
+        elif formula.kind == LAPLACIAN:
+            error = depth / 3 + (0 if precise else np.sqrt(formula.gamma * head))
+            error = error + (0 if self.whole_tail else 2 * tail_depth**2) * np.sqrt(formula.gamma * tail)
+        elif formula.kind == SIGMOID:
+            error = (depth + tail_depth) * (head + tail) / 2
+        else:
+            error = (formula.degree if formula.kind == POLYNOMIAL else 1) * (depth + tail_depth) / 4
+        return np.sqrt(2 * float(np.finfo(working_dtype(precise)).eps) * (3 + error)) * self.lengths
+
+
+class Evaluator:
+    """One kernel in one precision, for points that share a layout."""
+
+    def __init__(self, spread: Spread, tail_width: int, precise: bool) -> None:
+        self.formula, self.comparison = spread.formula, spread.comparison(precise)
+        self.dtype, self._tail_width = np.dtype(working_dtype(precise)), tail_width
+        self._centre = np.zeros_like(spread.centre) if precise and self.formula.by_distance else spread.centre
+        self._expands = self.formula.kind == RBF and self.comparison == tiles.PRODUCTS
+        self._no_matrix = np.zeros((0, 0), self.dtype)
+        self._no_tail = NO_TAIL.starts, NO_TAIL.features, np.zeros(0, self.dtype)
+        # One core's time for a value. A model, never a measurement, so that decisions built on it are repeatable.
+        self.value_ns = (0.5 + 0.024 * len(self._centre) + 0.04 * spread.tail_length) * (2.2 if precise else 1)
+        self.row_bytes = int((len(self._centre) + 1 + 2 * spread.tail_length) * self.dtype.itemsize)
+
+    def pack_targets(self, points: Points, rows: Index) -> Packed:
+        group = tiles.TILE * REGISTER_BYTES // self.dtype.itemsize
+        return self._pack(points, rows, padded(len(rows)), group, 1.0, 1.0)
+
+    def pack_columns(self, points: Points, rows: Index) -> Packed:
+        group = tiles.TILE_COLUMNS
+        factors = (-2.0 if self._expands else 1.0), (-2.0 if self.formula.kind == RBF else 1.0)
+        return self._pack(points, rows, -(-len(rows) // group) * group, group, *factors)
+
+    def _pack(self, points: Points, rows: Index, room: int, group: int, head_by: float, tail_by: float) -> Packed:
+        head = aligned_empty((room // group, len(self._centre), group), self.dtype)
+        norms = np.empty(room, self.dtype)
+        tiles.pack_heads(head, *points.readable(rows), self._centre, head_by, self._expands, norms)
+        if not self._tail_width:
+            return Packed(head, norms, *self._no_tail, len(rows))
+        starts = np.zeros(room + 1, np.int64)
+        starts[1 : len(rows) + 1] = points.tail.starts[rows + 1] - points.tail.starts[rows]
+        starts.cumsum(out=starts)
+        features, values = np.empty(starts[-1], np.int32), np.empty(starts[-1], self.dtype)
+        tiles.pack_tails(values, features, starts, norms, points.tail, rows, tail_by, self.formula.kind)
+        return Packed(head, norms, starts, features, values, len(rows))
+
+    def add_sums(self, targets: "Targets", columns: Packed, terms: Terms, totals: Array, team: Team) -> None:
+        """totals[output, target] += sum over columns of weight * K. Rows of `totals` are padded."""
+        self._sweep(targets, columns, team, self._no_matrix, _NOWHERE, totals, terms)
+
+    def fill(self, targets: "Targets", columns: Packed, matrix: Array, matrix_rows: Index, team: Team) -> None:
+        """matrix[matrix_rows[column], target] = K. Rows of `matrix` are padded."""
+        self._sweep(targets, columns, team, matrix, matrix_rows, _NO_TOTALS, _NO_TERMS)
+
+    def _sweep(
+        self, targets: "Targets", columns: Packed, team: Team, matrix: Array, at: Index, totals: Array, terms: Terms
+    ) -> None:
+        count = len(targets.rows)
+        if not count or not columns.rows:
+            return
+        outputs = matrix, at, totals, terms, terms.weights.astype(self.dtype, copy=False)
+        kernel = columns, self.formula, self.comparison, self._tail_width
+
+        def task(first: int, last: int) -> None:
+            begin, end = first * PADDING, min(last * PADDING, count)
+            if targets.packed is None:
+                packed = self.pack_targets(targets.points, targets.rows[begin:end])
+                tiles.sweep(*outputs, packed, *kernel, 0, end - begin, begin)
+            else:
+                tiles.sweep(*outputs, targets.packed, *kernel, begin, end, 0)
+
+        most = None if targets.packed else max(1, _PACKED_VALUES * self.dtype.itemsize // self.row_bytes // PADDING)
+        team.split(task, padded(count) // PADDING, PADDING * (columns.rows + 16) * self.value_ns, most)
+
+
+@dataclass
+class Targets:
+    """Rows at which to evaluate. Unless `packed` is kept, they are packed piece by piece on every use."""
+
+    points: Points
+    rows: Index
+    packed: Packed | None = None

@@ -1,0 +1,199 @@
+"""Evaluates a fitted model: K(X, support vectors) @ coefficients, for all of its binary problems at once."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse as sp
+
+from fastsvm._engines import linear
+from fastsvm._engines.duplicates import first_copies
+from fastsvm._engines.evaluator import Evaluator, Spread, Targets, many_sums
+from fastsvm._engines.formula import LINEAR, AnyKernel, Formula
+from fastsvm._engines.given import call_kernel
+from fastsvm._engines.points import Layout, Points, chunk_rows
+from fastsvm._engines.tiles import Packed, padded
+from fastsvm._native.arrays import Array, Data, Index, Vector, spaced
+from fastsvm._native.threads import Team
+
+_PROBED_ROWS = 64
+_MOST_WEIGHTS = 1 << 26  # in all the weight vectors of a linear model
+
+
+@dataclass(frozen=True)
+class Expansion:
+    kernel: AnyKernel
+    vectors: Data  # the support vectors; for a precomputed kernel, their column numbers
+    coef: sp.csr_array  # (problems, support vectors)
+    sums_to_zero: bool
+    allowed_error: float  # in a score
+
+
+class Predictor(ABC):
+    row_ns: float
+    concurrent = True
+
+    def __init__(self, expansion: Expansion) -> None:
+        self.expansion = expansion
+
+    @abstractmethod
+    def sums(self, X: Data, team: Team) -> Array:
+        """(problems, rows) for a piece of X small enough to copy."""
+
+    def map(self, X: Data, finish: Callable[[Array], Array], team: Team) -> Array:
+        """Apply `finish` to the (rows, problems) sums of X, piece by piece, and join the results."""
+        pieces: dict[int, Array] = {}
+
+        def task(start: int, stop: int) -> None:
+            sums = self.sums(X if stop - start == X.shape[0] else X[start:stop], team)
+            if not np.isfinite(sums).all():
+                raise ValueError("The kernel overflows float64 on some rows of X. Are they scaled as in training?")
+            pieces[start] = finish(sums.T)
+
+        most = self.most_rows(X)
+        if self.concurrent:
+            team.split(task, X.shape[0], self.row_ns, most, least=256)
+        else:
+            for start in range(0, X.shape[0], most):
+                task(start, min(start + most, X.shape[0]))
+        return pieces[0] if len(pieces) == 1 else np.concatenate([pieces[start] for start in sorted(pieces)])
+
+    def most_rows(self, X: Data) -> int:
+        width = X.nnz // X.shape[0] if sp.issparse(X) else X.size // X.shape[0]
+        return chunk_rows(max(width, self.expansion.coef.shape[0]))
+
+
+def make_predictor(expansion: Expansion) -> Predictor:
+    kernel, vectors = expansion.kernel, expansion.vectors
+    if not isinstance(kernel, Formula):
+        return _GivenPredictor(expansion)
+    width = min(vectors.shape[1], vectors.nnz) if sp.issparse(vectors) else vectors.shape[1]
+    if kernel.kind == LINEAR and expansion.coef.shape[0] * width <= _MOST_WEIGHTS:
+        return LinearPredictor(expansion, kernel)
+    return TiledPredictor(expansion, kernel)
+
+
+class _GivenPredictor(Predictor):
+    concurrent = False
+
+    def most_rows(self, X: Data) -> int:
+        return min(super().most_rows(X), 4 * chunk_rows(self.expansion.coef.shape[1]))
+
+    def sums(self, X: Data, team: Team) -> Array:
+        kernel, vectors, coef = self.expansion.kernel, self.expansion.vectors, self.expansion.coef
+        if not coef.shape[1]:
+            return np.zeros((coef.shape[0], X.shape[0]))
+        if not callable(kernel):
+            values = X[:, vectors]
+            return coef @ (values.toarray() if sp.issparse(values) else values).T
+        if sp.issparse(X) != sp.issparse(vectors):  # the function gets the kind of array it was trained with
+            X = X.toarray() if sp.issparse(X) else type(vectors)(X)
+        return coef @ call_kernel(kernel, X, vectors).T
+
+
+class LinearPredictor(Predictor):
+    def __init__(self, expansion: Expansion, formula: Formula) -> None:
+        super().__init__(expansion)
+        self._layout, coef = Layout.choose(expansion.vectors), expansion.coef
+        points = self._layout.split(expansion.vectors)
+        self._origin = np.zeros(points.head.shape[1])
+        centre = points.centre(np.arange(coef.shape[1])) if expansion.sums_to_zero else self._origin
+        self._w = np.array([
+            linear.weight_vector(points, coef.indices[start:stop].astype(np.int64), coef.data[start:stop], centre)
+            for start, stop in zip(coef.indptr[:-1], coef.indptr[1:], strict=True)
+        ])
+        self._constants = formula.coef0 * coef.sum(axis=1)[:, None]
+        self.row_ns = len(self._w) * linear.row_ns(points)
+
+    def sums(self, X: Data, team: Team) -> Array:
+        points, rows = self._layout.split(X), np.arange(X.shape[0])
+        return np.array([linear.project(points, rows, w, self._origin, team) for w in self._w]) + self._constants
+
+    def weights(self) -> Data:
+        """(problems, features), sparse if the support vectors are."""
+        vectors = self.expansion.vectors
+        columns, shape = self._layout.original_columns(vectors.shape[1]), (len(self._w), vectors.shape[1])
+        problems, places = np.nonzero(self._w[:, : len(columns)])
+        weights = sp.coo_array((self._w[problems, places], (problems, columns[places])), shape)
+        return type(vectors)(weights) if sp.issparse(vectors) else weights.toarray()
+
+
+class TiledPredictor(Predictor):
+    """Uses float32 where its error is known to be small. Which precision a row gets depends on that row alone."""
+
+    def __init__(self, expansion: Expansion, formula: Formula) -> None:
+        super().__init__(expansion)
+        self._layout = Layout.choose(expansion.vectors, formula.width)
+        self._points, everyone = self._layout.split(expansion.vectors), np.arange(expansion.coef.shape[1])
+        self._rows, merged = np.unique(first_copies(self._points, everyone, everyone * 0.0), return_inverse=True)
+        entries = expansion.coef.tocoo()
+        coef = sp.csr_array((entries.data, (entries.row, merged[entries.col])), (entries.shape[0], len(self._rows)))
+        entries = coef.tocoo()
+        self._terms = many_sums(entries.row.astype(np.int64), entries.col.astype(np.int64), entries.data, len(self._rows))
+        self._spread = Spread.measure(formula, self._points, self._rows)
+        self.rough = self._float32_is_safe(coef)
+        evaluator = (self._in_float32 if self.rough else self._in_float64)[0]
+        self.row_ns = (len(self._rows) + 32) * evaluator.value_ns + 0.1 * coef.nnz + 2 * coef.shape[0]
+
+    @cached_property
+    def _in_float32(self) -> tuple[Evaluator, Packed]:
+        evaluator = Evaluator(self._spread, self._points.tail_width, precise=False)
+        return evaluator, evaluator.pack_columns(self._points, self._rows)
+
+    @cached_property
+    def _in_float64(self) -> tuple[Evaluator, Packed]:
+        evaluator = Evaluator(self._spread, self._points.tail_width, precise=True)
+        return evaluator, evaluator.pack_columns(self._points, self._rows)
+
+    def sums(self, X: Data, team: Team) -> Array:
+        points, rows = self._layout.split(X), np.arange(X.shape[0])
+        sums = self._evaluate(points, rows, not self.rough, team)
+        if self.rough and len(unusual := self._unusual(points, rows)):
+            sums[:, unusual] = self._evaluate(points, unusual, True, team)
+        return sums
+
+    def _evaluate(self, points: Points, rows: Index, precise: bool, team: Team) -> Array:
+        evaluator, columns = self._in_float64 if precise else self._in_float32
+        totals = np.zeros((self.expansion.coef.shape[0], padded(len(rows))))
+        evaluator.add_sums(Targets(points, rows), columns, self._terms, totals, team)
+        return totals[:, : len(rows)]
+
+    def _float32_is_safe(self, coef: sp.csr_array) -> bool:
+        allowed = self.expansion.allowed_error
+        if not (self._spread.fits_float32 and coef.nnz and np.abs(coef.data).max() < 1e15):
+            return False
+        noise = self._spread.noise(precise=False)[self._rows]
+        bound = noise.max() * np.sqrt((coef.power(2) @ noise**2).max())
+        if bound <= allowed or bound > 100 * allowed:
+            return bool(bound <= allowed)
+        # The bound is cautious. Errors peak at the support vectors, so measure them there.
+        feared = np.argsort(noise * np.sqrt(coef.power(2).sum(axis=0)))[-_PROBED_ROWS:]
+        noisiest = np.argsort(noise)[-_PROBED_ROWS:]
+        probed = self._rows[np.unique(np.concatenate([feared, noisiest, spaced(len(noise), _PROBED_ROWS)]))]
+        with Team(1) as team:
+            rough, precise = (self._evaluate(self._points, probed, precise, team) for precise in (False, True))
+        return bool(np.abs(rough - precise).max() <= allowed / 2)
+
+    def _unusual(self, points: Points, rows: Index) -> Index:
+        """Rows unlike the support vectors, on which the choice of float32 rests."""
+        spread = self._spread
+        if not spread.formula.by_distance:
+            norms: Vector = points.head_norms(spread.centre, rows) + points.tail_norms()
+            return np.flatnonzero(~(norms <= spread.largest_norm))
+        if not spread.whole_tail or not points.tail_width:
+            return rows[:0]
+        fractional = np.flatnonzero(points.tail.values != np.rint(points.tail.values))
+        return np.unique(np.searchsorted(points.tail.starts, fractional, side="right") - 1)
+
+
+def kernel_matrix(formula: Formula, X: Data, Y: Data, team: Team) -> Array:
+    """K(X, Y) in float64."""
+    layout = Layout.choose(Y, formula.width)
+    columns, targets = layout.split(X), layout.split(Y)
+    rows = np.arange(Y.shape[0])
+    evaluator = Evaluator(Spread.measure(formula, targets, rows), targets.tail_width, precise=True)
+    matrix, places = np.empty((X.shape[0], padded(len(rows)))), np.arange(X.shape[0])
+    evaluator.fill(Targets(targets, rows), evaluator.pack_columns(columns, places), matrix, places, team)
+    return np.ascontiguousarray(matrix[:, : len(rows)])

@@ -1,0 +1,281 @@
+"""What all five estimators share: parameters, the course of a fit, and scoring rows."""
+
+import math
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import Tags
+
+from fastsvm import _checks
+from fastsvm._engines.budget import Budget
+from fastsvm._engines.datasets import Dataset
+from fastsvm._engines.formula import KINDS, LINEAR, AnyKernel, Formula
+from fastsvm._engines.predictors import Expansion, LinearPredictor, Predictor, make_predictor
+from fastsvm._estimators import inputs
+from fastsvm._estimators.diagnosis import warn_unless_converged
+from fastsvm._estimators.progress import Progress
+from fastsvm._estimators.session import Limits, Result, Session, Task
+from fastsvm._native.arrays import Array, Data, Index, Vector
+from fastsvm._native.machine import memory_bytes
+from fastsvm._native.threads import Team
+from fastsvm._solver.formulations import Formulation
+from fastsvm._solver.problem import Status
+from fastsvm.kernels import _Kernel
+
+AUTO_CACHE_SHARE = 0.25
+_GREATEST_SCORE_ERROR = 5e-4
+
+Start = Sequence[tuple[Index, Vector]]
+
+
+@dataclass
+class Targets:
+    labels: Vector  # class numbers, regression targets, or zeros
+    classes: Array | None = None
+
+
+class PredictorSlot:
+    """Holds what is derived for predicting. It is filled on first use, and is pickled and copied empty."""
+
+    predictor: Predictor | None = None
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return PredictorSlot, ()
+
+
+@contextmanager
+def all_or_nothing(estimator: BaseEstimator) -> Iterator[None]:
+    """Clear the fitted attributes for a new fit, and put them back if it fails or is interrupted."""
+    before = vars(estimator)
+    try:
+        estimator.__dict__ = {name: value for name, value in before.items() if not name.endswith("_")}
+        yield
+    except BaseException:
+        estimator.__dict__ = before
+        raise
+
+
+class BaseSVM(BaseEstimator, ABC):
+    """A fitted model is its public attributes with `_kernel`, `_tolerance` and a fresh `_slot`."""
+
+    kernel: Any
+    degree: int
+    gamma: float | str
+    coef0: float
+    tol: float
+    shrinking: bool
+    cache_size: float | str
+    verbose: bool
+    max_iter: int
+    max_time: float | None
+    warm_start: bool
+    precision: str
+    n_jobs: int | None
+    device: str
+
+    def _keep(self, parameters: dict[str, Any]) -> None:
+        vars(self).update({name: value for name, value in parameters.items() if name not in ("self", "__class__")})
+
+    @abstractmethod
+    def _formulation(self) -> Formulation:
+        """Also checks the parameters that it reads."""
+
+    @abstractmethod
+    def _targets(self, y: Any, count: int) -> Targets: ...
+
+    def _plan(self, targets: Targets, weights: Vector) -> tuple[list[Task], Vector]:
+        """The binary problems, and the weights to solve them with."""
+        return [Task()], weights
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self._is_precomputed()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _is_precomputed(self) -> bool:
+        return isinstance(self.kernel, str) and self.kernel == "precomputed"
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any) -> Self:
+        began = time.perf_counter()
+        self._check_parameters()
+        earlier = self._earlier_fit() if self.warm_start else None
+        with all_or_nothing(self), Team(self.n_jobs) as team:
+            dataset, targets, weights = self._training_data(X, y, sample_weight)
+            tasks, solved_weights = self._plan(targets, weights)
+            start = _start_for(earlier, tasks, len(weights))
+            session = self._session(dataset, self._resolved_kernel(dataset, weights), targets, solved_weights, team)
+            limits = self._limits(began)
+            with Progress(bool(self.verbose), len(tasks), type(self).__name__) as progress:
+                results = session.solve(self._formulation(), tasks, solved_weights, limits, progress, start)
+                self._adopt(session, targets, tasks, results)
+                progress.report(float(self.kkt_violation_.max()), len(self.support_))
+            self._after_fit(session, targets, weights, results, limits)
+            self._report(results)
+        return self
+
+    def _after_fit(self, session: Session, targets: Targets, weights: Vector, results: list[Result], limits: Limits) -> None:
+        """A hook for work that needs the session."""
+
+    def _check_parameters(self) -> None:
+        self._formulation()
+        if not callable(self.kernel):
+            _checks.option("kernel", self.kernel, [*KINDS, "precomputed"])
+        by_name = isinstance(self.gamma, str) and _checks.option("gamma", self.gamma, ["scale", "auto"])
+        _checks.formula("poly", 1.0 if by_name else self.gamma, self.coef0, self.degree)
+        _checks.number("tol", self.tol, above=0)
+        _checks.integer("max_iter", self.max_iter, least=-1)
+        if self.max_time is not None:
+            _checks.number("max_time", self.max_time, above=0, infinite=True)
+        self._cache_bytes()
+        for name in ("shrinking", "verbose", "warm_start"):
+            _checks.flag(name, getattr(self, name))
+        _checks.option("precision", self.precision, ["auto", "float64"])
+        self._check_machine()
+
+    def _check_machine(self) -> None:
+        _checks.option("device", self.device, ["cpu", "cuda"])
+        if self.n_jobs is not None and _checks.integer("n_jobs", self.n_jobs, least=-(2**31)) == 0:
+            raise ValueError("n_jobs must not be 0. Use None or -1 for all cores.")
+
+    def _cache_bytes(self) -> int:
+        if isinstance(self.cache_size, str):
+            _checks.option("cache_size", self.cache_size, ["auto"])
+            return int(AUTO_CACHE_SHARE * memory_bytes())
+        return int(min(_checks.number("cache_size", self.cache_size, above=0) * 2**20, 0.75 * memory_bytes()))
+
+    def _limits(self, began: float) -> Limits:
+        most_steps = math.inf if self.max_iter == -1 else self.max_iter
+        return Limits(float(self.tol), most_steps, began + (self.max_time or math.inf), bool(self.shrinking))
+
+    def _training_data(self, X: Any, y: Any, sample_weight: Any) -> tuple[Dataset, Targets, Vector]:
+        any_objects = callable(self.kernel) and not isinstance(self.kernel, _Kernel)
+        dataset = inputs.training_set(self, X, any_objects, self.device)
+        count = dataset.shape[0]
+        return dataset, self._targets(inputs.on_host(y), count), _checks.weights(inputs.on_host(sample_weight), count)
+
+    def _resolved_kernel(self, dataset: Dataset, weights: Vector) -> AnyKernel:
+        if isinstance(self.kernel, _Kernel):
+            return self.kernel._formula()
+        if callable(self.kernel) or self._is_precomputed():
+            return self.kernel
+        if self.kernel == "linear":
+            return Formula(LINEAR)
+        gamma = self.gamma
+        if isinstance(gamma, str):
+            variance = dataset.variance(weights) if gamma == "scale" else 1.0
+            gamma = 1 / (dataset.shape[1] * variance) if variance > 0 else 1.0
+            if not (math.isfinite(variance) and math.isfinite(gamma)):
+                raise ValueError('gamma="scale" overflows float64 on this data. Scale the features.')
+        return _checks.formula(self.kernel, gamma, self.coef0, self.degree)
+
+    def _session(
+        self, dataset: Dataset, kernel: AnyKernel, targets: Targets, weights: Vector, team: Team, reused: bool = False
+    ) -> Session:
+        budget = Budget(self._cache_bytes(), chosen=self.cache_size != "auto")
+        movable, precise = self._formulation().sums_to_zero, self.precision == "float64"
+        return Session(dataset, kernel, targets.labels, np.flatnonzero(weights), movable, precise, team, budget, reused)
+
+    def _earlier_fit(self) -> Start | None:
+        """Any feasible start leads to the optimum, so this one need only be a likely help."""
+        if not hasattr(self, "support_") or self.fit_status_ >= Status.UNBOUNDED:
+            return None
+        coef = self._coefficients()
+        return [
+            (self.support_[coef.indices[start:stop]].astype(np.int64), coef.data[start:stop])
+            for start, stop in zip(coef.indptr[:-1], coef.indptr[1:], strict=True)
+        ]
+
+    def _adopt(self, session: Session, targets: Targets, tasks: list[Task], results: list[Result]) -> None:
+        """Set the fitted attributes."""
+        dataset, answers = session.dataset, [result.answer for result in results]
+        rows = np.concatenate([result.rows for result in results])
+        support = self._order_support(np.flatnonzero(np.bincount(rows)), targets)
+        _checks.fits_in_memory(
+            8.0 * len(support) * self._coefficient_rows(), "dual_coef_", "Use fewer classes or fewer rows."
+        )
+        place_of = np.empty(dataset.shape[0], np.int64)
+        place_of[support] = np.arange(len(support))
+        problems = np.repeat(np.arange(len(results)), [len(result.rows) for result in results])
+        dual_coef = self._lay_out(problems, place_of[rows], np.concatenate([result.coef for result in results]))
+
+        self._kernel, self._slot = session.kernel, PredictorSlot()
+        self._tolerance = min(answer.tolerance for answer in answers) or float(self.tol)
+        self._traces = [result.trace for result in results]
+        self.shape_fit_ = dataset.shape
+        self.support_ = support.astype(np.int32 if dataset.shape[0] < 2**31 else np.int64)
+        self.support_vectors_ = np.empty((0, 0)) if self._is_precomputed() else dataset.take(support)
+        self.dual_coef_ = type(self.support_vectors_)(dual_coef) if sp.issparse(self.support_vectors_) else dual_coef
+        self.intercept_ = np.array([answer.intercept for answer in answers])
+        self.kkt_violation_ = np.array([answer.violation for answer in answers])
+        self.dual_objective_ = np.array([answer.objective for answer in answers])
+        self.duality_gap_ = np.array([answer.duality_gap for answer in answers])
+        self.n_iter_: Any = np.array([answer.steps for answer in answers]) if targets.classes is not None else answers[0].steps
+
+    def _report(self, results: list[Result]) -> None:
+        self.fit_status_ = int(warn_unless_converged(type(self).__name__, [result.answer for result in results]))
+
+    def _order_support(self, support: Index, targets: Targets) -> Index:
+        self.n_support_ = np.array([len(support)], np.int32)
+        return support
+
+    def _coefficient_rows(self) -> int:
+        return 1
+
+    def _lay_out(self, problems: Index, vectors: Index, coef: Vector) -> Array:
+        dual_coef = np.zeros((self._coefficient_rows(), self.n_support_.sum()))
+        dual_coef[problems, vectors] = coef
+        return dual_coef
+
+    def _coefficients(self) -> sp.csr_array:
+        """(binary problems, support vectors)."""
+        return sp.csr_array(self.dual_coef_)
+
+    def _require_fit(self) -> None:
+        if not hasattr(self, "dual_coef_"):
+            raise NotFittedError(f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first.")
+
+    def _expansion(self) -> Expansion:
+        vectors = self.support_ if self._kernel == "precomputed" else self.support_vectors_
+        allowed = 0.0 if self.precision == "float64" else min(self._tolerance / 2, _GREATEST_SCORE_ERROR * self._tolerance / self.tol)
+        return Expansion(self._kernel, vectors, self._coefficients(), self._sums_to_zero, allowed)
+
+    _sums_to_zero = True
+
+    def _predictor(self) -> Predictor:
+        if self._slot.predictor is None:
+            self._slot.predictor = make_predictor(self._expansion())
+        return self._slot.predictor
+
+    def _apply(self, X: Any, finish: Callable[[Array], Array]) -> Array:
+        """`finish` applied to the (rows, binary problems) scores of X."""
+        self._require_fit()
+        self._check_machine()
+        X = inputs.checked_rows(self, X, callable(self._kernel), reset=False)
+        with Team(self.n_jobs) as team:
+            return self._predictor().map(X, lambda sums: finish(sums + self.intercept_), team)
+
+    @property
+    def coef_(self) -> Data:
+        """The weight of each feature in each binary problem. Only a linear kernel has them."""
+        self._require_fit()
+        if not (isinstance(self._kernel, Formula) and self._kernel.kind == LINEAR):
+            raise AttributeError("coef_ is only available when using a linear kernel")
+        predictor = self._predictor()
+        if not isinstance(predictor, LinearPredictor):
+            return self._coefficients() @ self.support_vectors_
+        return predictor.weights()
+
+
+def _start_for(earlier: Start | None, tasks: list[Task], count: int) -> Start | None:
+    if earlier is None or len(earlier) != len(tasks):
+        return None
+    return [(rows[rows < count], coef[rows < count]) for rows, coef in earlier]

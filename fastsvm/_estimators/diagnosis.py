@@ -1,0 +1,53 @@
+"""Says why a fit stopped short, and what to do about it."""
+
+import inspect
+import warnings
+from collections.abc import Sequence
+from itertools import takewhile
+from pathlib import Path
+from traceback import walk_stack
+
+from sklearn.exceptions import ConvergenceWarning
+
+from fastsvm._solver.formulations import Answer
+from fastsvm._solver.problem import Status
+
+_RESUME = "Raise it, or fit again with warm_start=True to carry on. Scaling the features often helps."
+_EXPLANATIONS = {
+    Status.OUT_OF_ITERATIONS: f"It ran out of iterations (max_iter). {_RESUME}",
+    Status.OUT_OF_TIME: f"It ran out of time (max_time). {_RESUME}",
+    Status.AT_ROUNDING_LIMIT: (
+        "Rounding in float64 is too coarse to confirm a smaller one: tol is too tight for the size of the "
+        "kernel values and coefficients. Scale the features (and targets), lower C or degree, or raise tol."
+    ),
+    Status.UNBOUNDED: (
+        "With C=inf every row must be fitted, but this kernel cannot: the classes probably overlap and are "
+        "not separable. Use a finite C."
+    ),
+    Status.COLLAPSED: (
+        "The margin has collapsed to zero, because the classes overlap in more than a fraction nu of the "
+        "rows. Raise nu, or use a more flexible kernel."
+    ),
+}
+
+
+def warn_unless_converged(name: str, answers: Sequence[Answer]) -> Status:
+    """Returns the gravest status."""
+    failed = [answer for answer in answers if answer.status != Status.CONVERGED]
+    if not failed:
+        return Status.CONVERGED
+    worst = max(failed, key=lambda answer: (answer.status, answer.violation))
+    share = f" on {len(failed)} of its {len(answers)} binary problems" if len(answers) > 1 else ""
+    warnings.warn(
+        f"{name} did not converge{share}: it reached a KKT violation of {worst.violation:.3g}, against a "
+        f"tolerance of {worst.tolerance:.3g}. {_EXPLANATIONS[worst.status]}",
+        ConvergenceWarning,
+        stacklevel=_depth_of_caller(),
+    )
+    return worst.status
+
+
+def _depth_of_caller() -> int:
+    package = Path(__file__).parent.parent
+    inside = (Path(frame.f_code.co_filename).is_relative_to(package) for frame, _ in walk_stack(inspect.currentframe()))
+    return sum(1 for _ in takewhile(bool, inside))

@@ -1,0 +1,49 @@
+"""Turns the X of `fit` or `predict` into checked data, wherever it lives."""
+
+import sys
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import column_or_1d, validate_data
+
+from fastsvm import _checks
+from fastsvm._engines.datasets import Dataset, HostDataset
+from fastsvm._native.arrays import Array, Data
+
+
+def is_dask(X: Any) -> bool:
+    return "dask.array" in sys.modules and isinstance(X, sys.modules["dask.array"].Array)
+
+
+def is_cupy(X: Any) -> bool:
+    return "cupy" in sys.modules and isinstance(X, sys.modules["cupy"].ndarray)
+
+
+def on_host(values: Any) -> Any:
+    """Labels and weights are small, and always come to this process."""
+    return values.compute() if is_dask(values) else values.get() if is_cupy(values) else values
+
+
+def checked_rows(estimator: BaseEstimator, X: Any, any_objects: bool, reset: bool) -> Data:
+    """Check X, and record or compare its width and column names."""
+    rows = _checks.rows_for_function(X) if any_objects else _checks.matrix(X)
+    if rows.ndim == 2:
+        named = hasattr(X, "columns")
+        if reset or named or hasattr(estimator, "feature_names_in_") or rows.shape[1] != getattr(estimator, "n_features_in_", 0):
+            validate_data(estimator, X if named else rows, reset=reset, skip_check_array=True)
+    return rows
+
+
+def training_set(estimator: BaseEstimator, X: Any, any_objects: bool, device: str) -> Dataset:
+    return HostDataset(checked_rows(estimator, X, any_objects, reset=True))
+
+
+def target_column(estimator: BaseEstimator, y: Any, count: int) -> Array:
+    if y is None:
+        raise ValueError(f"{type(estimator).__name__} requires y to be passed, but the target y is None.")
+    if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind != "c"):
+        y = column_or_1d(y, warn=True)
+    if len(y) != count:
+        raise ValueError(f"Found input variables with inconsistent numbers of samples: X has {count}, y has {len(y)}.")
+    return y

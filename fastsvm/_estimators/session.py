@@ -1,0 +1,125 @@
+"""Solves binary problems on one training set and kernel. Classes, folds and values of C share its engine."""
+
+import math
+import time
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from itertools import count
+
+import numpy as np
+
+from fastsvm._engines.budget import Budget
+from fastsvm._engines.datasets import Dataset
+from fastsvm._engines.formula import AnyKernel
+from fastsvm._engines.gram import Gram, StoredGram
+from fastsvm._estimators.distinct import DistinctRows
+from fastsvm._estimators.progress import Progress
+from fastsvm._native.arrays import Array, Index, Vector
+from fastsvm._native.threads import Team
+from fastsvm._solver.formulations import Answer, Formulation, Sample
+from fastsvm._solver.monitor import Monitor
+from fastsvm._solver.solve import solve
+
+_ONE_BLOCK_ROWS = 256
+_WORTH_THREADS_NS = 4e6
+
+
+@dataclass(frozen=True)
+class Task:
+    """A binary problem, in terms of the session's labels."""
+
+    positive: float | None = None  # None: the labels are the targets
+    negative: float | None = None  # None: all the others
+
+
+@dataclass(frozen=True)
+class Limits:
+    tol: float
+    most_steps: float = math.inf
+    deadline: float = math.inf  # by time.perf_counter
+    shrinking: bool = True
+
+
+@dataclass
+class Result:
+    rows: Index  # the support vectors, as the caller's rows
+    coef: Vector
+    answer: Answer
+    trace: Array
+
+
+class Session:
+    def __init__(
+        self, dataset: Dataset, kernel: AnyKernel, labels: Vector, rows: Index, movable: bool, precise: bool,
+        team: Team, budget: Budget, reused: bool = False,
+    ) -> None:
+        """Only `rows` may ever have weight. `reused` keeps the kernel rows of class pairs from fit to fit."""
+        self.dataset, self.kernel, self.team, self._reused = dataset, kernel, team, reused
+        self.engine, firsts = dataset.engine(kernel, rows, labels[rows], movable, team, budget)
+        self.distinct = DistinctRows(rows, firsts, len(labels))
+        self._labels, self._lengths = labels[self.distinct.rows], self.engine.lengths(self.distinct.rows)
+        self._precise = precise or not self.engine.fits_float32
+        self._grams: dict[Hashable, Gram] = {}
+
+    def solve(
+        self, formulation: Formulation, tasks: Sequence[Task], weights: Vector, limits: Limits, progress: Progress,
+        starts: Sequence[tuple[Index, Vector]] | None = None,
+    ) -> list[Result]:
+        """`weights`, and the rows and coefficients in `starts`, refer to the caller's rows."""
+        merged = self.distinct.merge(np.arange(len(weights)), weights)
+        results: dict[int, Result] = {}
+        pairs = tasks[0].negative is not None
+        rows_each = len(merged) * (2 / math.sqrt(2 * len(tasks)) if pairs else 1)
+        work_ns = len(tasks) * rows_each**2 * self.engine.value_ns(self._precise)
+        together = self.engine.concurrent and len(tasks) > 1 and work_ns > _WORTH_THREADS_NS
+        begun = count()
+        if not pairs:
+            self._gram(None, np.arange(len(merged)))  # before the threads start, so that there is only one
+
+        def run(number: int) -> None:
+            waves = math.ceil((len(tasks) - next(begun)) / (self.team.size if together else 1))
+            monitor = Monitor(self.team, limits.most_steps, (limits.deadline - time.perf_counter()) / waves, progress.report, limits.shrinking)
+            start = None if starts is None else self.distinct.merge(*starts[number])
+            results[number] = self._solve(formulation, tasks[number], weights, merged, start, limits.tol, monitor)
+            progress.advance()
+
+        if together:
+            self.team.run(run, len(tasks))
+        else:
+            for number in range(len(tasks)):
+                run(number)
+        return [results[number] for number in range(len(tasks))]
+
+    def _solve(
+        self, formulation: Formulation, task: Task, weights: Vector, merged: Vector, start: Vector | None, tol: float,
+        monitor: Monitor,
+    ) -> Result:
+        if task.negative is None:
+            members, key = np.arange(len(merged)), None
+        else:
+            members, key = np.flatnonzero((self._labels == task.positive) | (self._labels == task.negative)), task
+        spots = np.flatnonzero(merged[members])
+        places = members[spots]
+        labels = self._labels[places]
+        targets = labels if task.positive is None else np.where(labels == task.positive, 1.0, -1.0)
+        sample = Sample(spots, targets, merged[places], self._lengths[places])
+        problem = formulation.pose(sample)
+        if start is not None:
+            formulation.resume(problem, start[places])
+        answer = formulation.read(sample, problem, solve(problem, self._gram(key, members), tol, monitor))
+        support = np.flatnonzero(answer.coef)
+        places, answer.coef = places[support], answer.coef[support]
+        answer.intercept -= self.engine.omitted(self.distinct.rows[places], answer.coef)
+        return Result(*self.distinct.share_out(places, answer.coef, answer.bound, weights), answer, np.array(monitor.trace))
+
+    def _gram(self, key: Hashable, members: Index) -> Gram:
+        gram = self._grams.get(key)
+        if gram is None:
+            rows = self.distinct.rows[members]
+            if len(rows) <= _ONE_BLOCK_ROWS:
+                gram = StoredGram(Gram(self.engine, rows, precise=True), np.arange(len(rows)))
+            else:
+                gram = self.engine.gram(rows, self._precise)
+            if key is None or (self._reused and len(rows) > _ONE_BLOCK_ROWS):
+                gram = self._grams.setdefault(key, gram)
+        return gram

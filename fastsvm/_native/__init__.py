@@ -1,0 +1,1 @@
+"""Compiling, SIMD vectors, threads and facts about the machine."""

@@ -1,0 +1,101 @@
+"""Threads that live for one fit or one predict, so none outlasts Ctrl-C or is inherited through fork."""
+
+import math
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from types import TracebackType
+from typing import Self
+
+from fastsvm._native.machine import thread_count
+
+_SHORTEST_CHUNK_NS = 150e3  # less does not repay waking a thread
+_LONGEST_CHUNK_NS = 30e6  # Ctrl-C is noticed between chunks
+
+
+class _AbandonedError(Exception):
+    """Another thread of the team has failed."""
+
+
+class Team:
+    """Hands out tasks from a queue to at most `n_jobs` running threads, the caller's included.
+
+    Calls may nest: an inner call is helped by whichever threads are idle.
+    """
+
+    def __init__(self, n_jobs: int | None) -> None:
+        self._n_jobs = n_jobs
+        self._pool: ThreadPoolExecutor | None = None
+        self._lock = threading.Lock()
+        self._busy = 1
+        self._failure: BaseException | None = None
+
+    @cached_property
+    def size(self) -> int:
+        return thread_count(self._n_jobs)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self._failure = self._failure or error
+        if self._pool is not None:
+            self._pool.shutdown(cancel_futures=True)
+        failure, self._failure, self._pool = self._failure, None, None
+        if failure is not None and isinstance(error, _AbandonedError):
+            raise failure from None
+
+    def check(self) -> None:
+        """Leave the current task if another has failed or was interrupted."""
+        if self._failure is not None:
+            raise _AbandonedError
+
+    def run(self, task: Callable[[int], None], count: int) -> None:
+        """Call task(0) to task(count - 1), in any order and on any thread."""
+        tickets = iter(range(count))
+
+        def drain() -> None:
+            try:
+                for ticket in tickets:
+                    self.check()
+                    task(ticket)
+            except BaseException as error:
+                self._failure = self._failure or error
+                raise
+            finally:
+                self._count_busy(-1)
+
+        with self._lock:
+            wanted = max(0, min(count - 1, self.size - self._busy)) if count > 1 else 0
+            self._busy += wanted
+            if wanted and self._pool is None:
+                self._pool = ThreadPoolExecutor(self.size, "fastsvm")
+        helpers = [self._pool.submit(drain) for _ in range(wanted)] if self._pool else []
+        drain()
+        for helper in helpers:
+            if helper.cancel():
+                self._count_busy(-1)
+            else:
+                helper.result()
+        self._count_busy(+1)
+
+    def split(
+        self, task: Callable[[int, int], None], count: int, cost_ns: float, most: int | None = None, least: int = 1
+    ) -> None:
+        """Call task(start, stop) on ranges that cover `count` items of `cost_ns` each.
+
+        A range has no more than `most` items and, where that allows, no fewer than `least`.
+        """
+        total, least_chunks = count * cost_ns, math.ceil(count / most) if most else 1
+        if total < 2 * _SHORTEST_CHUNK_NS and least_chunks <= 1:
+            task(0, count)
+            return
+        threads = 1 + max(0, self.size - self._busy)
+        for_balance = min(total / _SHORTEST_CHUNK_NS, 4 * threads) if threads > 1 else 1
+        chunks = max(least_chunks, min(count // least, int(max(for_balance, total / _LONGEST_CHUNK_NS))))
+        self.run(lambda chunk: task(chunk * count // chunks, (chunk + 1) * count // chunks), chunks)
+
+    def _count_busy(self, change: int) -> None:
+        with self._lock:
+            self._busy += change

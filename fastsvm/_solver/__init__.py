@@ -1,0 +1,1 @@
+"""The one quadratic programme behind every estimator, and its solver."""

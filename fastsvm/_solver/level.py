@@ -1,0 +1,40 @@
+"""A set of variables that the solver works on while all others are held still."""
+
+import numpy as np
+
+from fastsvm._engines.gram import Gram, StoredGram
+from fastsvm._native.arrays import Array, Index, Vector
+from fastsvm._solver.problem import Variables
+
+
+class Level:
+    def __init__(self, variables: Variables, noise: Vector, gram: Gram, spots: Index) -> None:
+        self.variables, self.noise, self.gram, self.spots = variables, noise, gram, spots
+        self.size = len(spots)
+        self._one_to_one = self.size == len(gram.rows) and bool((spots[1:] > spots[:-1]).all())
+        self.ranks, self.sides = np.empty(self.size, np.int16), np.empty(self.size, np.int8)
+        self.recent = spots[:0]  # the variables that were new to the last working set
+
+    def narrowed(self, keep: Index, stored_rows: int) -> "Level":
+        """A level of only `keep`, which holds its whole kernel matrix if that has at most `stored_rows` rows."""
+        spots = self.spots[keep]
+        first = np.ones(len(spots), bool)
+        first[1:] = spots[1:] > spots[:-1]
+        rows = spots[first]
+        gram = StoredGram(self.gram, rows) if len(rows) <= stored_rows else self.gram.subset(rows)
+        return Level(self.variables.take(keep), self.noise[keep], gram, first.cumsum() - 1)
+
+    def block(self, chosen: Index) -> Array:
+        return self.gram.block(self.spots[chosen])
+
+    def propagate(self, moved: Index, change: Vector, needed: Index | None = None) -> None:
+        """Update the gains of the `needed` variables, or of all, for a change in the `moved` ones."""
+        columns, gain = self.spots[moved], self.variables.gain
+        if needed is None:
+            product = self.gram.product(columns, change)
+            gain -= product if self._one_to_one else product[self.spots]
+        elif self._one_to_one:
+            gain[needed] -= self.gram.product(columns, change, needed)
+        else:
+            rows, repeats = np.unique(self.spots[needed], return_inverse=True)
+            gain[needed] -= self.gram.product(columns, change, rows)[repeats]
