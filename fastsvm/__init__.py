@@ -1,10 +1,10 @@
 """Exact support vector machines for large data sets, compiled with Numba."""
 
-from fastsvm import kernels
+from fastsvm import io, kernels
 from fastsvm._estimators.classifiers import SVC, NuSVC
 from fastsvm._estimators.one_class import OneClassSVM
 from fastsvm._estimators.regressors import SVR, NuSVR
 
 __version__ = "0.1.0"
 
-__all__ = ["SVC", "SVR", "NuSVC", "NuSVR", "OneClassSVM", "kernels"]
+__all__ = ["SVC", "SVR", "NuSVC", "NuSVR", "OneClassSVM", "io", "kernels"]

@@ -1,0 +1,3 @@
+"""Data and models in other programs' formats."""
+
+__all__: list[str] = []
