@@ -4,7 +4,8 @@ from fastsvm import io, kernels
 from fastsvm._estimators.classifiers import SVC, NuSVC
 from fastsvm._estimators.one_class import OneClassSVM
 from fastsvm._estimators.regressors import SVR, NuSVR
+from fastsvm._estimators.search import SVCCV, SVRCV
 
 __version__ = "0.1.0"
 
-__all__ = ["SVC", "SVR", "NuSVC", "NuSVR", "OneClassSVM", "io", "kernels"]
+__all__ = ["SVC", "SVCCV", "SVR", "SVRCV", "NuSVC", "NuSVR", "OneClassSVM", "io", "kernels"]

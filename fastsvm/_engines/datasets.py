@@ -19,6 +19,8 @@ from fastsvm._native.threads import Team
 
 
 class Dataset(ABC):
+    portable = False  # whether it can be sent to another process
+
     def __init__(self, X: Data) -> None:
         self.X = X
         self.shape: tuple[int, ...] = X.shape
@@ -30,6 +32,10 @@ class Dataset(ABC):
     @abstractmethod
     def take(self, rows: Index) -> Data:
         """A float64 copy of some rows, in host memory."""
+
+    def rows_to_score(self, rows: Index) -> Data:
+        """Some rows, as `predict` takes them."""
+        return self.X[rows]
 
     @abstractmethod
     def engine(
@@ -60,6 +66,8 @@ def weighted_sums(X: Data, weights: Vector, origin: float) -> tuple[float, float
 
 class HostDataset(Dataset):
     """A NumPy array, a memory map, a canonical CSR matrix or, for a kernel function, an array of objects."""
+
+    portable = True
 
     def variance(self, weights: Vector) -> float:
         X, count = self.X, weights.sum() * self.shape[1]

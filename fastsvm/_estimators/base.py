@@ -26,7 +26,7 @@ from fastsvm._estimators.session import Limits, Result, Session, Task
 from fastsvm._native.arrays import Array, Data, Index, Vector
 from fastsvm._native.machine import memory_bytes
 from fastsvm._native.threads import Team
-from fastsvm._solver.formulations import Formulation
+from fastsvm._solver.formulations import Answer, Formulation
 from fastsvm._solver.problem import Status
 from fastsvm.kernels import _Kernel
 
@@ -42,6 +42,14 @@ class Targets:
     classes: Array | None = None
 
 
+@dataclass
+class Plan:
+    targets: Targets
+    tasks: list[Task]
+    weights: Vector  # the rows' own
+    solved_weights: Vector  # with class weights
+
+
 class PredictorSlot:
     """Holds what is derived for predicting. It is filled on first use, and is pickled and copied empty."""
 
@@ -49,6 +57,11 @@ class PredictorSlot:
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return PredictorSlot, ()
+
+
+def keep_parameters(estimator: BaseEstimator, parameters: dict[str, Any]) -> None:
+    """Store a constructor's `locals()` unchanged, as scikit-learn asks."""
+    vars(estimator).update({name: value for name, value in parameters.items() if name != "self"})
 
 
 @contextmanager
@@ -81,9 +94,6 @@ class BaseSVM(BaseEstimator, ABC):
     n_jobs: int | None
     device: str
 
-    def _keep(self, parameters: dict[str, Any]) -> None:
-        vars(self).update({name: value for name, value in parameters.items() if name not in ("self", "__class__")})
-
     @abstractmethod
     def _formulation(self) -> Formulation:
         """Also checks the parameters that it reads."""
@@ -91,9 +101,8 @@ class BaseSVM(BaseEstimator, ABC):
     @abstractmethod
     def _targets(self, y: Any, count: int) -> Targets: ...
 
-    def _plan(self, targets: Targets, weights: Vector) -> tuple[list[Task], Vector]:
-        """The binary problems, and the weights to solve them with."""
-        return [Task()], weights
+    def _plan(self, targets: Targets, weights: Vector) -> Plan:
+        return Plan(targets, [Task()], weights, weights)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -107,23 +116,30 @@ class BaseSVM(BaseEstimator, ABC):
     def _fit(self, X: Any, y: Any, sample_weight: Any) -> Self:
         began = time.perf_counter()
         self._check_parameters()
-        earlier = self._earlier_fit() if self.warm_start else None
+        earlier = self._earlier_fit(getattr(self, "C", None)) if self.warm_start else None
         with all_or_nothing(self), Team(self.n_jobs) as team:
             dataset, targets, weights = self._training_data(X, y, sample_weight)
-            tasks, solved_weights = self._plan(targets, weights)
-            start = _start_for(earlier, tasks, len(weights))
-            session = self._session(dataset, self._resolved_kernel(dataset, weights), targets, solved_weights, team)
-            limits = self._limits(began)
-            with Progress(bool(self.verbose), len(tasks), type(self).__name__) as progress:
-                results = session.solve(self._formulation(), tasks, solved_weights, limits, progress, start)
-                self._adopt(session, targets, tasks, results)
+            plan = self._plan(targets, weights)
+            session = self._session(dataset, self._resolved_kernel(dataset, weights), targets, plan.solved_weights, team)
+            with Progress(bool(self.verbose), self._rounds() * len(plan.tasks), type(self).__name__) as progress:
+                answers = self._learn(session, plan, earlier, began, progress)
                 progress.report(float(self.kkt_violation_.max()), len(self.support_))
-            self._after_fit(session, targets, weights, results, limits)
-            self._report(results)
+            warn_unless_converged(type(self).__name__, answers)
         return self
 
-    def _after_fit(self, session: Session, targets: Targets, weights: Vector, results: list[Result], limits: Limits) -> None:
-        """A hook for work that needs the session."""
+    def _learn(self, session: Session, plan: Plan, earlier: Start | None, began: float, progress: Progress) -> list[Answer]:
+        start, limits = _start_for(earlier, plan), self._limits(began)
+        results = session.solve(self._formulation(), plan.tasks, plan.solved_weights, limits, progress, start)
+        self._adopt(session, plan.targets, results)
+        self._calibrate(session, plan, results, limits, progress)
+        return [result.answer for result in results]
+
+    def _rounds(self) -> int:
+        """How many times a fit solves each binary problem."""
+        return 1
+
+    def _calibrate(self, session: Session, plan: Plan, results: list[Result], limits: Limits, progress: Progress) -> None:
+        """Only classifiers have anything to do here."""
 
     def _check_parameters(self) -> None:
         self._formulation()
@@ -169,32 +185,41 @@ class BaseSVM(BaseEstimator, ABC):
             return self.kernel
         if self.kernel == "linear":
             return Formula(LINEAR)
-        gamma = self.gamma
-        if isinstance(gamma, str):
-            variance = dataset.variance(weights) if gamma == "scale" else 1.0
-            gamma = 1 / (dataset.shape[1] * variance) if variance > 0 else 1.0
-            if not (math.isfinite(variance) and math.isfinite(gamma)):
-                raise ValueError('gamma="scale" overflows float64 on this data. Scale the features.')
-        return _checks.formula(self.kernel, gamma, self.coef0, self.degree)
+        return _checks.formula(self.kernel, self._resolved_gamma(dataset, weights), self.coef0, self.degree)
+
+    def _resolved_gamma(self, dataset: Dataset, weights: Vector) -> float:
+        if not isinstance(self.gamma, str):
+            return self.gamma
+        variance = dataset.variance(weights) if self.gamma == "scale" else 1.0
+        gamma = 1 / (dataset.shape[1] * variance) if variance > 0 else 1.0
+        if not (math.isfinite(variance) and math.isfinite(gamma)):
+            raise ValueError('gamma="scale" overflows float64 on this data. Scale the features.')
+        return gamma
+
+    def _budget(self) -> Budget:
+        return Budget(self._cache_bytes(), chosen=self.cache_size != "auto")
 
     def _session(
-        self, dataset: Dataset, kernel: AnyKernel, targets: Targets, weights: Vector, team: Team, reused: bool = False
+        self, dataset: Dataset, kernel: AnyKernel, targets: Targets, weights: Vector, team: Team, shared: Budget | None = None
     ) -> Session:
-        budget = Budget(self._cache_bytes(), chosen=self.cache_size != "auto")
+        """A session that will serve many fits passes the budget that it has `shared` with others."""
+        budget, reused = shared or self._budget(), shared is not None
         movable, precise = self._formulation().sums_to_zero, self.precision == "float64"
         return Session(dataset, kernel, targets.labels, np.flatnonzero(weights), movable, precise, team, budget, reused)
 
-    def _earlier_fit(self) -> Start | None:
+    def _earlier_fit(self, next_C: float | None) -> Start | None:
         """Any feasible start leads to the optimum, so this one need only be a likely help."""
         if not hasattr(self, "support_") or self.fit_status_ >= Status.UNBOUNDED:
             return None
-        coef = self._coefficients()
+        coef, last_C = self._coefficients(), getattr(self, "_fitted_C", None)
+        if next_C and last_C and math.isfinite(next_C / last_C) and math.isfinite(last_C):
+            coef = coef * (next_C / last_C)  # so that coefficients at their bounds stay there
         return [
             (self.support_[coef.indices[start:stop]].astype(np.int64), coef.data[start:stop])
             for start, stop in zip(coef.indptr[:-1], coef.indptr[1:], strict=True)
         ]
 
-    def _adopt(self, session: Session, targets: Targets, tasks: list[Task], results: list[Result]) -> None:
+    def _adopt(self, session: Session, targets: Targets, results: list[Result]) -> None:
         """Set the fitted attributes."""
         dataset, answers = session.dataset, [result.answer for result in results]
         rows = np.concatenate([result.rows for result in results])
@@ -209,6 +234,7 @@ class BaseSVM(BaseEstimator, ABC):
 
         self._kernel, self._slot = session.kernel, PredictorSlot()
         self._tolerance = min(answer.tolerance for answer in answers) or float(self.tol)
+        self._fitted_C = getattr(self, "C", None)
         self._traces = [result.trace for result in results]
         self.shape_fit_ = dataset.shape
         self.support_ = support.astype(np.int32 if dataset.shape[0] < 2**31 else np.int64)
@@ -218,10 +244,8 @@ class BaseSVM(BaseEstimator, ABC):
         self.kkt_violation_ = np.array([answer.violation for answer in answers])
         self.dual_objective_ = np.array([answer.objective for answer in answers])
         self.duality_gap_ = np.array([answer.duality_gap for answer in answers])
+        self.fit_status_ = int(max(answer.status for answer in answers))
         self.n_iter_: Any = np.array([answer.steps for answer in answers]) if targets.classes is not None else answers[0].steps
-
-    def _report(self, results: list[Result]) -> None:
-        self.fit_status_ = int(warn_unless_converged(type(self).__name__, [result.answer for result in results]))
 
     def _order_support(self, support: Index, targets: Targets) -> Index:
         self.n_support_ = np.array([len(support)], np.int32)
@@ -275,7 +299,8 @@ class BaseSVM(BaseEstimator, ABC):
         return predictor.weights()
 
 
-def _start_for(earlier: Start | None, tasks: list[Task], count: int) -> Start | None:
-    if earlier is None or len(earlier) != len(tasks):
+def _start_for(earlier: Start | None, plan: Plan) -> Start | None:
+    if earlier is None or len(earlier) != len(plan.tasks):
         return None
+    count = len(plan.weights)
     return [(rows[rows < count], coef[rows < count]) for rows, coef in earlier]

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastsvm import _checks
+from fastsvm._estimators.base import keep_parameters
 from fastsvm._estimators.manual import documented
 from fastsvm._estimators.multiclass import BaseClassifier
 from fastsvm._estimators.session import Task
@@ -56,7 +57,7 @@ class SVC(BaseClassifier):
         n_jobs: int | None = None,
         device: str = "cpu",
     ) -> None:
-        self._keep(locals())
+        keep_parameters(self, locals())
 
     def _formulation(self) -> Formulation:
         return CSupport(_checks.number("C", self.C, above=0, infinite=True))
@@ -107,7 +108,7 @@ class NuSVC(BaseClassifier):
         n_jobs: int | None = None,
         device: str = "cpu",
     ) -> None:
-        self._keep(locals())
+        keep_parameters(self, locals())
 
     def _formulation(self) -> Formulation:
         return NuSupport(_checks.number("nu", self.nu, above=0, most=1))

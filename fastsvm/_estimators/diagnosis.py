@@ -31,11 +31,10 @@ _EXPLANATIONS = {
 }
 
 
-def warn_unless_converged(name: str, answers: Sequence[Answer]) -> Status:
-    """Returns the gravest status."""
+def warn_unless_converged(name: str, answers: Sequence[Answer]) -> None:
     failed = [answer for answer in answers if answer.status != Status.CONVERGED]
     if not failed:
-        return Status.CONVERGED
+        return
     worst = max(failed, key=lambda answer: (answer.status, answer.violation))
     share = f" on {len(failed)} of its {len(answers)} binary problems" if len(answers) > 1 else ""
     warnings.warn(
@@ -44,7 +43,6 @@ def warn_unless_converged(name: str, answers: Sequence[Answer]) -> Status:
         ConvergenceWarning,
         stacklevel=_depth_of_caller(),
     )
-    return worst.status
 
 
 def _depth_of_caller() -> int:

@@ -94,3 +94,26 @@ def documented(classifier: bool) -> Callable[[Class], Class]:
         return cls
 
     return fill
+
+
+_SEARCH_SECTIONS = """Parameters
+    ----------
+    Cs : sequence of float, int or None, default=None
+        The values of C. An integer asks for that many from 0.1 to 1000 on a log scale; None is 5.
+    gammas : sequence, int or None, default=None
+        The values of gamma, for the kernels named that have one. An integer asks for that many from 1/64 to
+        16 times ``gamma="scale"`` on a log scale; None is 6.
+    kernels : sequence, default=("linear", "rbf")
+        Anything that the plain estimator's `kernel` takes. Of candidates that tie, the first wins.
+    cv, scoring, refit
+        As in `sklearn.model_selection.GridSearchCV`. `max_iter` and `max_time` apply to each fit.
+
+    Attributes
+    ----------
+    best_estimator_, best_params_, best_score_, best_index_, cv_results_, n_splits_, refit_time_
+        As in `GridSearchCV`."""
+
+
+def documented_search(cls: Class) -> Class:
+    cls.__doc__ = (cls.__doc__ or "").format(sections=_SEARCH_SECTIONS)
+    return cls

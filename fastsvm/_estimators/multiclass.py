@@ -1,8 +1,6 @@
 """What the classifiers share: labels, class weights, and the reduction to binary problems."""
 
-import copy
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,15 +12,14 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
 from fastsvm import _checks
-from fastsvm._estimators import calibration, pairs
-from fastsvm._estimators.base import BaseSVM, Targets
+from fastsvm._estimators import calibration, held_out, pairs
+from fastsvm._estimators.base import BaseSVM, Plan, Targets
 from fastsvm._estimators.inputs import target_column
 from fastsvm._estimators.progress import Progress
 from fastsvm._estimators.session import Limits, Result, Session, Task
 from fastsvm._native.arrays import Array, Index, Vector
 
 _BYTES_A_PROBLEM = 2000
-_CALIBRATION_TOL = 0.02  # held-out scores set only a slope and an offset
 
 
 def _has_probabilities(model: "BaseClassifier") -> bool:
@@ -126,7 +123,7 @@ class BaseClassifier(ClassifierMixin, BaseSVM):
             check_classification_targets(classes.astype(float)[:20])
         return Targets(labels.astype(np.float64), classes)
 
-    def _plan(self, targets: Targets, weights: Vector) -> tuple[list[Task], Vector]:
+    def _plan(self, targets: Targets, weights: Vector) -> Plan:
         assert targets.classes is not None
         labels = targets.labels.astype(np.int64)
         totals = np.bincount(labels, weights, len(targets.classes))
@@ -141,7 +138,17 @@ class BaseClassifier(ClassifierMixin, BaseSVM):
         self._check_shape(self._pairwise, len(present))
         tasks = self._tasks(present)
         self._check_feasible(tasks, totals * multipliers, targets.classes)
-        return tasks, weights * multipliers[labels]
+        return Plan(targets, tasks, weights, weights * multipliers[labels])
+
+    def _rounds(self) -> int:
+        return 1 + held_out.FOLDS * bool(self.probability)
+
+    def _calibrate(self, session: Session, plan: Plan, results: list[Result], limits: Limits, progress: Progress) -> None:
+        if self.probability:
+            random = check_random_state(self.random_state)
+            self.probA_, self.probB_ = held_out.calibrate(
+                session, self._formulation(), plan.tasks, plan.weights, plan.solved_weights, limits, results, random, progress
+            )
 
     def _class_multipliers(self, classes: Array, totals: Vector) -> Vector:
         if self.class_weight is None:

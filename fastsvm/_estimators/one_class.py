@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import OutlierMixin
 
 from fastsvm import _checks
-from fastsvm._estimators.base import BaseSVM, Targets
+from fastsvm._estimators.base import BaseSVM, Targets, keep_parameters
 from fastsvm._estimators.manual import documented
 from fastsvm._native.arrays import Array
 from fastsvm._solver.formulations import Formulation, OneClass
@@ -51,7 +51,7 @@ class OneClassSVM(OutlierMixin, BaseSVM):
         n_jobs: int | None = None,
         device: str = "cpu",
     ) -> None:
-        self._keep(locals())
+        keep_parameters(self, locals())
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit to the rows of X; y is ignored. A weight of 2 is the same as a row twice, and of 0 as no row."""

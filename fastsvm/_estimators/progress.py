@@ -37,7 +37,7 @@ class Progress:
                 self._bar.set_postfix_str(text, refresh=due)
                 self._drawn = time.monotonic() if due else self._drawn
 
-    def advance(self) -> None:
+    def advance(self, count: int = 1) -> None:
         if self._bar is not None:
             with self._lock:
-                self._bar.update()
+                self._bar.update(count)

@@ -7,7 +7,7 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import check_array
 
 from fastsvm import _checks
-from fastsvm._estimators.base import BaseSVM, Targets
+from fastsvm._estimators.base import BaseSVM, Targets, keep_parameters
 from fastsvm._estimators.inputs import target_column
 from fastsvm._estimators.manual import documented
 from fastsvm._native.arrays import Array
@@ -70,7 +70,7 @@ class SVR(_Regressor):
         n_jobs: int | None = None,
         device: str = "cpu",
     ) -> None:
-        self._keep(locals())
+        keep_parameters(self, locals())
 
     def _formulation(self) -> Formulation:
         C = _checks.number("C", self.C, above=0, infinite=True)
@@ -117,7 +117,7 @@ class NuSVR(_Regressor):
         n_jobs: int | None = None,
         device: str = "cpu",
     ) -> None:
-        self._keep(locals())
+        keep_parameters(self, locals())
 
     def _formulation(self) -> Formulation:
         return NuRegression(_checks.number("C", self.C, above=0), _checks.number("nu", self.nu, above=0, most=1))

@@ -46,6 +46,7 @@ class Result:
     coef: Vector
     answer: Answer
     trace: Array
+    scores: Vector | None  # of the rows asked for
 
 
 class Session:
@@ -57,15 +58,18 @@ class Session:
         self.dataset, self.kernel, self.team, self._reused = dataset, kernel, team, reused
         self.engine, firsts = dataset.engine(kernel, rows, labels[rows], movable, team, budget)
         self.distinct = DistinctRows(rows, firsts, len(labels))
-        self._labels, self._lengths = labels[self.distinct.rows], self.engine.lengths(self.distinct.rows)
+        self.labels, self._lengths = labels[self.distinct.rows], self.engine.lengths(self.distinct.rows)
         self._precise = precise or not self.engine.fits_float32
         self._grams: dict[Hashable, Gram] = {}
 
     def solve(
         self, formulation: Formulation, tasks: Sequence[Task], weights: Vector, limits: Limits, progress: Progress,
-        starts: Sequence[tuple[Index, Vector]] | None = None,
+        starts: Sequence[tuple[Index, Vector]] | None = None, scored: Array | None = None,
     ) -> list[Result]:
-        """`weights`, and the rows and coefficients in `starts`, refer to the caller's rows."""
+        """`weights`, and the rows and coefficients in `starts`, refer to the caller's rows.
+
+        `scored` marks the distinct rows whose scores are wanted, from each problem that they belong to.
+        """
         merged = self.distinct.merge(np.arange(len(weights)), weights)
         results: dict[int, Result] = {}
         pairs = tasks[0].negative is not None
@@ -80,7 +84,7 @@ class Session:
             waves = math.ceil((len(tasks) - next(begun)) / (self.team.size if together else 1))
             monitor = Monitor(self.team, limits.most_steps, (limits.deadline - time.perf_counter()) / waves, progress.report, limits.shrinking)
             start = None if starts is None else self.distinct.merge(*starts[number])
-            results[number] = self._solve(formulation, tasks[number], weights, merged, start, limits.tol, monitor)
+            results[number] = self._solve(formulation, tasks[number], weights, merged, start, limits.tol, monitor, scored)
             progress.advance()
 
         if together:
@@ -92,25 +96,32 @@ class Session:
 
     def _solve(
         self, formulation: Formulation, task: Task, weights: Vector, merged: Vector, start: Vector | None, tol: float,
-        monitor: Monitor,
+        monitor: Monitor, scored: Array | None,
     ) -> Result:
-        if task.negative is None:
-            members, key = np.arange(len(merged)), None
-        else:
-            members, key = np.flatnonzero((self._labels == task.positive) | (self._labels == task.negative)), task
+        members, key = self.members(task), None if task.negative is None else task
         spots = np.flatnonzero(merged[members])
         places = members[spots]
-        labels = self._labels[places]
+        labels = self.labels[places]
         targets = labels if task.positive is None else np.where(labels == task.positive, 1.0, -1.0)
         sample = Sample(spots, targets, merged[places], self._lengths[places])
         problem = formulation.pose(sample)
         if start is not None:
             formulation.resume(problem, start[places])
-        answer = formulation.read(sample, problem, solve(problem, self._gram(key, members), tol, monitor))
-        support = np.flatnonzero(answer.coef)
+        solution = solve(problem, self._gram(key, members), tol, monitor)
+        answer = formulation.read(sample, problem, solution)
+        support, scores = np.flatnonzero(answer.coef), None
         places, answer.coef = places[support], answer.coef[support]
+        if scored is not None:
+            scores = solution.gram.product(spots[support], answer.coef, np.flatnonzero(scored[members])) + answer.intercept
         answer.intercept -= self.engine.omitted(self.distinct.rows[places], answer.coef)
-        return Result(*self.distinct.share_out(places, answer.coef, answer.bound, weights), answer, np.array(monitor.trace))
+        rows, coef = self.distinct.share_out(places, answer.coef, answer.bound, weights)
+        return Result(rows, coef, answer, np.array(monitor.trace), scores)
+
+    def members(self, task: Task) -> Index:
+        """The distinct rows that take part in a task."""
+        if task.negative is None:
+            return np.arange(len(self.labels))
+        return np.flatnonzero((self.labels == task.positive) | (self.labels == task.negative))
 
     def _gram(self, key: Hashable, members: Index) -> Gram:
         gram = self._grams.get(key)

@@ -1,7 +1,7 @@
 """Each kind of support vector machine as the one QP, and its answer as a function K @ coef + intercept."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -32,6 +32,10 @@ class Answer:
     duality_gap: float
     steps: int
     status: Status
+
+    def summary(self) -> "Answer":
+        """The same without its coefficients, for keeping many."""
+        return replace(self, coef=np.empty(0))
 
 
 class Formulation(ABC):
@@ -89,9 +93,11 @@ class NuSupport(Formulation):
         problem = _signed_box(sample, np.zeros_like(sample.targets), sample.weights)
         problem.groups, problem.n_groups = (sample.targets < 0).astype(np.int8), 2
         problem.scale = lambda offsets: max(0.0, self._margin(offsets)) if np.isfinite(offsets).all() else 1.0
-        for sign in (1, -1):
-            side = sample.targets == sign
-            problem.start[side] = sign * _fill(sample.weights[side], self.nu * sample.weights.sum() / 2)
+        sides = {sign: sample.targets == sign for sign in (1, -1)}
+        # A fold of a problem that is only just feasible may not be.
+        total = min(self.nu * sample.weights.sum() / 2, *(sample.weights[side].sum() for side in sides.values()))
+        for sign, side in sides.items():
+            problem.start[side] = sign * _fill(sample.weights[side], total)
         return problem
 
     def resume(self, problem: Problem, coef: Vector) -> None:
