@@ -75,6 +75,15 @@ def matrix(X: Any, name: str = "X") -> Data:
     return X
 
 
+def foreign_matrix(X: Any) -> Data:
+    """The shape and dtype of a Dask or CuPy array."""
+    if X.ndim != 2 or X.shape[0] == 0 or not X.shape[1] > 0:
+        raise ValueError(f"X must be a 2D array with at least one row and a known number of features; got shape {X.shape}.")
+    if X.dtype.kind not in "fiub":
+        raise ValueError(f"X must hold real numbers; got dtype {X.dtype}.")
+    return X
+
+
 def _canonical(X: Data, name: str) -> Data:
     """A fresh matrix object, so that SciPy's cached flags are neither trusted nor set on the caller's."""
     try:

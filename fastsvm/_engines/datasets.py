@@ -13,6 +13,7 @@ from fastsvm._engines.given import CallableEngine, PrecomputedEngine
 from fastsvm._engines.gram import Engine
 from fastsvm._engines.linear import LinearEngine
 from fastsvm._engines.points import Layout, Points, chunks, is_native
+from fastsvm._engines.spread import Spread
 from fastsvm._engines.tiled import TiledEngine
 from fastsvm._native.arrays import Data, Index, Vector
 from fastsvm._native.threads import Team
@@ -45,6 +46,17 @@ class Dataset(ABC):
 
         `movable` says that the coefficients of every problem will sum to zero.
         """
+
+
+def require_formula(kernel: AnyKernel, needed_by: str) -> Formula:
+    """The kernel to solve with. A constant in the linear one moves every score alike, so it is left out."""
+    if not isinstance(kernel, Formula):
+        raise ValueError(f"{needed_by} needs a built-in kernel, not a precomputed one or a function.")
+    return Formula(LINEAR) if kernel.kind == LINEAR else kernel
+
+
+def local_engine(points: Points, spread: Spread, team: Team, budget: Budget) -> Engine:
+    return (LinearEngine if spread.formula.kind == LINEAR else TiledEngine)(points, spread, team, budget)
 
 
 def is_mapped(X: Data) -> bool:
@@ -100,10 +112,8 @@ class HostDataset(Dataset):
                 return CallableEngine(kernel, self.X, team, budget), np.arange(len(rows))
             return PrecomputedEngine(self.X.toarray() if sp.issparse(self.X) else self.X, team, budget), np.arange(len(rows))
         points = self._points(kernel, budget)
-        firsts = first_copies(points, rows, labels)
-        if kernel.kind == LINEAR:
-            return LinearEngine(kernel, points, rows, movable, team, budget), firsts
-        return TiledEngine(kernel, points, rows, team, budget), firsts
+        spread = Spread.measure(require_formula(kernel, "This engine"), points, rows, movable)
+        return local_engine(points, spread, team, budget), first_copies(points, rows, labels)
 
     def _points(self, formula: Formula, budget: Budget) -> Points:
         X, mapped = self.X, is_mapped(self.X)

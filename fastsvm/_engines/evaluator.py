@@ -1,14 +1,15 @@
 """Drives the compiled tiles: packs rows, spreads the work over threads, and says how large the errors are."""
 
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from fastsvm._engines import tiles
-from fastsvm._engines.formula import LAPLACIAN, POLYNOMIAL, RBF, SIGMOID, Formula
+from fastsvm._engines.formula import RBF
 from fastsvm._engines.points import NO_TAIL, Points
+from fastsvm._engines.spread import Spread
 from fastsvm._engines.tiles import BATCH, PADDING, Packed, Terms, padded
 from fastsvm._native.arrays import Array, Index, Vector, aligned_empty
 from fastsvm._native.machine import REGISTER_BYTES
@@ -44,78 +45,6 @@ def many_sums(outputs: Index, columns: Index, weights: Vector, n_columns: int) -
 
 
 _NO_TERMS = single_sum(np.zeros(0))
-
-
-@dataclass(frozen=True)
-class Spread:
-    """How far a set of rows lies from its centre, which decides the safe way to evaluate a kernel on them."""
-
-    formula: Formula
-    centre: Vector
-    head_norms: Vector
-    tail_norms: Vector
-    tail_length: float
-    whole_tail: bool
-
-    @classmethod
-    def measure(cls, formula: Formula, points: Points, rows: Index, centre: Vector | None = None) -> "Spread":
-        """Norms are indexed like `points`, and are zero outside `rows`."""
-        if centre is None:
-            centre = points.centre(rows) if formula.by_distance else np.zeros(points.head.shape[1])
-        head_norms, tail_norms = np.zeros((2, len(points.head)))
-        head_norms[rows] = points.head_norms(centre, rows)
-        if points.tail_width:
-            tail_norms[rows] = points.tail_norms()[rows]
-        whole = points.whole_tail if points.tail_width else True
-        return cls(formula, centre, head_norms, tail_norms, points.tail_length, whole)
-
-    @cached_property
-    def lengths(self) -> Vector:
-        return self.formula.lengths(self.head_norms + self.tail_norms)
-
-    @cached_property
-    def largest_norm(self) -> float:
-        return float((self.head_norms + self.tail_norms).max(initial=0))
-
-    def refuse_overflow(self) -> None:
-        if not (self.largest_norm < 1e300 and self.lengths.max(initial=0) < 1e140):
-            raise ValueError(
-                "The kernel overflows float64 on this data. Scale the features down, or lower gamma or degree."
-            )
-
-    @cached_property
-    def fits_float32(self) -> bool:
-        """Whether float32 has the range, whatever its precision."""
-        scales = (self.largest_norm, self.formula.gamma, float(self.lengths.max(initial=0)) ** 2)
-        return all(1e-15 < scale < 1e15 for scale in scales)
-
-    def comparison(self, precise: bool) -> int:
-        """Expanding a distance into products halves the arithmetic but cancels, so it needs compact data."""
-        if self.formula.kind == RBF:
-            compact = self.formula.gamma * self.head_norms.max(initial=0) <= 16
-            return tiles.PRODUCTS if compact and len(self.centre) > 16 and not precise else tiles.SQUARED_DIFFERENCES
-        return tiles.ABSOLUTE_DIFFERENCES if self.formula.kind == LAPLACIAN else tiles.PRODUCTS
-
-    def noise(self, precise: bool, comparison: int | None = None) -> Vector:
-        """A number for each row such that rounding errs in K[i, j] by less than about noise[i] * noise[j].
-
-        Errors are taken as independent, so that they add in squares, with a factor of four to spare.
-        """
-        formula, comparison = self.formula, self.comparison(precise) if comparison is None else comparison
-        depth, tail_depth = 1 + np.sqrt(len(self.centre)) / 2, 1 + np.sqrt(self.tail_length) / 2
-        head, tail = formula.gamma * self.head_norms, formula.gamma * self.tail_norms
-        if formula.kind == RBF:
-            # Precise differences are taken before any rounding; others inherit the rounding of their inputs.
-            error = depth * head if comparison == tiles.PRODUCTS else depth / 3 + (0 if precise else np.sqrt(head))
-            error = error + (0 if self.whole_tail and comparison != tiles.PRODUCTS else tail_depth) * tail
-        elif formula.kind == LAPLACIAN:
-            error = depth / 3 + (0 if precise else np.sqrt(formula.gamma * head))
-            error = error + (0 if self.whole_tail else 2 * tail_depth**2) * np.sqrt(formula.gamma * tail)
-        elif formula.kind == SIGMOID:
-            error = (depth + tail_depth) * (head + tail) / 2
-        else:
-            error = (formula.degree if formula.kind == POLYNOMIAL else 1) * (depth + tail_depth) / 4
-        return np.sqrt(2 * float(np.finfo(working_dtype(precise)).eps) * (3 + error)) * self.lengths
 
 
 class Evaluator:
@@ -161,6 +90,12 @@ class Evaluator:
     def fill(self, targets: "Targets", columns: Packed, matrix: Array, matrix_rows: Index, team: Team) -> None:
         """matrix[matrix_rows[column], target] = K. Rows of `matrix` are padded."""
         self._sweep(targets, columns, team, matrix, matrix_rows, _NO_TOTALS, _NO_TERMS)
+
+    def square(self, points: Points, rows: Index, team: Team) -> Array:
+        """K[rows, rows], padded."""
+        block = aligned_empty((len(rows), padded(len(rows))), self.dtype)
+        self.fill(Targets(points, rows), self.pack_columns(points, rows), block, np.arange(len(rows)), team)
+        return block
 
     def _sweep(
         self, targets: "Targets", columns: Packed, team: Team, matrix: Array, at: Index, totals: Array, terms: Terms

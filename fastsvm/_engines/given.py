@@ -110,6 +110,7 @@ class PrecomputedEngine(_GivenEngine):
 class CallableEngine(_GivenEngine):
     concurrent = False  # the user's function need not be thread-safe
     call_ns = 200e3
+    working_set = 512
 
     def __init__(self, kernel: Callable[..., Data], X: Data, team: Team, budget: Budget) -> None:
         super().__init__(team, budget)

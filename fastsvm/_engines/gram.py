@@ -6,6 +6,8 @@ import numpy as np
 
 from fastsvm._engines import stored
 from fastsvm._engines.budget import Budget
+from fastsvm._engines.formula import LINEAR
+from fastsvm._engines.spread import Spread
 from fastsvm._engines.tiles import padded
 from fastsvm._native.arrays import Array, Index, Vector, aligned_empty
 from fastsvm._native.threads import Team
@@ -18,6 +20,7 @@ class Engine(ABC):
     definite = False  # whether the kernel is known to be positive semi-definite
     concurrent = True  # whether several problems may be solved at once
     call_ns = 0.0  # what a request costs before any work is done
+    working_set: int | None = None  # a size for engines whose requests are best few and large
 
     def __init__(self, team: Team, budget: Budget) -> None:
         self.team, self.budget = team, budget
@@ -49,8 +52,31 @@ class Engine(ABC):
         return Gram(self, rows, precise)
 
     def omitted(self, rows: Index, weights: Vector) -> float:
-        """A constant that the engine leaves out of every K @ weights, for the intercept to absorb."""
+        """The constant that centring has left out of every K @ weights, for the intercept to absorb."""
         return 0.0
+
+
+class FormulaEngine(Engine):
+    """An engine for a built-in kernel, whose sizes and errors follow from the spread of the rows."""
+
+    def __init__(self, spread: Spread, team: Team, budget: Budget) -> None:
+        super().__init__(team, budget)
+        spread.refuse_overflow()
+        self.spread, self.fits_float32, self.definite = spread, spread.fits_float32, spread.formula.definite
+        self._noises: dict[bool, Vector] = {}
+
+    def lengths(self, rows: Index) -> Vector:
+        return self.spread.lengths[rows]
+
+    def noise(self, rows: Index, precise: bool) -> Vector:
+        if precise not in self._noises:
+            self._noises[precise] = self._noise(precise)
+        return self._noises[precise][rows]
+
+    def _noise(self, precise: bool) -> Vector:
+        if self.spread.formula.kind == LINEAR:  # its products are always float64
+            return np.sqrt(np.finfo(np.float64).eps) * self.spread.lengths
+        return self.spread.noise(precise)
 
 
 class Gram:

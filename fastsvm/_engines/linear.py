@@ -3,49 +3,28 @@
 import numpy as np
 
 from fastsvm._engines.budget import Budget
-from fastsvm._engines.evaluator import Evaluator, Spread, Targets, working_dtype
-from fastsvm._engines.formula import LINEAR, Formula
-from fastsvm._engines.gram import Engine
+from fastsvm._engines.evaluator import Evaluator
+from fastsvm._engines.gram import FormulaEngine
 from fastsvm._engines.points import Points, Tail, chunk_rows, chunks, is_native
-from fastsvm._engines.tiles import padded
-from fastsvm._native.arrays import Array, Index, Vector, aligned_empty
+from fastsvm._engines.spread import Spread
+from fastsvm._native.arrays import Array, Index, Vector
 from fastsvm._native.jit import compiled
 from fastsvm._native.simd import element
 from fastsvm._native.threads import Team
 
 
-class LinearEngine(Engine):
-    """If every problem's coefficients sum to zero (`movable`), rows are centred: it shifts only the intercept."""
-
-    definite = True
-
-    def __init__(
-        self, formula: Formula, points: Points, rows: Index, movable: bool, team: Team, budget: Budget
-    ) -> None:
-        super().__init__(team, budget)
-        self._points, self._constant = points, formula.coef0
-        self._centre = points.centre(rows) if movable else np.zeros(points.head.shape[1])
-        spread = Spread.measure(Formula(LINEAR), points, rows, self._centre)
-        spread.refuse_overflow()
-        self._lengths, self.fits_float32 = spread.lengths, spread.fits_float32
+class LinearEngine(FormulaEngine):
+    def __init__(self, points: Points, spread: Spread, team: Team, budget: Budget) -> None:
+        super().__init__(spread, team, budget)
+        self._points, self._centre = points, spread.centre
         self._evaluators = {precise: Evaluator(spread, points.tail_width, precise) for precise in (False, True)}
 
     def block(self, rows: Index, precise: bool) -> Array:
-        evaluator = self._evaluators[precise]
-        block = aligned_empty((len(rows), padded(len(rows))), working_dtype(precise))
-        columns = evaluator.pack_columns(self._points, rows)
-        evaluator.fill(Targets(self._points, rows), columns, block, np.arange(len(rows)), self.team)
-        return block
+        return self._evaluators[precise].square(self._points, rows, self.team)
 
     def product(self, targets: Index, columns: Index, weights: Vector, precise: bool) -> Vector:
         w = weight_vector(self._points, columns, weights, self._centre)
         return project(self._points, targets, w, self._centre, self.team)
-
-    def lengths(self, rows: Index) -> Vector:
-        return self._lengths[rows]
-
-    def noise(self, rows: Index, precise: bool) -> Vector:
-        return np.sqrt(np.finfo(np.float64).eps) * self._lengths[rows]  # only blocks are ever float32
 
     def value_ns(self, precise: bool) -> float:
         return self._evaluators[precise].value_ns
@@ -55,7 +34,7 @@ class LinearEngine(Engine):
 
     def omitted(self, rows: Index, weights: Vector) -> float:
         w = weight_vector(self._points, rows, weights, self._centre)
-        return float((w[: len(self._centre)] * self._centre).sum() + self._constant * weights.sum())
+        return float((w[: len(self._centre)] * self._centre).sum())
 
 
 def row_ns(points: Points) -> float:

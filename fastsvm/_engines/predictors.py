@@ -10,10 +10,11 @@ import scipy.sparse as sp
 
 from fastsvm._engines import linear
 from fastsvm._engines.duplicates import first_copies
-from fastsvm._engines.evaluator import Evaluator, Spread, Targets, many_sums
+from fastsvm._engines.evaluator import Evaluator, Targets, many_sums
 from fastsvm._engines.formula import LINEAR, AnyKernel, Formula
 from fastsvm._engines.given import call_kernel
 from fastsvm._engines.points import Layout, Points, chunk_rows
+from fastsvm._engines.spread import Spread
 from fastsvm._engines.tiles import Packed, padded
 from fastsvm._native.arrays import Array, Data, Index, Vector, spaced
 from fastsvm._native.threads import Team
@@ -104,7 +105,7 @@ class LinearPredictor(Predictor):
             linear.weight_vector(points, coef.indices[start:stop].astype(np.int64), coef.data[start:stop], centre)
             for start, stop in zip(coef.indptr[:-1], coef.indptr[1:], strict=True)
         ])
-        self._constants = formula.coef0 * coef.sum(axis=1)[:, None]
+        self._constants = 0.0 if expansion.sums_to_zero else formula.coef0 * coef.sum(axis=1)[:, None]
         self.row_ns = len(self._w) * linear.row_ns(points)
 
     def sums(self, X: Data, team: Team) -> Array:

@@ -1,12 +1,11 @@
 """The engine for built-in kernels on dense, sparse and memory-mapped rows."""
 
-from functools import cached_property
-
 from fastsvm._engines.budget import Budget
-from fastsvm._engines.evaluator import Evaluator, Spread, Targets, single_sum
-from fastsvm._engines.formula import Formula
+from fastsvm._engines.evaluator import Evaluator, Targets, single_sum
+from fastsvm._engines.gram import FormulaEngine
 from fastsvm._engines.points import Points
 from fastsvm._engines.rowwise import RowEngine, RowSource
+from fastsvm._engines.spread import Spread
 from fastsvm._engines.tiles import BATCH
 from fastsvm._native.arrays import Array, Index, Vector
 from fastsvm._native.threads import Team
@@ -14,31 +13,14 @@ from fastsvm._native.threads import Team
 _COLUMN_BYTES = 1 << 22  # packed at a time
 
 
-class TiledEngine(RowEngine):
-    def __init__(self, formula: Formula, points: Points, rows: Index, team: Team, budget: Budget) -> None:
-        super().__init__(team, budget)
+class TiledEngine(FormulaEngine, RowEngine):
+    def __init__(self, points: Points, spread: Spread, team: Team, budget: Budget) -> None:
+        super().__init__(spread, team, budget)
         self.points = points
-        self._spread = Spread.measure(formula, points, rows)
-        self._spread.refuse_overflow()
-        self.fits_float32, self.definite = self._spread.fits_float32, formula.definite
-        self.evaluators = {precise: Evaluator(self._spread, points.tail_width, precise) for precise in (False, True)}
+        self.evaluators = {precise: Evaluator(spread, points.tail_width, precise) for precise in (False, True)}
 
     def source(self, targets: Index, precise: bool, reused: bool = False) -> RowSource:
         return _TiledSource(self, targets, self.evaluators[precise], reused)
-
-    def lengths(self, rows: Index) -> Vector:
-        return self._spread.lengths[rows]
-
-    def noise(self, rows: Index, precise: bool) -> Vector:
-        return (self._precise_noise if precise else self._rough_noise)[rows]
-
-    @cached_property
-    def _precise_noise(self) -> Vector:
-        return self._spread.noise(True)
-
-    @cached_property
-    def _rough_noise(self) -> Vector:
-        return self._spread.noise(False)
 
     def value_ns(self, precise: bool) -> float:
         return self.evaluators[precise].value_ns

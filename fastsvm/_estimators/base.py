@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +16,10 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
 from fastsvm import _checks
+from fastsvm._engines import card
 from fastsvm._engines.budget import Budget
+from fastsvm._engines.card_engine import CardPredictor
+from fastsvm._engines.cluster import map_lazily
 from fastsvm._engines.datasets import Dataset
 from fastsvm._engines.formula import KINDS, LINEAR, AnyKernel, Formula
 from fastsvm._engines.predictors import Expansion, LinearPredictor, Predictor, make_predictor
@@ -54,6 +58,7 @@ class PredictorSlot:
     """Holds what is derived for predicting. It is filled on first use, and is pickled and copied empty."""
 
     predictor: Predictor | None = None
+    card_predictor: Predictor | None = None
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return PredictorSlot, ()
@@ -284,8 +289,25 @@ class BaseSVM(BaseEstimator, ABC):
         self._require_fit()
         self._check_machine()
         X = inputs.checked_rows(self, X, callable(self._kernel), reset=False)
+        if inputs.is_dask(X):
+            return map_lazily(partial(self._apply_to_piece, finish), X, finish(self.intercept_[None]))
         with Team(self.n_jobs) as team:
-            return self._predictor().map(X, lambda sums: finish(sums + self.intercept_), team)
+            predictor = self._card_predictor(X) or self._predictor()
+            if inputs.is_cupy(X) and not isinstance(predictor, CardPredictor):
+                X = _checks.matrix(X.get())
+            return predictor.map(X, lambda sums: finish(sums + self.intercept_), team)
+
+    def _apply_to_piece(self, finish: Callable[[Array], Array], X: Data) -> Array:
+        with Team(self.n_jobs) as team:
+            return self._predictor().map(_checks.matrix(X), lambda sums: finish(sums + self.intercept_), team)
+
+    def _card_predictor(self, X: Data) -> Predictor | None:
+        """A model fitted on a card must predict where there is none, so here alone the CPU stands in."""
+        if not (self.device == "cuda" or inputs.is_cupy(X)) or not CardPredictor.suits(self._kernel, self.support_vectors_):
+            return None
+        if self._slot.card_predictor is None and card.is_present():
+            self._slot.card_predictor = CardPredictor(self._expansion(), card.open_card())
+        return self._slot.card_predictor
 
     @property
     def coef_(self) -> Data:

@@ -8,6 +8,9 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import column_or_1d, validate_data
 
 from fastsvm import _checks
+from fastsvm._engines import card
+from fastsvm._engines.card_engine import CardDataset
+from fastsvm._engines.cluster import ClusterDataset
 from fastsvm._engines.datasets import Dataset, HostDataset
 from fastsvm._native.arrays import Array, Data
 
@@ -26,17 +29,29 @@ def on_host(values: Any) -> Any:
 
 
 def checked_rows(estimator: BaseEstimator, X: Any, any_objects: bool, reset: bool) -> Data:
-    """Check X, and record or compare its width and column names."""
-    rows = _checks.rows_for_function(X) if any_objects else _checks.matrix(X)
-    if rows.ndim == 2:
-        named = hasattr(X, "columns")
-        if reset or named or hasattr(estimator, "feature_names_in_") or rows.shape[1] != getattr(estimator, "n_features_in_", 0):
-            validate_data(estimator, X if named else rows, reset=reset, skip_check_array=True)
+    """Check X, and record or compare its width and column names. A Dask array's values are checked on its workers."""
+    if is_dask(X) or is_cupy(X):
+        rows = _checks.foreign_matrix(X)
+    else:
+        rows = _checks.rows_for_function(X) if any_objects else _checks.matrix(X)
+    named = hasattr(X, "columns")
+    plainly_right = not (reset or named or hasattr(estimator, "feature_names_in_"))
+    if rows.ndim == 2 and not (plainly_right and rows.shape[1] == getattr(estimator, "n_features_in_", None)):
+        validate_data(estimator, X if named else np.broadcast_to(0.0, (1, rows.shape[1])), reset=reset, skip_check_array=True)
     return rows
 
 
 def training_set(estimator: BaseEstimator, X: Any, any_objects: bool, device: str) -> Dataset:
-    return HostDataset(checked_rows(estimator, X, any_objects, reset=True))
+    rows = checked_rows(estimator, X, any_objects, reset=True)
+    if is_dask(rows):
+        if device != "cpu":
+            raise ValueError('A Dask array is fitted on its workers\' CPUs. Use device="cpu", or pass X.compute().')
+        return ClusterDataset(rows)
+    if device == "cuda":
+        return CardDataset(rows, card.open_card())
+    if is_cupy(rows):
+        raise ValueError('X is a CuPy array. Use device="cuda", or pass X.get().')
+    return HostDataset(rows)
 
 
 def target_column(estimator: BaseEstimator, y: Any, count: int) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastsvm._engines.budget import Budget
 from fastsvm._engines.datasets import Dataset
-from fastsvm._engines.formula import AnyKernel
+from fastsvm._engines.formula import LINEAR, AnyKernel, Formula
 from fastsvm._engines.gram import Gram, StoredGram
 from fastsvm._estimators.distinct import DistinctRows
 from fastsvm._estimators.progress import Progress
@@ -114,6 +114,8 @@ class Session:
         if scored is not None:
             scores = solution.gram.product(spots[support], answer.coef, np.flatnonzero(scored[members])) + answer.intercept
         answer.intercept -= self.engine.omitted(self.distinct.rows[places], answer.coef)
+        if isinstance(self.kernel, Formula) and self.kernel.kind == LINEAR and not formulation.sums_to_zero:
+            answer.intercept -= self.kernel.coef0 * answer.coef.sum()
         rows, coef = self.distinct.share_out(places, answer.coef, answer.bound, weights)
         return Result(rows, coef, answer, np.array(monitor.trace), scores)
 

@@ -35,7 +35,7 @@ class Descent:
     """Solves one problem, in one precision."""
 
     def __init__(self, problem: Problem, top: Level, monitor: Monitor) -> None:
-        self._problem, self._monitor, self._engine = problem, monitor, top.gram.engine
+        self._problem, self._monitor = problem, monitor
         self._precise = top.gram.precise
         self.status: Status | None = None
         self.energy = float(((top.variables.coef * top.noise) ** 2).sum())  # of the rounding errors in K @ coef
@@ -48,7 +48,7 @@ class Descent:
         # Newton's method is tried when SMO has wasted as much as it would cost, times `_patience`.
         self._milestone, self._milestone_ns, self._patience = np.inf, 0.0, P["NEWT"]
         self._smo_rate, self._smo_gave_up = 0.0, False
-        self._largest_newton = min(_LARGEST_NEWTON, max(1024, math.isqrt(self._engine.budget.size // 32)))
+        self._largest_newton = min(_LARGEST_NEWTON, max(1024, math.isqrt(top.gram.engine.budget.size // 32)))
 
     def run(self, top: Level, target: float) -> None:
         self._milestone, self._milestone_ns = np.inf, self._monitor.work_ns
@@ -57,8 +57,8 @@ class Descent:
         self._descend(top, target)
 
     def _working_set_size(self, level: Level) -> int:
-        if self._engine.call_ns > 100e3:  # few, large requests
-            return 2048
+        if level.gram.engine.working_set:
+            return level.gram.engine.working_set
         return int(min(P["Q"], max(P["QMIN"], 64 * round(P["QF"] * math.sqrt(level.size) / 64))))
 
     def _seed(self, level: Level, target: float) -> None:
@@ -107,8 +107,8 @@ class Descent:
         coef, gain = level.variables.coef, level.variables.gain
         rest = np.delete(np.arange(level.size), keep)
         likely_moved = min(len(keep), self._support + 64) // 2
-        refresh_ns = self._engine.product_ns(len(rest), likely_moved, self._precise)
-        owed_ns = self._engine.product_ns(len(rest), len(keep) // 2, self._precise)
+        refresh_ns = level.gram.engine.product_ns(len(rest), likely_moved, self._precise)
+        owed_ns = level.gram.engine.product_ns(len(rest), len(keep) // 2, self._precise)
         self._owed_ns += owed_ns
         try:
             if seeding:
@@ -126,7 +126,7 @@ class Descent:
         if len(moved):
             if P["LOG"]: print("  refresh", len(rest), len(moved))
             level.propagate(keep[moved], change[moved], rest)
-            self._monitor.work_ns += self._engine.product_ns(len(rest), len(moved), self._precise)
+            self._monitor.work_ns += level.gram.engine.product_ns(len(rest), len(moved), self._precise)
 
     def _round(self, level: Level, found: Survey, target: float) -> None:
         """Improve one working set, and update the level's gains."""
@@ -144,7 +144,7 @@ class Descent:
         goal = max(target, self._resolution(), found.violation * (1e-4 if whole or newton_size else P["INNER"]))
 
         if newton_size:
-            block = level.block(chosen) if self._precise else self._engine.block(level.gram.rows[level.spots[chosen]], True)
+            block = level.block(chosen) if self._precise else level.gram.engine.block(level.gram.rows[level.spots[chosen]], True)
             steps, cost_ns = newton(
                 block, part, self._problem.n_groups, goal, monitor.steps_left(4 * len(chosen) + 64),
                 lambda: monitor.exhausted(self._owed_ns) is None,
@@ -184,7 +184,7 @@ class Descent:
         wasted_ns = self._monitor.work_ns - self._milestone_ns
         for size, worthwhile in ((whole_free, whole_free <= self._largest_newton), (smo_size, self._smo_gave_up)):
             size = min(level.size, max(size, smo_size))
-            cost_ns = newton_ns(size, min(size, found.free)) + size**2 * self._engine.value_ns(True)
+            cost_ns = newton_ns(size, min(size, found.free)) + size**2 * level.gram.engine.value_ns(True)
             if worthwhile and wasted_ns >= self._patience * cost_ns and (self._smo_gave_up or size > smo_size):
                 return size
         return 0

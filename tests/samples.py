@@ -1,0 +1,36 @@
+"""Seeded data for tests."""
+
+import numpy as np
+
+import fastsvm
+
+ESTIMATORS = ["SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM"]
+KERNELS = {
+    "linear": {"kernel": "linear"},
+    "poly": {"kernel": "poly", "coef0": 1.0},
+    "rbf": {"kernel": "rbf"},
+    "sigmoid": {"kernel": "sigmoid", "gamma": 0.01},
+    "laplacian": {"kernel": "laplacian"},
+}
+
+
+def rows(count=300, width=5, density=1.0, seed=0):
+    """Features, and a noisy curved target."""
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((count, width))
+    X[:, 2:] *= rng.random((count, max(0, width - 2))) < density
+    return X, X[:, 0] + X[:, 1] ** 2 - 1 + 0.3 * rng.standard_normal(count)
+
+
+def classes(target, count=2):
+    return np.searchsorted(np.quantile(target, np.linspace(0, 1, count + 1)[1:-1]), target)
+
+
+def task(name, count=300, width=5, n_classes=2, density=1.0, seed=0):
+    X, target = rows(count, width, density, seed)
+    return X, classes(target, n_classes) if "SVC" in name else target
+
+
+def estimator(name, **options):
+    """nu is high enough that no kernel's margin collapses."""
+    return getattr(fastsvm, name)(**({"nu": 0.8} if name == "NuSVC" else {}) | options)
