@@ -1,0 +1,49 @@
+"""Seeded data that needs no download. Each function returns X and y, in random order."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.datasets import make_friedman1
+from sklearn.preprocessing import normalize
+
+Rows = tuple[Any, np.ndarray]
+
+
+def rings(rows: int, features: int = 8) -> Rows:
+    """Two classes in alternate rings with blurred edges. Only the first two features matter."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(rows, features))
+    X[:, 2:] *= 0.1
+    radius = np.hypot(X[:, 0], X[:, 1]) + rng.normal(scale=0.05, size=rows)
+    return X, (radius // 0.6).astype(int) % 2
+
+
+def mixture(rows: int, features: int = 32, classes: int = 2) -> Rows:
+    """Four overlapping clusters a class in twelve dimensions, embedded with noise. Features have variance near 1."""
+    rng = np.random.default_rng(0)
+    centres, embedding = rng.normal(size=(4 * classes, 12)), rng.normal(size=(12, features)) / np.sqrt(24)
+    cluster = rng.integers(len(centres), size=rows)
+    X = (centres[cluster] + rng.normal(scale=0.8, size=(rows, 12))) @ embedding
+    X += rng.normal(scale=0.4, size=X.shape)
+    return X, cluster % classes
+
+
+def documents(rows: int, vocabulary: int = 30_000, classes: int = 2) -> Rows:
+    """Sparse bags of 80 words with Zipf's frequencies, a few of them on the class's topic. Rows have length 1."""
+    rng = np.random.default_rng(0)
+    y = rng.integers(classes, size=rows)
+    words = (vocabulary ** rng.random((rows, 80))).astype(np.int32)
+    topics = rng.integers(100, vocabulary, size=(classes, 100))
+    on_topic = rng.random(words.shape) < 0.05
+    words[on_topic] = topics[y[on_topic.nonzero()[0]], rng.integers(100, size=on_topic.sum())]
+    starts = np.arange(0, words.size + 1, 80, dtype=np.int32)
+    X = sp.csr_matrix((np.ones(words.size), words.ravel(), starts), shape=(rows, vocabulary))
+    X.sum_duplicates()
+    return normalize(X.log1p()), y
+
+
+def friedman(rows: int) -> Rows:
+    """Friedman's first regression problem, with targets of variance near 1."""
+    X, y = make_friedman1(rows, noise=0.5, random_state=0)
+    return X, y / 5
