@@ -38,6 +38,7 @@ class BaseClassifier(ClassifierMixin, BaseSVM):
     break_ties: bool
     random_state: Any
     _as_libsvm = False  # an imported model predicts by votes, whatever its probabilities
+    _libsvm_order: Index  # and breaks ties in its file's order of `classes_`
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to the rows of X. A weight of 2 is the same as a row twice, and of 0 as no row."""
@@ -73,13 +74,21 @@ class BaseClassifier(ClassifierMixin, BaseSVM):
         return np.log(self.predict_proba(X))
 
     def _probabilities(self, scores: Array) -> Array:
-        if self._pairwise or len(self.classes_) == 2:
-            first_wins = scores if self._pairwise else -scores
-            return calibration.pairwise_probabilities(first_wins, self.probA_, self.probB_, self._as_libsvm)
-        return calibration.softmax_probabilities(scores, self.probA_, self.probB_)
+        if not self._pairwise and len(self.classes_) > 2:
+            return calibration.softmax_probabilities(scores, self.probA_, self.probB_)
+        first_wins, A, B = scores if self._pairwise else -scores, self.probA_, self.probB_
+        if not self._as_libsvm:
+            return calibration.pairwise_probabilities(first_wins, A, B, as_libsvm=False)
+        problems, signs = pairs.reordered(self._libsvm_order)
+        in_file_order = calibration.pairwise_probabilities(first_wins[:, problems] * signs, A[problems], B[problems] * signs, as_libsvm=True)
+        return in_file_order[:, np.argsort(self._libsvm_order)]
 
     def _winners(self, scores: Array) -> Index:
         n_classes = len(self.classes_)
+        if self._as_libsvm and not self.break_ties:
+            problems, signs = pairs.reordered(self._libsvm_order)
+            first_wins = (scores if self._pairwise else -scores)[:, problems] * signs
+            return self._libsvm_order[pairs.votes(first_wins, n_classes).argmax(axis=1)]
         if self.probability and len(self.probA_) and not self._as_libsvm:
             return self._probabilities(scores).argmax(axis=1)
         if n_classes == 2:

@@ -12,6 +12,17 @@ def class_pairs(n_classes: int) -> tuple[Index, Index]:
     return first, second
 
 
+def reordered(order: Index) -> tuple[Index, Vector]:
+    """For each pair of the classes taken in this order: its problem, and -1 if it is the other way round."""
+    first, second = (order[side] for side in class_pairs(len(order)))
+    return _problem_of(first, second, len(order)), np.where(first < second, 1.0, -1.0)
+
+
+def _problem_of(one: Index, other: Index, n_classes: int) -> Index:
+    first, second = np.minimum(one, other), np.maximum(one, other)
+    return first * (2 * n_classes - first - 1) // 2 + second - first - 1
+
+
 def to_libsvm_layout(problems: Index, vectors: Index, coef: Vector, classes: Index, n_classes: int) -> Array:
     """(n_classes - 1, vectors), where a vector's rows are the classes other than its own, in order."""
     first, second = class_pairs(n_classes)
@@ -27,8 +38,7 @@ def from_libsvm_layout(packed: Array, classes: Index) -> sp.csr_array:
     rows, columns = np.nonzero(packed)
     own = classes[columns]
     other = rows + (rows >= own)
-    first, second = np.minimum(own, other), np.maximum(own, other)
-    problems = first * (2 * n_classes - first - 1) // 2 + second - first - 1
+    problems = _problem_of(own, other, n_classes)
     return sp.csr_array((packed[rows, columns], (problems, columns)), (n_classes * (n_classes - 1) // 2, len(classes)))
 
 
