@@ -1,6 +1,6 @@
 """Exact support vector machines for large data sets, compiled with Numba."""
 
-from fastsvm import io, kernels
+from fastsvm import io, kernels, plot
 from fastsvm._estimators.classifiers import SVC, NuSVC
 from fastsvm._estimators.one_class import OneClassSVM
 from fastsvm._estimators.regressors import SVR, NuSVR
@@ -8,4 +8,4 @@ from fastsvm._estimators.search import SVCCV, SVRCV
 
 __version__ = "0.1.0"
 
-__all__ = ["SVC", "SVCCV", "SVR", "SVRCV", "NuSVC", "NuSVR", "OneClassSVM", "io", "kernels"]
+__all__ = ["SVC", "SVCCV", "SVR", "SVRCV", "NuSVC", "NuSVR", "OneClassSVM", "io", "kernels", "plot"]

@@ -1,0 +1,1 @@
+"""The pictures of `fastsvm.plot`. Matplotlib is imported only when one is drawn."""

@@ -1,0 +1,175 @@
+"""Charts of a search's scores and of a fit's progress."""
+
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import NotFittedError
+from sklearn.pipeline import Pipeline
+
+from fastsvm._estimators.pairs import class_pairs
+from fastsvm._native.arrays import Array
+from fastsvm._plot.common import MOST_LEGEND_ENTRIES, axes_or_new, colours, unwrapped
+
+_MOST_WRITTEN_CELLS = 10  # across or down
+
+
+def search_heatmap(search: Any, *, ax: Any = None, kernel: Any = None) -> Any:
+    """Draw the mean cross-validated score of each C and gamma, with the best cell outlined.
+
+    Parameters
+    ----------
+    search : fitted SVCCV or SVRCV
+        Or a pipeline that ends in one, or a ``GridSearchCV`` over C and gamma.
+    ax : matplotlib.axes.Axes, optional
+        By default, those of a new figure.
+    kernel : str or kernel object, optional
+        One of those searched. By default, the best of those that have a gamma. One without is a single column.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    search = search[-1] if isinstance(search, Pipeline) else search
+    candidates, scores, metric = _results(search)
+    kernel = _chosen_kernel(candidates, scores, kernel)
+    Cs, gammas, table = _table(candidates, scores, kernel)
+    ax = axes_or_new(ax)
+    finite = table[np.isfinite(table)]
+    # A few hopeless candidates must not flatten the colours of those that compete.
+    floor = (
+        max(finite.min(), 4 * np.median(finite) - 3 * finite.max())
+        if np.median(finite) < finite.max()
+        else finite.min()
+    )
+    image = ax.imshow(table, origin="lower", aspect="auto", cmap="viridis", vmin=floor, vmax=finite.max())
+    ax.figure.colorbar(image, ax=ax, label=f"mean test {metric}", extend="min" if floor > finite.min() else "neither")
+    ax.set_xticks(range(len(gammas)), [_short(gamma) for gamma in gammas], rotation=45 if len(gammas) > 6 else 0)
+    ax.set_yticks(range(len(Cs)), [_short(C) for C in Cs])
+    ax.set(xlabel="gamma" if gammas != [None] else "", ylabel="C")
+    if kernel is not None:
+        ax.set_title(f"{getattr(kernel, '__name__', kernel)} kernel")
+    if max(table.shape) <= _MOST_WRITTEN_CELLS:
+        for (row, column), score in np.ndenumerate(table):
+            if np.isfinite(score):
+                ink = "black" if image.norm(score) > 0.55 else "white"
+                text = f"{score:.3f}" if abs(score) < 10 and abs(finite).max() > 0.1 else f"{score:.3g}"
+                ax.text(
+                    column,
+                    row,
+                    text,
+                    ha="center",
+                    va="center",
+                    color=ink,
+                    size="small" if len(gammas) <= 7 else "xx-small",
+                )
+    row, column = np.unravel_index(np.nanargmax(table), table.shape)
+    ax.fill(
+        column + np.array([-0.5, 0.5, 0.5, -0.5]),
+        row + np.array([-0.5, -0.5, 0.5, 0.5]),
+        fill=False,
+        edgecolor="crimson",
+        linewidth=2.5,
+        clip_on=False,
+        zorder=3,
+    )
+    return ax
+
+
+def _results(search: Any) -> tuple[list[dict[str, Any]], Array, str]:
+    if not hasattr(search, "refit"):
+        raise TypeError(f"search must be an SVCCV, an SVRCV or a GridSearchCV; got {type(search).__name__}.")
+    if not hasattr(search, "cv_results_"):
+        raise NotFittedError(f"This {type(search).__name__} instance is not fitted yet. Call 'fit' first.")
+    results = search.cv_results_
+    metrics = [key.removeprefix("mean_test_") for key in results if key.startswith("mean_test_")]
+    metric = search.refit if search.refit in metrics else metrics[0]
+    candidates = [{name.rpartition("__")[2]: value for name, value in params.items()} for params in results["params"]]
+    if not all("C" in candidate for candidate in candidates):
+        raise ValueError("This search did not vary C, so it has no C by gamma table.")
+    return candidates, np.asarray(results[f"mean_test_{metric}"], np.float64), metric
+
+
+def _chosen_kernel(candidates: list[dict[str, Any]], scores: Array, kernel: Any) -> Any:
+    kernels = [candidate.get("kernel") for candidate in candidates]
+    if kernel is None:
+        has_gamma = np.array(["gamma" in candidate for candidate in candidates])
+        return kernels[np.lexsort((np.nan_to_num(scores, nan=-np.inf), has_gamma))[-1]]
+    if kernel not in kernels:
+        searched = [each for place, each in enumerate(kernels) if each is not None and each not in kernels[:place]]
+        raise ValueError(f"kernel must be one of those searched, {searched}; got {kernel!r}.")
+    return kernel
+
+
+def _table(candidates: list[dict[str, Any]], scores: Array, kernel: Any) -> tuple[list[Any], list[Any], Array]:
+    """Where other parameters were searched too, a cell has their best score."""
+    cells = [
+        (each["C"], each.get("gamma"), score)
+        for each, score in zip(candidates, scores, strict=True)
+        if each.get("kernel") == kernel
+    ]
+    Cs, gammas = (_in_order({cell[side] for cell in cells}) for side in (0, 1))
+    table = np.full((len(Cs), len(gammas)), np.nan)
+    for C, gamma, score in cells:
+        place = Cs.index(C), gammas.index(gamma)
+        table[place] = np.fmax(table[place], score)
+    if not np.isfinite(table).any():
+        raise ValueError(f"No candidate with the kernel {kernel!r} has a finite score.")
+    return Cs, gammas, table
+
+
+def _in_order(values: set[Any]) -> list[Any]:
+    return sorted(values, key=lambda value: (0, value) if isinstance(value, Real) else (1, str(value)))
+
+
+def _short(value: Any) -> str:
+    return f"{float(f'{value:.3g}'):g}" if isinstance(value, Real) else value or ""
+
+
+def convergence(model: Any, *, ax: Any = None) -> Any:
+    """Draw the optimality gap of a fit against time, with a line for each binary problem.
+
+    The gap is the greatest KKT violation among the rows then active, which is what `tol` bounds. It can jump
+    when rows that shrinking set aside are checked again. Each problem's time counts from its own start.
+
+    Parameters
+    ----------
+    model : fitted estimator
+        A fastsvm estimator, or a search or pipeline that ends in one. A model from a file has no record of its fit.
+    ax : matplotlib.axes.Axes, optional
+        By default, those of a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    svm = unwrapped(model)[1]
+    traces = [np.reshape(trace, (-1, 3)) for trace in getattr(svm, "_traces", [])]
+    if not any(map(len, traces)):
+        raise ValueError("This model has no record of its fit, as happens when it is loaded from a file. Fit it again.")
+    ax = axes_or_new(ax)
+    gaps = np.concatenate(traces)[:, 2]
+    floor = gaps[gaps > 0].min(initial=svm._tolerance) / 10  # a gap of zero has no place on a logarithmic axis
+    few = len(traces) <= MOST_LEGEND_ENTRIES
+    palette = colours(len(traces)) if few else colours(1) * len(traces)
+    for trace, name, colour in zip(traces, _problem_names(svm), palette, strict=True):
+        style = {"label": name, "linewidth": 1.4} if few else {"alpha": 0.35, "linewidth": 0.8}
+        marked = None if few and len(trace) <= 30 else [-1] if len(trace) else None
+        ax.plot(
+            trace[:, 0], np.maximum(trace[:, 2], floor), "o-", color=colour, markersize=3, markevery=marked, **style
+        )
+    ax.axhline(svm._tolerance, color="0.3", linestyle="--", linewidth=1, label="tolerance")
+    ax.set(yscale="log", xlabel="seconds", ylabel="gap (greatest KKT violation)")
+    ax.set_xlim(left=0)
+    ax.grid(alpha=0.25)
+    ax.legend(loc="best", fontsize="small")
+    return ax
+
+
+def _problem_names(svm: Any) -> list[str | None]:
+    if len(svm.intercept_) == 1:
+        return [None]
+    if svm._pairwise:
+        sides = (svm.classes_[side] for side in class_pairs(len(svm.classes_)))
+        return [f"{first} vs {second}" for first, second in zip(*sides, strict=True)]
+    return [f"{label} vs rest" for label in svm.classes_]
