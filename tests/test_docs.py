@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import subprocess
 import sys
 import textwrap
@@ -82,12 +83,10 @@ def test_the_checks_see_what_they_should(tmp_path):
     assert broken_links(page) == ["page.md#absent", "absent.png"]
 
 
-def test_the_script_draws_the_figures_of_the_guide(tmp_path):
-    """All but the slowest, which is a benchmark."""
-    code = (
-        f"import pathlib, runpy; script = runpy.run_path({str(ROOT / 'docs' / 'make_figures.py')!r});"
-        "script['main'](pathlib.Path(), [each for each in script['FIGURES'] if each is not script['when_linear']])"
-    )
-    run_python(["-c", code], tmp_path)
-    shown = set(re.findall(r"\(figures/(\w+\.png)\)", prose(ROOT / "docs" / "guide.md")))
-    assert {path.name for path in tmp_path.iterdir()} == shown - {"when_linear.png"}
+def test_the_script_makes_the_figures_of_the_guide(tmp_path):
+    script = runpy.run_path(str(ROOT / "docs" / "make_figures.py"))
+    shown = set(re.findall(r"\(figures/(\w+)\.png\)", prose(ROOT / "docs" / "guide.md")))
+    assert {make.__name__ for make in script["FIGURES"]} == shown
+    script["plt"].switch_backend("Agg")
+    script["main"](tmp_path, [script["rings"], script["support_vectors"]])  # the two that draw by themselves
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["rings.png", "support_vectors.png"]

@@ -191,7 +191,8 @@ def _draw_curve(ax: Any, scene: _Scene, y: Array, size: float) -> None:
     (x,), curve = scene.ticks, scene.on_grid(scene.svm.predict)
     points, colour = scene.points[:, 0], colours(1)[0]
     ax.plot(x, curve, color=_INK, linewidth=1.4, label="prediction", zorder=4)
-    if epsilon := getattr(scene.svm, "epsilon", 0):
+    # A model from LIBSVM's file has no measures of its fit, and only the default epsilon.
+    if (epsilon := getattr(scene.svm, "epsilon", 0)) and np.isfinite(scene.svm.kkt_violation_).all():
         ax.fill_between(
             x, curve - epsilon, curve + epsilon, color=colour, alpha=0.14, linewidth=0, label="epsilon tube"
         )

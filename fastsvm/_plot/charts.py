@@ -130,7 +130,8 @@ def convergence(model: Any, *, ax: Any = None) -> Any:
     """Draw the optimality gap of a fit against time, with a line for each binary problem.
 
     The gap is the greatest KKT violation among the rows then active, which is what `tol` bounds. It can jump
-    when rows that shrinking set aside are checked again. Each problem's time counts from its own start.
+    when rows that shrinking set aside are checked again. Each problem's time counts from its own start, and
+    includes any compiling. A gap below a thousandth of the tolerance is drawn at that height.
 
     Parameters
     ----------
@@ -148,8 +149,7 @@ def convergence(model: Any, *, ax: Any = None) -> Any:
     if not any(map(len, traces)):
         raise ValueError("This model has no record of its fit, as happens when it is loaded from a file. Fit it again.")
     ax = axes_or_new(ax)
-    gaps = np.concatenate(traces)[:, 2]
-    floor = gaps[gaps > 0].min(initial=svm._tolerance) / 10  # a gap of zero has no place on a logarithmic axis
+    floor = svm._tolerance / 1000  # a gap of zero has no place on a logarithmic axis
     few = len(traces) <= MOST_LEGEND_ENTRIES
     palette = colours(len(traces)) if few else colours(1) * len(traces)
     for trace, name, colour in zip(traces, _problem_names(svm), palette, strict=True):
@@ -161,6 +161,8 @@ def convergence(model: Any, *, ax: Any = None) -> Any:
     ax.axhline(svm._tolerance, color="0.3", linestyle="--", linewidth=1, label="tolerance")
     ax.set(yscale="log", xlabel="seconds", ylabel="gap (greatest KKT violation)")
     ax.set_xlim(left=0)
+    ax.locator_params(axis="x", nbins=6)
+    ax.ticklabel_format(axis="x", scilimits=(-2, 5), useMathText=True)
     ax.grid(alpha=0.25)
     ax.legend(loc="best", fontsize="small")
     return ax
