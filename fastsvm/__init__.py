@@ -5,7 +5,8 @@ from fastsvm._estimators.classifiers import SVC, NuSVC
 from fastsvm._estimators.one_class import OneClassSVM
 from fastsvm._estimators.regressors import SVR, NuSVR
 from fastsvm._estimators.search import SVCCV, SVRCV
+from fastsvm.io._model_file import load, save
 
 __version__ = "0.1.0"
 
-__all__ = ["SVC", "SVCCV", "SVR", "SVRCV", "NuSVC", "NuSVR", "OneClassSVM", "io", "kernels", "plot"]
+__all__ = ["SVC", "SVCCV", "SVR", "SVRCV", "NuSVC", "NuSVR", "OneClassSVM", "io", "kernels", "load", "plot", "save"]

@@ -1,0 +1,125 @@
+"""fastsvm's own model file. docs/model-files.md describes the format."""
+
+import os
+import warnings
+from typing import Any
+
+from fastsvm import _checks
+from fastsvm._engines.formula import Formula
+from fastsvm._native.arrays import Array
+from fastsvm.io import _container
+from fastsvm.io._atomic import FilePath
+from fastsvm.io._parts import PLAIN, SEARCHES, Parts, assemble, assemble_search, fitted_attributes, take_apart
+from fastsvm.io._scaling import restored_scaler, split_scaler, with_scaler
+from fastsvm.io._values import Encoder, decode_fields
+
+# What building a model raises when a header has the wrong structure.
+_MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError)
+
+
+def save(model: Any, path: FilePath) -> None:
+    """Write a fitted estimator to a file that holds no code. If this fails, `path` is left as it was.
+
+    Parameters
+    ----------
+    model : SVC, NuSVC, SVR, NuSVR, OneClassSVM, SVCCV or SVRCV
+        Its kernel must not be a function. If a search's `scoring` is a function, or its `cv` is neither one of
+        scikit-learn's splitters nor a list of splits, the search is saved without it, with a warning.
+    path : str or path-like
+    """
+    scaler, model = split_scaler(model)
+    encoder = Encoder()
+    header = {
+        "model": _describe(model, encoder),
+        "zero_based": getattr(model, "_zero_based_", None),
+        "scaling": None if scaler is None else encoder.fields({"scale": scaler.scale_, "shift": scaler.shift_}),
+    }
+    _rebuild(header, encoder.arrays)  # never write what could not be read back
+    if encoder.lost:
+        warnings.warn(
+            f"A model file cannot hold the functions or custom objects in {', '.join(dict.fromkeys(encoder.lost))}, "
+            "so a note is saved in their place. The loaded search predicts as before; to fit or score with it, "
+            "first put them back with set_params.",
+            stacklevel=2,
+        )
+    _container.write(path, header, encoder.arrays)
+
+
+def load(path: FilePath) -> Any:
+    """Read a model that `save` or the command line wrote. This never runs code from the file.
+
+    Parameters
+    ----------
+    path : str or path-like
+
+    Returns
+    -------
+    estimator
+        A model trained with the command line's ``--scale`` is a `Pipeline` of its scaling and the estimator.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, is of a newer version, or is not a model file.
+    """
+    name = os.fspath(path)
+    try:
+        return _rebuild(*_container.read(path))
+    except ValueError as error:
+        raise ValueError(f"Cannot load {name}: {str(error).rstrip('.')}.") from error
+    except _MALFORMED as error:
+        raise ValueError(f"Cannot load {name}: its header does not describe a model ({error!r}).") from error
+
+
+def _describe(model: Any, encoder: Encoder) -> dict[str, Any]:
+    kind = type(model)
+    if kind in SEARCHES.values():
+        attributes = fitted_attributes(model)
+        best = attributes.pop("best_estimator_", None)
+        return {
+            "estimator": kind.__name__,
+            "best_estimator": None if best is None else _describe(best, encoder),
+            "parameters": encoder.fields(model.get_params(deep=False), lossy=True),
+            "attributes": encoder.fields(attributes, lossy=True),
+        }
+    if kind not in PLAIN.values():
+        raise TypeError(
+            f"A model file holds one of fastsvm's own estimators, not a {kind.__module__}.{kind.__name__}. "
+            "Save a pipeline or a subclass with pickle."
+        )
+    parts = take_apart(model)
+    if callable(parts.kernel):
+        raise ValueError(
+            "A model file holds no code, so it cannot hold a callable kernel. Use a kernel from fastsvm.kernels or "
+            'kernel="precomputed", or save the model with pickle.'
+        )
+    kernel: dict[str, Any] = {"name": parts.kernel_name}
+    if isinstance(parts.kernel, Formula):
+        kernel.update(gamma=parts.kernel.gamma, coef0=parts.kernel.coef0, degree=parts.kernel.degree)
+    state = {name: getattr(parts, name) for name in ("tolerance", "pairwise", "libsvm_order", "libsvm_extras")}
+    return {
+        "estimator": parts.estimator,
+        "parameters": encoder.fields(parts.parameters),
+        "attributes": encoder.fields(parts.attributes),
+        "kernel": kernel,
+        "state": encoder.fields(state),
+    }
+
+
+def _rebuild(header: dict[str, Any], arrays: list[Array]) -> Any:
+    model = _estimator(header["model"], arrays)
+    if header["zero_based"] is not None:
+        model._zero_based_ = _checks.flag("zero_based", header["zero_based"])
+    if header["scaling"] is None:
+        return model
+    return with_scaler(restored_scaler(**decode_fields(header["scaling"], arrays), width=model.n_features_in_), model)
+
+
+def _estimator(entry: dict[str, Any], arrays: list[Array]) -> Any:
+    name = _checks.option("the estimator", entry["estimator"], [*PLAIN, *SEARCHES])
+    parameters, attributes = (decode_fields(entry[part], arrays) for part in ("parameters", "attributes"))
+    if name in SEARCHES:
+        best = entry["best_estimator"]
+        return assemble_search(name, parameters, attributes, None if best is None else _estimator(best, arrays))
+    kernel: Any = "precomputed" if entry["kernel"]["name"] == "precomputed" else _checks.formula(**entry["kernel"])
+    return assemble(Parts(name, parameters, attributes, kernel, **decode_fields(entry["state"], arrays)))

@@ -1,0 +1,168 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+import sklearn.svm
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.datasets import make_blobs
+from sklearn.exceptions import NotFittedError
+from sklearn.multiclass import OneVsRestClassifier
+
+from fastsvm import SVC, SVCCV, SVR, NuSVC, NuSVR, OneClassSVM, kernels
+from fastsvm.io import load_libsvm_model, to_sklearn
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning:fastsvm", "ignore::FutureWarning")
+
+rows, groups = make_blobs(240, 4, centers=4, center_box=(-2, 2), random_state=0)
+X, y, TEST = rows[:120], groups[:120], rows[120:].astype(np.float32)
+NAMES = np.array(["d", "b", "c", "a"])
+PORTABLE = [
+    (SVC(), y % 2),
+    (SVC(kernel="linear"), NAMES[y % 2]),
+    (SVC(), y * 3),
+    (SVC(kernel="poly", degree=2, coef0=1.0, class_weight="balanced"), NAMES[y]),
+    (SVC(multiclass="ovo"), y),
+    (NuSVC(kernel=kernels.RBF(sigma=2.0)), NAMES[y]),
+    (NuSVC(multiclass="ovr", nu=0.3), y),
+    (SVR(kernel="sigmoid", gamma=0.02), X[:, 0]),
+    (NuSVR(), X[:, 0]),
+    (OneClassSVM(nu=0.2), None),
+    (OneClassSVM(kernel=kernels.Linear(coef0=2.0)), None),
+]
+OTHERS = [
+    (SVC(kernel="laplacian"), y),
+    (SVR(kernel=kernels.Laplacian(0.3)), X[:, 0]),
+    (SVC(multiclass="ovo", kernel=lambda A, B: A @ B.T, break_ties=True), y),
+    (SVC(multiclass="ovo", decision_function_shape="ovo"), y),
+    (SVR(epsilon=100.0), X[:, 0]),
+    (SVCCV(Cs=2, gammas=2, cv=2), y),
+]
+
+
+def assert_equivalent(result, model, test):
+    if is_regressor(model):
+        assert_allclose(result.predict(test), model.predict(test), atol=1e-3)
+    else:
+        assert_array_equal(result.predict(test), model.predict(test))
+        assert_allclose(result.decision_function(test), model.decision_function(test), atol=1e-3)
+
+
+def onnx_outputs(result, **options):
+    onnxruntime, skl2onnx = pytest.importorskip("onnxruntime"), pytest.importorskip("skl2onnx")
+    graph = skl2onnx.to_onnx(
+        result, TEST[:1], options={id(result): {"zipmap": False, **options}} if is_classifier(result) else None
+    )
+    return onnxruntime.InferenceSession(graph.SerializeToString(), providers=["CPUExecutionProvider"]).run(
+        None, {"X": TEST}
+    )
+
+
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize(("model", "target"), PORTABLE + OTHERS)
+def test_the_result_predicts_the_same(model, target, form):
+    model = clone(model).fit(form(X), target)
+    assert_equivalent(to_sklearn(model), model, form(TEST))
+
+
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize(("model", "target"), PORTABLE)
+def test_onnxruntime_predicts_the_same(model, target, form):
+    model = clone(model).fit(form(X), target)
+    predicted = onnx_outputs(to_sklearn(model))[0].ravel()
+    if is_regressor(model):
+        assert_allclose(predicted, model.predict(TEST), atol=1e-3)
+    else:
+        assert_array_equal(predicted, model.predict(TEST))
+
+
+def test_onnxruntime_gives_the_one_vs_rest_scores():
+    model = SVC().fit(X, y)
+    predicted, scores = onnx_outputs(to_sklearn(model), raw_scores=True)
+    assert_array_equal(predicted, model.predict(TEST))
+    assert_allclose(scores, model.decision_function(TEST), atol=1e-3)
+
+
+@pytest.mark.parametrize(("model", "target"), PORTABLE + OTHERS[:2])
+def test_the_result_is_scikit_learns_alone_and_can_be_fitted_again(model, target):
+    model = clone(model).fit(X, target)
+    result = to_sklearn(model)
+    one_vs_rest = is_classifier(model) and len(model.classes_) > 2 and model.multiclass == "ovr"
+    assert type(result) is (OneVsRestClassifier if one_vs_rest else getattr(sklearn.svm, type(model).__name__))
+    assert b"fastsvm" not in pickle.dumps(result)
+    assert_equivalent(pickle.loads(pickle.dumps(result)), model, TEST)
+    assert clone(result).fit(X, target).predict(TEST).shape == (120,)
+
+
+@pytest.mark.parametrize("multiclass", ["ovr", "ovo"])
+def test_precomputed_kernel(multiclass):
+    model = SVC(kernel="precomputed", multiclass=multiclass).fit(X @ X.T, y)
+    assert_equivalent(to_sklearn(model), model, TEST @ X.T)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize("classes", [2, 4])
+def test_linear_weights_carry_over(classes, form):
+    model = SVC(kernel="linear", multiclass="ovo").fit(form(X), y % classes)
+    assert_allclose(sp.csr_array(to_sklearn(model).coef_).toarray(), sp.csr_array(model.coef_).toarray(), atol=1e-9)
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_pairwise_probabilities_carry_over(classes):
+    model = SVC(multiclass="ovo", probability=True, random_state=0).fit(X, y % classes)
+    with pytest.warns(UserWarning, match="argmax of predict_proba"):
+        result = to_sklearn(model)
+    assert_allclose(result.predict_proba(TEST), model.predict_proba(TEST), atol=0.01)
+    assert_allclose(onnx_outputs(result)[1], model.predict_proba(TEST), atol=0.01)
+
+
+def test_a_softmax_calibration_is_dropped_with_a_warning():
+    model = SVC(probability=True, random_state=0).fit(X, y)
+    with pytest.warns(UserWarning, match='dropped.*multiclass="ovo"'):
+        result = to_sklearn(model)
+    assert not hasattr(result, "predict_proba")
+    assert_equivalent(result, model.set_params(probability=False), TEST)
+
+
+def test_a_different_rule_for_ties_is_said(tmp_path):
+    (tmp_path / "model").write_text(
+        "svm_type c_svc\nkernel_type linear\nnr_class 3\ntotal_sv 3\nrho 0 0 0\nlabel 8 9 7\nnr_sv 1 1 1\nSV\n"
+        "1 1 1:1\n-1 1 2:1\n-1 -1 4:1\n"
+    )
+    model = load_libsvm_model(tmp_path / "model")
+    with pytest.warns(UserWarning, match="tied vote"):
+        assert_equivalent(to_sklearn(model), model, TEST)
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_column_names_carry_over(classes):
+    frame = pd.DataFrame(X, columns=list("abcd"))
+    model = SVC().fit(frame, y % classes)
+    result = to_sklearn(model)
+    assert_equivalent(result, model, frame)
+    with pytest.raises(ValueError, match="feature names"):
+        result.predict(frame[list("dcba")])
+
+
+def test_the_result_shares_no_array_with_the_model():
+    model = SVC().fit(X, y % 2)
+    arrays = [
+        [value for value in vars(one).values() if isinstance(value, np.ndarray)] for one in (model, to_sklearn(model))
+    ]
+    assert not any(np.shares_memory(ours, theirs) for ours in arrays[0] for theirs in arrays[1])
+
+
+def test_a_scikit_learn_that_reads_its_attributes_differently_is_caught(monkeypatch):
+    scores = sklearn.svm.SVC.decision_function
+    monkeypatch.setattr(sklearn.svm.SVC, "decision_function", lambda self, X: -scores(self, X))
+    with pytest.raises(RuntimeError, match="does not reproduce"):
+        to_sklearn(SVC().fit(X, y % 2))
+
+
+def test_only_fitted_fastsvm_models_are_taken():
+    with pytest.raises(NotFittedError):
+        to_sklearn(SVC())
+    with pytest.raises(TypeError, match="fastsvm estimator"):
+        to_sklearn(sklearn.svm.SVC())
