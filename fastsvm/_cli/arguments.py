@@ -1,0 +1,163 @@
+"""The command line's options: long ones, and svm-train's letters with their meanings."""
+
+import argparse
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import fastsvm
+
+# Both in the order of svm-train's numbers.
+TYPES = {
+    "c-svc": fastsvm.SVC,
+    "nu-svc": fastsvm.NuSVC,
+    "one-class": fastsvm.OneClassSVM,
+    "epsilon-svr": fastsvm.SVR,
+    "nu-svr": fastsvm.NuSVR,
+}
+_KERNELS = ("linear", "poly", "rbf", "sigmoid", "precomputed", "laplacian")
+_LABEL = r"[+-]?\d+(?:\.0*)?"
+
+
+class UsageError(Exception):
+    """Options that make no sense, found before any work is done."""
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings, allow_abbrev=False)
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message} (see '{self.prog} --help')")
+
+
+def parse(arguments: Sequence[str]) -> argparse.Namespace:
+    return _parser().parse_args(_spelled_out(arguments))
+
+
+def _spelled_out(arguments: Sequence[str]) -> list[str]:
+    """Rewrite what argparse cannot read: svm-train's `-wi weight` and `-h 0`, and values such as -1e-3."""
+    words: list[str] = []
+    rest = list(arguments)
+    while rest:
+        word = rest.pop(0)
+        if weighted := re.fullmatch(f"-w({_LABEL})", word):
+            word = f"--weight={weighted[1]}:{rest.pop(0) if rest else ''}"
+        elif word == "-h" and rest[:1] in (["0"], ["1"]):
+            word = f"--shrinking={rest.pop(0)}"
+        elif re.match(r"-\.?\d", word) and words and re.fullmatch(r"--?[a-z][\w-]*", words[-1]):
+            word = f"{words.pop()}={word}"
+        words.append(word)
+    return words
+
+
+def _parser() -> _Parser:
+    parser = _Parser(prog="fastsvm", description="Exact support vector machines on LIBSVM-format files.")
+    parser.add_argument("--version", action="version", version=f"fastsvm {fastsvm.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(name: str, summary: str) -> Callable[..., Any]:
+        return commands.add_parser(name, help=summary, description=summary).add_argument
+
+    add = command("train", "Fit a model and save it, or cross-validate.")
+    _add_fitting(add)
+    add("-t", "--kernel", type=_named(_KERNELS), default="rbf", help=f"{_listing(_KERNELS)} (default: rbf)")
+    add("-g", "--gamma", type=_gamma, default="auto", help="a number, scale, or auto for 1 / features (default: auto)")
+    add("-c", "--cost", dest="C", type=float, help="the penalty C (default: 1)")
+    add("-n", "--nu", type=float, help="nu of nu-svc, one-class and nu-svr (default: 0.5)")
+    add("-v", "--folds", "--cv", type=_at_least(2), metavar="N", help="cross-validate on N folds, and save no model")
+
+    add = command("predict", "Predict the rows of a file, and score them against its labels.")
+    add("data", help="rows in LIBSVM's format")
+    add("model", help="a model of fastsvm's or of LIBSVM's")
+    add("output", nargs="?", help="a file for the predictions, one a line")
+    _add_shared(add, "write each class's probability too")
+
+    add = command("tune", "Choose the kernel, C and gamma by cross-validation, and save the best model.")
+    _add_fitting(add)
+    add("-t", "--kernels", "--kernel", type=_list_of(_named(_KERNELS)), metavar="K,K", help="(default: linear,rbf)")
+    add("-g", "--gammas", "--gamma", type=_list_of(_gamma), metavar="G,G", help="(default: a grid that suits the data)")
+    add("-c", "--costs", "--cost", dest="Cs", type=_list_of(float), metavar="C,C", help="(default: a logarithmic grid)")
+    add("-v", "--folds", "--cv", type=_at_least(2), default=5, metavar="N", help="(default: 5)")
+    add("--scoring", help="the name of a scikit-learn scorer (default: accuracy, or r2 for regression)")
+
+    add = command("demo", "Train, score and time beside scikit-learn, on generated data.")
+    add("--rows", type=_at_least(20), default=12_000, help="training rows (default: 12000)")
+    return parser
+
+
+def _add_fitting(add: Callable[..., Any]) -> None:
+    add("data", help="training rows in LIBSVM's format")
+    add("model", nargs="?", help="the file to write (default: the data's name with .model, in this folder)")
+    add("-s", "--type", type=_named(list(TYPES)), default="c-svc", help=f"{_listing(list(TYPES))} (default: c-svc)")
+    add("--scale", action="store_true", help="scale each feature to [-1, 1], and store the scaling in the model")
+    add("--test", metavar="FILE", help="also score the model on this file")
+    add("--multiclass", choices=["ovr", "ovo"], help="one-vs-rest (c-svc's default), or one-vs-one as in LIBSVM")
+    add("-d", "--degree", type=int, help="degree of the poly kernel (default: 3)")
+    add("-r", "--coef0", type=float, help="constant of the poly and sigmoid kernels (default: 0)")
+    add("-p", "--epsilon", type=float, help="errors of epsilon-svr up to this size cost nothing (default: 0.1)")
+    add("-m", "--cache-size", type=float, metavar="MB", help="for cached kernel values (default: a quarter of memory)")
+    add("-e", "--tol", type=float, help="the stopping tolerance (default: 0.001)")
+    add("--weight", type=_weight, action="append", metavar="I:W", help="multiply class I's C by W; also as -wI W")
+    add("--shrinking", type=int, choices=[0, 1], help="set settled rows aside for a while (default: 1)")
+    add("--max-time", type=float, metavar="SECONDS", help="stop a fit after this long, with a warning")
+    add("--seed", type=int, default=0, help="seeds the folds (default: 0)")
+    add("--device", choices=["cpu", "cuda"], help="where kernel values are computed (default: cpu)")
+    _add_shared(add, "calibrate probabilities")
+
+
+def _add_shared(add: Callable[..., Any], probability: str) -> None:
+    add("--probability", action="store_true", help=probability)
+    add("-b", dest="probability", type=int, choices=[0, 1], help="1 is the same as --probability")
+    add("--zero-based", action="store_true", help="feature indices start at 0, even if no 0 appears")
+    add("-j", "--jobs", dest="n_jobs", type=int, metavar="N", help="threads (default: all cores)")
+    add("-q", "--quiet", action="store_true", help="print only errors, warnings and the results of -v, --test and tune")
+
+
+def _listing(names: Sequence[str]) -> str:
+    return ", ".join(f"{number} or {name}" for number, name in enumerate(names))
+
+
+def _named(names: Sequence[str]) -> Callable[[str], str]:
+    spellings = {str(number): name for number, name in enumerate(names)} | {name: name for name in names}
+
+    def name(word: str) -> str:
+        word = word.lower().replace("_", "-").replace("polynomial", "poly")
+        if word not in spellings:
+            raise argparse.ArgumentTypeError(f"expected {_listing(names)}; got {word!r}")
+        return spellings[word]
+
+    return name
+
+
+def _gamma(word: str) -> float | str:
+    if word in ("scale", "auto"):
+        return word
+    try:
+        return float(word) or "auto"  # as in svm-train
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected a number, scale or auto; got {word!r}") from None
+
+
+def _at_least(least: int) -> Callable[[str], int]:
+    def integer(word: str) -> int:
+        if int(word) < least:
+            raise argparse.ArgumentTypeError(f"expected at least {least}; got {word}")
+        return int(word)
+
+    return integer
+
+
+def _list_of(item: Callable[[str], Any]) -> Callable[[str], list[Any]]:
+    def comma_separated(word: str) -> list[Any]:
+        return [item(piece.strip()) for piece in word.split(",")]
+
+    return comma_separated
+
+
+def _weight(word: str) -> tuple[float, float]:
+    try:
+        label, weight = map(float, word.split(":"))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected a label and a weight, as in 1:5 or -w1 5; got {word!r}") from None
+    return label, weight

@@ -1,0 +1,192 @@
+"""train, predict and tune."""
+
+import os
+import sys
+import time
+import warnings
+from argparse import Namespace
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier, is_regressor
+from sklearn.model_selection import KFold, StratifiedKFold, cross_val_predict
+
+import fastsvm
+from fastsvm._cli import files
+from fastsvm._cli.arguments import TYPES, UsageError
+from fastsvm.io._atomic import atomic_write
+from fastsvm.io._parts import assemble, plain_model, take_apart
+from fastsvm.io._scaling import RangeScaler, with_scaler
+
+_SEARCHES = {"c-svc": fastsvm.SVCCV, "epsilon-svr": fastsvm.SVRCV}
+
+
+@dataclass
+class _Training:
+    X: Any
+    y: Any
+    zero_based: bool
+    columns: Any  # of a precomputed kernel: each row's column in the file
+    test: tuple[Any, Any] | None
+
+
+def train(options: Namespace) -> None:
+    model = _estimator(TYPES[options.type], options)
+    if options.folds and options.test:
+        raise UsageError("-v cross-validates and makes no model, so it cannot be used with --test")
+    if options.folds and options.model:
+        warnings.warn(f"-v only cross-validates, so {options.model} is not written.", stacklevel=1)
+    path = "" if options.folds else _model_path(options)
+    data = _read_training(options, model, options.kernel == "precomputed")
+    if options.folds:
+        _cross_validate(options, model, data)
+        return
+    scaler, seconds = _fit(options, model, data)
+    _say(options, f"Trained on {len(data.y):,} rows in {seconds:.2f} s: {len(model.support_):,} support vectors")
+    _finish(options, path, scaler, model, data)
+
+
+def tune(options: Namespace) -> None:
+    if options.type not in _SEARCHES:
+        raise UsageError("tune searches over C, so its type must be c-svc (-s 0) or epsilon-svr (-s 3)")
+    search, path = _estimator(_SEARCHES[options.type], options), _model_path(options)
+    data = _read_training(options, search, "precomputed" in search.kernels)
+    scaler, seconds = _fit(options, search.set_params(cv=_splitter(options, search, data.y)), data)
+    metric = options.scoring or ("accuracy" if is_classifier(search) else "r2")
+    _say(options, f"Tried {len(search.cv_results_['params'])} candidates on {options.folds} folds in {seconds:.1f} s")
+    best = " ".join(f"{name}={value}" for name, value in search.best_params_.items())
+    print(f"Best: {best}, with cross-validated {metric} {search.best_score_:.4f}")
+    _finish(options, path, scaler, search, data)
+
+
+def predict(options: Namespace) -> None:
+    if options.output:
+        files.check_output(options.output, options.data, options.model)
+    stored = files.read_model(options.model)
+    stored.model.set_params(n_jobs=options.n_jobs, device="cpu")
+    if options.probability and not hasattr(stored.model, "predict_proba"):
+        raise ValueError(f"{options.model} has no class probabilities. Train a classifier with -b 1.")
+    if options.zero_based and not stored.zero_based:
+        raise ValueError(f"{options.model} was trained on indices that start at 1. Give --zero-based when training.")
+    X, y, _ = files.read_rows(
+        options.data, options.zero_based or stored.zero_based, stored.model.kernel == "precomputed"
+    )
+    model, X = files.lined_up(stored, X, options.data)
+    if options.probability:
+        probabilities = model.predict_proba(X)
+        predicted = model.classes_[probabilities.argmax(axis=1)]
+        order = model._libsvm_order if model._as_libsvm else slice(None)
+        rows = zip(predicted.tolist(), probabilities[:, order].tolist(), strict=True)
+        lines = [["labels", *model.classes_[order].tolist()], *([label, *row] for label, row in rows)]
+    else:
+        predicted = model.predict(X)
+        lines = [[value] for value in predicted.tolist()]
+    if options.output:
+        with atomic_write(options.output) as file:
+            file.writelines((" ".join(str(word).removesuffix(".0") for word in line) + "\n").encode() for line in lines)
+    _say(options, *_scores(model, predicted, y))
+
+
+def _estimator(kind: Any, options: Namespace) -> Any:
+    """As in svm-train, an option that this type has no use for is ignored."""
+    model = kind()
+    given = {name: value for name, value in vars(options).items() if value is not None}
+    given |= {"probability": bool(options.probability), "random_state": options.seed}
+    given["verbose"] = not options.quiet and sys.stderr.isatty()
+    if options.probability and not is_classifier(model):
+        warnings.warn(f"Only classifiers have probabilities, so -b 1 is ignored for {options.type}.", stacklevel=1)
+    return model.set_params(**{name: given[name] for name in model.get_params() if name in given})
+
+
+def _model_path(options: Namespace) -> str:
+    path = options.model or f"{os.path.basename(options.data)}.model"
+    files.check_output(path, options.data, options.test, is_model=True)
+    return path
+
+
+def _read_training(options: Namespace, model: Any, precomputed: bool) -> _Training:
+    """Also gives the model its class weights, which must suit the labels."""
+    if precomputed and options.scale:
+        raise UsageError("--scale is for features, and cannot be used with a precomputed kernel")
+    X, y, zero_based = files.read_rows(options.data, options.zero_based or "auto", precomputed)
+    test = files.read_rows(options.test, zero_based, precomputed)[:2] if options.test else None
+    columns = None
+    if precomputed:
+        X, columns = files.square_kernel(X, options.data)
+    if is_classifier(model):
+        if (y % 1).any():
+            raise ValueError(f"{options.data} has the label {y[(y % 1).argmax()]}. For regression, use -s 3.")
+        y = y.astype(np.int64) if np.abs(y).max() < 2**53 else y
+        model.set_params(class_weight=_class_weights(options.weight or [], np.unique(y).tolist()))
+    return _Training(X, y, zero_based, columns, test)
+
+
+def _class_weights(given: list[tuple[float, float]], labels: list[Any]) -> dict[Any, float] | None:
+    weights = dict.fromkeys(labels, 1.0)
+    for label, weight in given:
+        if label in weights:
+            weights[label] *= weight
+        else:
+            warnings.warn(f"No row has the label {label:g}, so its weight is ignored.", stacklevel=1)
+    return weights if given else None
+
+
+def _splitter(options: Namespace, model: Any, y: Any) -> Any:
+    stratified = is_classifier(model) and np.unique(y, return_counts=True)[1].max() >= options.folds
+    return (StratifiedKFold if stratified else KFold)(
+        min(options.folds, len(y)), shuffle=True, random_state=options.seed
+    )
+
+
+def _cross_validate(options: Namespace, model: Any, data: _Training) -> None:
+    pipeline = with_scaler(RangeScaler() if options.scale else None, model.set_params(verbose=False))
+    predicted = cross_val_predict(pipeline, data.X, data.y, cv=_splitter(options, model, data.y))
+    if is_regressor(model):
+        print(*(f"Cross Validation {name} = {value:g}" for name, value in _fit_of(predicted, data.y).items()), sep="\n")
+    else:
+        print(f"Cross Validation Accuracy = {100 * np.mean(predicted == data.y):g}%")
+
+
+def _fit(options: Namespace, model: Any, data: _Training) -> tuple[RangeScaler | None, float]:
+    scaler = RangeScaler().fit(data.X) if options.scale else None
+    began = time.perf_counter()
+    model.fit(data.X if scaler is None else scaler.transform(data.X), data.y)
+    return scaler, time.perf_counter() - began
+
+
+def _finish(options: Namespace, path: str, scaler: RangeScaler | None, model: Any, data: _Training) -> None:
+    if data.columns is not None and (data.columns != np.arange(len(data.columns))).any():
+        parts = take_apart(plain_model(model))
+        parts.attributes["support_"] = data.columns[parts.attributes["support_"]]
+        parts.attributes["n_features_in_"] = int(data.columns.max()) + 1
+        model = assemble(parts)
+    model._zero_based_ = data.zero_based
+    fastsvm.save(with_scaler(scaler, model), path)
+    _say(options, f"Saved {path}")
+    if data.test is not None:
+        model, X = files.lined_up(files.Stored(plain_model(model), scaler, data.zero_based), data.test[0], options.test)
+        print(*(f"{options.test}: {line}" for line in _scores(model, model.predict(X), data.test[1])), sep="\n")
+
+
+def _scores(model: Any, predicted: Any, y: Any) -> list[str]:
+    """In svm-predict's words, which scripts look for."""
+    if is_regressor(model):
+        return [f"{name} = {value:g} (regression)" for name, value in _fit_of(predicted, y).items()]
+    if not all(isinstance(label, int | float) for label in np.unique(predicted).tolist()):
+        return [f"Predicted {len(y)} rows. The model's labels are not numbers, so the file's cannot score them."]
+    correct = np.count_nonzero(predicted == y)
+    return [f"Accuracy = {100 * correct / len(y):g}% ({correct}/{len(y)}) (classification)"]
+
+
+def _fit_of(predicted: Any, y: Any) -> dict[str, float]:
+    varied = np.ptp(predicted) > 0 and np.ptp(y) > 0
+    return {
+        "Mean squared error": np.mean((predicted - y) ** 2),
+        "Squared correlation coefficient": np.corrcoef(predicted, y)[0, 1] ** 2 if varied else np.nan,
+    }
+
+
+def _say(options: Namespace, *lines: str) -> None:
+    if not options.quiet:
+        print(*lines, sep="\n")

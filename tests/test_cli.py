@@ -1,0 +1,234 @@
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from libsvm import svmutil
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.datasets import make_circles
+from sklearn.model_selection import StratifiedKFold, cross_val_predict
+from sklearn.preprocessing import MinMaxScaler
+
+import fastsvm
+from fastsvm._cli import main
+from fastsvm.io import save_libsvm_data
+
+random = np.random.default_rng(0)
+X, TEST = random.normal(size=(2, 100, 4))
+y, TEST_Y = (np.where(rows[:, 0] + rows[:, 1] ** 2 + random.normal(size=100) / 2 > 1, 1, -1) for rows in (X, TEST))
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save_libsvm_data(X, y, "train")
+    save_libsvm_data(TEST, TEST_Y, "test")
+
+
+@pytest.fixture
+def run(capsys):
+    def succeed(line):
+        status, printed = main(line.split()), capsys.readouterr()
+        assert status == 0, printed.err
+        return printed
+
+    return succeed
+
+
+def libsvm_predicts(options, train="train", test="test"):
+    labels, rows = svmutil.svm_read_problem(train)
+    model = svmutil.svm_train(svmutil.svm_problem(labels, rows, isKernel="-t 4" in options), f"-q {options}")
+    return svmutil.svm_predict(*svmutil.svm_read_problem(test), model, "-q")[0]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "",
+        "-s 0 -t 2 -g 0.5 -c 10 -m 50 -h 0",
+        "-t 0 -w1 5 -w-1 0.5",
+        "-t 1 -d 2 -r 1 -g 0 -w+1 3",
+        "-s 1 -n 0.3",
+        "-s 2 -n 0.2",
+        "-s 3 -p 0.3 -t 3 -g 0.05 -r -1e-1",
+        "-s 4 -n 0.7 -c 3",
+    ],
+)
+def test_svm_trains_letters_give_its_predictions(options, run):
+    assert run(f"train -q -e 1e-7 {options} train") == ("", "")
+    run("predict test train.model out")
+    assert_allclose(np.loadtxt("out"), libsvm_predicts(f"-e 1e-7 {options}"), atol=1e-4)
+
+
+def test_long_options_reach_the_estimator(run):
+    run("train --type nu-svc --kernel laplacian --degree 2 --gamma scale --coef0 0.5 --nu 0.4 --cache-size 9 "
+        "--tol 0.01 --weight -1:2 --probability --seed 7 --jobs 1 --multiclass ovr train model")  # fmt: skip
+    expected = fastsvm.NuSVC(kernel="laplacian", degree=2, coef0=0.5, nu=0.4, cache_size=9, tol=0.01, n_jobs=1)
+    expected.set_params(class_weight={-1: 2, 1: 1}, probability=True, random_state=7, multiclass="ovr")
+    assert fastsvm.load("model").get_params() == expected.get_params()
+
+
+def test_scores_are_printed_in_svm_predicts_words(run):
+    trained = run("train train model --test test").out
+    correct = np.count_nonzero(fastsvm.load("model").predict(TEST) == TEST_Y)
+    line = f"Accuracy = {correct}% ({correct}/100) (classification)\n"
+    assert run("predict test model").out == line
+    assert trained.endswith(line)
+    run("train -s 3 train model")
+    error = np.mean((fastsvm.load("model").predict(TEST) - TEST_Y) ** 2)
+    assert f"Mean squared error = {error:g} (regression)" in run("predict test model").out
+
+
+@pytest.mark.parametrize("width", [2, 7])
+@pytest.mark.parametrize("options", ["-s 3 -t 2", "-s 3 -t 1"])
+def test_fewer_or_more_columns_work_as_in_libsvm(options, width, run):
+    save_libsvm_data(np.hstack([TEST, X])[:, :width], TEST_Y, "test")
+    run(f"train -e 1e-7 {options} train model")
+    run("predict test model out")
+    assert_allclose(np.loadtxt("out"), libsvm_predicts(f"-e 1e-7 {options}"), atol=1e-4)
+
+
+def test_the_index_base_is_the_training_files(run, capsys):
+    test = TEST * [0, 1, 1, 1]
+    save_libsvm_data(test, TEST_Y, "test", zero_based=True)
+    Path("test").write_text(Path("test").read_text().replace(" 0:0", ""))
+    save_libsvm_data(X, y, "from-0", zero_based=True)
+    run("train from-0 model")
+    fastsvm.save(fastsvm.load("model"), "model")
+    run("predict test model out")
+    assert_array_equal(np.loadtxt("out"), fastsvm.load("model").predict(test))
+    run("train train model")
+    assert main(["predict", "from-0", "model"]) == 1
+    assert "--zero-based" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("width", [3, 4, 6])
+def test_the_scaling_is_stored_and_applied(width, run):
+    raw, test = X * [1, 1e3, 1e-3, 1] + 50, np.hstack([TEST * [1, 1e3, 1e-3, 1] + 50, X])[:, :width]
+    save_libsvm_data(raw, y, "train")
+    save_libsvm_data(test, TEST_Y, "test")
+    run("train -s 3 -e 1e-7 --scale train model")
+    run("predict test model out")
+    scaler, test = MinMaxScaler((-1, 1)).fit(raw), np.pad(test, [(0, 0), (0, 1)])[:, :4]
+    expected = fastsvm.SVR(gamma="auto", tol=1e-7).fit(scaler.transform(raw), y).predict(scaler.transform(test))
+    assert_allclose(np.loadtxt("out"), expected, atol=1e-5)
+    fastsvm.save(fastsvm.load("model"), "copy")
+    assert_allclose(fastsvm.load("copy").predict(test), expected, atol=1e-5)
+
+
+def test_scaling_keeps_sparse_data_sparse(run):
+    save_libsvm_data(sp.random(100, 5000, 0.002, "csr", random_state=0) * 90, y, "train")
+    run("train --scale train model")
+    vectors = fastsvm.load("model")[-1].support_vectors_
+    assert sp.issparse(vectors)
+    assert vectors.max() == pytest.approx(1)
+
+
+def test_probabilities_are_written_as_svm_predict_does(run):
+    run("train -b 1 train model")
+    run("predict -b 1 test model out")
+    model = fastsvm.load("model")
+    assert Path("out").read_text().startswith("labels -1 1\n")
+    assert_allclose(np.loadtxt("out", skiprows=1), np.column_stack([model.predict(TEST), model.predict_proba(TEST)]))
+
+
+def test_predict_takes_libsvms_own_models(run):
+    model = svmutil.svm_train(*svmutil.svm_read_problem("train"), "-q -b 1")
+    svmutil.svm_save_model("model", model)
+    save_libsvm_data(np.hstack([TEST, X[:, :1]]), TEST_Y, "test")
+    labels, _, probabilities = svmutil.svm_predict(*svmutil.svm_read_problem("test"), model, "-q -b 1")
+    run("predict -b 1 test model out")
+    assert Path("out").read_text().startswith("labels 1 -1\n")
+    assert_allclose(np.loadtxt("out", skiprows=1), np.column_stack([labels, probabilities]), atol=1e-6)
+
+
+@pytest.mark.parametrize("rows", [np.arange(100), np.arange(99, 0, -2)], ids=["all", "some, out of order"])
+def test_precomputed_kernel_files(rows, run):
+    for name, points, labels in (("train", X, y), ("test", TEST, TEST_Y)):
+        table = np.column_stack([np.arange(1, 101), points @ X.T])
+        chosen = rows if name == "train" else slice(None)
+        save_libsvm_data(table[chosen], labels[chosen], name, zero_based=True)
+    run("train -t 4 -e 1e-7 train model")
+    run("predict test model out")
+    expected = fastsvm.SVC(kernel="linear", tol=1e-7).fit(X[rows], y[rows]).predict(TEST)
+    assert_array_equal(np.loadtxt("out"), expected)
+
+
+def test_cross_validation_prints_a_score_and_saves_nothing(run):
+    folds = StratifiedKFold(4, shuffle=True, random_state=0)
+    correct = np.count_nonzero(cross_val_predict(fastsvm.SVC(gamma="auto"), X, y, cv=folds) == y)
+    assert run("train -q -v 4 train").out == f"Cross Validation Accuracy = {correct}%\n"
+    assert "Cross Validation Mean squared error = " in run("train -s 3 --scale -v 4 train").out
+    assert sorted(os.listdir()) == ["test", "train"]
+
+
+def test_tune_finds_the_kernel_and_saves_the_model(run):
+    points, labels = make_circles(200, noise=0.05, factor=0.5, random_state=0)
+    save_libsvm_data(points[:100] * [1000, 1], labels[:100], "train")
+    save_libsvm_data(points[100:] * [1000, 1], labels[100:], "test")
+    printed = run("tune --scale train model --test test").out
+    assert "kernel=rbf" in printed
+    assert "Accuracy = 100%" in printed
+    assert "Accuracy = 100%" in run("predict test model").out
+    run("tune -s 3 -t 2 -c 1,10 -g 0.5 -v 3 --scoring neg_mean_absolute_error train model")
+    assert fastsvm.load("model").cv_results_["params"] == [{"C": C, "gamma": 0.5, "kernel": "rbf"} for C in (1, 10)]
+
+
+def test_a_warning_is_one_line(run):
+    assert run("train -w7 2 train").err == "fastsvm: warning: No row has the label 7, so its weight is ignored.\n"
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("", "required"),
+        ("train", "required"),
+        ("train -t 9 train", "rbf"),
+        ("train -c -1 train", "C must be"),
+        ("train -c x train", "--cost"),
+        ("train -v 1 train", "at least 2"),
+        ("train -w1", "weight"),
+        ("train -s 1 -n 1 train", "infeasible"),
+        ("train -t 4 train", "0:n"),
+        ("train absent", "absent: No such file"),
+        ("train table", "table, line 1.*CSV"),
+        ("train fractions", "-s 3"),
+        ("train train absent/model", "no such folder"),
+        ("train train train", "overwritten"),
+        ("tune train test", "--test"),
+        ("tune -s 2 train", "c-svc"),
+        ("tune --scoring best train", "scoring"),
+        ("predict test cut", "cut.*damaged"),
+        ("predict model test", "test, line 1"),
+        ("predict test model test", "overwritten"),
+        ("predict -b 1 test model", "-b 1"),
+    ],
+)
+def test_an_error_is_one_line_and_changes_no_file(line, cause, run, capsys):
+    run("train train model")
+    Path("cut").write_bytes(Path("model").read_bytes()[:-9])
+    Path("table").write_text("1,2,3\n")
+    Path("fractions").write_text("0.5 1:1\n1 1:2\n")
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    assert main(line.split()) != 0
+    assert re.fullmatch(f"fastsvm: error: .*{cause}.*\n", capsys.readouterr().err)
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_the_demo_scores_both_libraries(run):
+    printed = run("demo --rows 400").out
+    ours, theirs = (
+        float(re.search(rf"^{name} .* s +([\d.]+)%", printed, re.M)[1]) for name in ("fastsvm", "scikit-learn")
+    )
+    assert "Compiling" in printed
+    assert ours == pytest.approx(theirs, abs=1)
+
+
+def test_python_dash_m_passes_on_the_exit_status():
+    environment = os.environ | {"PYTHONPATH": str(Path(fastsvm.__file__).parent.parent)}
+    done = subprocess.run([sys.executable, "-m", "fastsvm", "train", "absent"], capture_output=True, env=environment)
+    assert (done.returncode, done.stderr.count(b"\n")) == (1, 1)
