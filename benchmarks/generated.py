@@ -19,6 +19,15 @@ def rings(rows: int, features: int = 8) -> Rows:
     return X, (radius // 0.6).astype(int) % 2
 
 
+def disc(rows: int, features: int, seed: int) -> Rows:
+    """A disc with a clear gap around it, in a tilted plane of float32 features. It needs few support vectors."""
+    plane = np.linalg.qr(np.random.default_rng(0).normal(size=(features, 2)))[0].T
+    points = np.random.default_rng(seed).uniform(-1, 1, size=(rows, 2))
+    outside = np.hypot(*points.T) > 0.8
+    points[outside] *= 1.25
+    return points.astype(np.float32) @ plane.astype(np.float32), outside.astype(int)
+
+
 def mixture(rows: int, features: int = 32, classes: int = 2) -> Rows:
     """Four overlapping clusters a class in twelve dimensions, embedded with noise. Features have variance near 1."""
     rng = np.random.default_rng(0)

@@ -32,9 +32,13 @@ def kkt_violation(model: Any, X: Any, y: np.ndarray, rows: np.ndarray | None = N
     """LIBSVM's stopping measure, in units of the decision function, for the worst binary problem.
 
     The model must have a numeric gamma and no weights. Over some `rows` only, the result is a lower bound.
+    It is infinite if the coefficients are not feasible.
     """
     rows = np.arange(len(y)) if rows is None else rows
     targets, coef = _binary_problems(model, y)
+    total = model.nu * len(y) if type(model).__name__ == "OneClassSVM" else 0.0
+    if (np.abs(coef.sum(axis=0) - total) > 1e-4 * abs(coef).sum(axis=0)).any():
+        return np.inf
     sums = _kernel_sums(model, X[rows], X[model.support_], coef[model.support_])
     worst = 0.0
     for problem in range(targets.shape[1]):
@@ -93,7 +97,7 @@ def _gap(coef: np.ndarray, bound: float, signs: np.ndarray, gain: np.ndarray) ->
     """The best gain from raising one coefficient and lowering another. Each lies between 0 and sign * bound."""
     size, slack = signs * coef / bound, 1e-6  # enough for coefficients stored in float32
     if ((size < -slack) | (size > 1 + 10 * slack)).any():
-        raise ValueError("A coefficient is outside its bounds.")
+        return np.inf
     can_grow, can_shrink = size < 1 - slack, size > slack
     can_rise, can_fall = np.where(signs > 0, can_grow, can_shrink), np.where(signs > 0, can_shrink, can_grow)
     return float(max(0.0, gain[can_rise].max(initial=-np.inf) - gain[can_fall].min(initial=np.inf)))
