@@ -12,14 +12,18 @@ _NO_COMPILED_CODE = (
 )
 
 
+def timeraw_import() -> str:
+    return "import fastsvm"
+
+
+timeraw_import.number, timeraw_import.repeat, timeraw_import.rounds = 1, 3, 1
+
+
 class ColdStart:
     number, repeat, rounds = 1, 3, 1
 
     def setup_cache(self) -> None:
         subprocess.run([sys.executable, "-c", f"{_IMPORTS}; {_FIT}"], check=True)
-
-    def timeraw_import(self) -> str:
-        return "import fastsvm"
 
     def timeraw_first_fit(self) -> tuple[str, str]:
         """With the compiled code on disk."""

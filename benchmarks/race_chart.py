@@ -13,7 +13,8 @@ _MARKS = {
     "scikit-learn-intelex": {"marker": "D", "color": "#e08a00", "markersize": 7, "zorder": 4},
     "scikit-learn": {"marker": "s", "color": "#6e7781", "markersize": 7, "zorder": 3},
 }
-_STOPPED = {"marker": ">", "markerfacecolor": "white", "markersize": 8}
+_STOPPED = {"marker": ">", "markerfacecolor": "white", "markersize": 7}
+_DROP = {"scikit-learn-intelex": -0.14, "scikit-learn": 0.14}  # so that peers stopped at one time are both seen
 _WIDTH, _ROW, _TOP, _BOTTOM = 11.0, 0.42, 1.25, 0.85  # inches
 
 
@@ -46,7 +47,8 @@ def draw(record: dict[str, Any], path: Path) -> None:
     corner = 0.99, 1 - 0.1 / height
     figure.legend(handles=handles, bbox_to_anchor=corner, ncols=4, frameon=False, handletextpad=0.1, columnspacing=1)
     figure.text(0.015, 1 - 0.36 / height, "Exact SVMs, side by side", size=15, weight="bold", color=_INK)
-    figure.text(0.015, 1 - 0.58 / height, "Time on a log scale: further left is faster", size=9, color=_FAINT)
+    guide = "Time on a log scale: further left is faster. With more than two classes, all solve one-vs-one."
+    figure.text(0.015, 1 - 0.58 / height, guide, size=9, color=_FAINT)
     figure.text(0.015, 0.1 / height, "\n".join(race_table.setting(record)), size=8, color=_FAINT)
     figure.savefig(path, dpi=130)
 
@@ -57,9 +59,9 @@ def _panel(axes: Any, record: dict[str, Any], stage: str) -> None:
     for row, outcome in enumerate(record["workloads"].values()):
         times = []
         for label, mark in _MARKS.items():
-            for key, style in ((stage, mark), (f"{stage}_over", mark | _STOPPED)):
+            for key, style, drop in ((stage, mark, 0), (f"{stage}_over", mark | _STOPPED, _DROP.get(label, 0))):
                 if time := outcome["results"].get(label, {}).get(key):
-                    axes.plot(time, row, **style)
+                    axes.plot(time, row + drop, **style)
                     times.append(time)
         axes.plot(times, [row] * len(times), color=_LINE, linewidth=3, zorder=2)
         every_time += times

@@ -46,8 +46,11 @@ def mean_speed_up(record: dict[str, Any], stage: str) -> Ratio | None:
 
 
 def summary(record: dict[str, Any]) -> str:
-    means = [f"{stage} {mean}" for stage in ("fit", "predict") if (mean := mean_speed_up(record, stage))]
-    return f"Speed against the faster peer on each workload, in geometric mean: {', '.join(means)}." if means else ""
+    means, outcomes = [], record["workloads"].values()
+    for stage in ("fit", "predict"):
+        if compared := sum(speed_up(outcome["results"], stage) is not None for outcome in outcomes):
+            means.append(f"{stage} {mean_speed_up(record, stage)} (on {compared} of {len(outcomes)} workloads)")
+    return f"Speed against the faster peer, in geometric mean: {', '.join(means)}." if means else ""
 
 
 def setting(record: dict[str, Any]) -> list[str]:

@@ -31,7 +31,7 @@ def seconds(value: float) -> str:
 
 
 def megabytes(count: float) -> str:
-    return f"{count / 2**20:,.0f} MB"
+    return f"{count / 2**20:,.{int(count < 10 * 2**20)}f} MB"
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[Any]], text_columns: int = 1) -> str:
