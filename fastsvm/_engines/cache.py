@@ -24,6 +24,14 @@ class RowDirectory:
         self._clock = self._touched = 0
         self._lock = threading.Lock()
 
+    @property
+    def vacancies(self) -> int:
+        """Slots that have never been used."""
+        return self.capacity - self._touched
+
+    def absent(self, rows: Index) -> Index:
+        return np.unique(rows[self._slot_of[rows] < 0])
+
     @contextmanager
     def reading(self, rows: Index) -> Iterator[Index]:
         """The slots of `rows`, with -1 for those not held."""

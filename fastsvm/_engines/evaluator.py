@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from fastsvm._engines import tiles
-from fastsvm._engines.formula import RBF
-from fastsvm._engines.points import NO_TAIL, Points
+from fastsvm._engines.formula import LAPLACIAN, RBF
+from fastsvm._engines.points import NO_TAIL, Points, chunk_rows
 from fastsvm._engines.spread import Spread
 from fastsvm._engines.tiles import BATCH, PADDING, Packed, Terms, padded
 from fastsvm._native.arrays import Array, Index, Vector, aligned_empty
@@ -16,6 +16,7 @@ from fastsvm._native.machine import REGISTER_BYTES
 from fastsvm._native.threads import Team
 
 _PACKED_VALUES = 1 << 19  # packed at a time when the targets are not kept
+_MIRROR_NS = 1.5
 _NOWHERE = np.zeros(0, np.int64)
 _NO_TOTALS = np.zeros((0, 0))
 
@@ -61,19 +62,27 @@ class Evaluator:
         self.value_ns = (0.5 + 0.024 * len(self._centre) + 0.04 * spread.tail_length) * (2.2 if precise else 1)
         self.row_bytes = int((len(self._centre) + 1 + 2 * spread.tail_length) * self.dtype.itemsize)
 
-    def pack_targets(self, points: Points, rows: Index) -> Packed:
+    def pack_targets(self, points: Points, rows: Index, team: Team | None = None) -> Packed:
         group = tiles.TILE * REGISTER_BYTES // self.dtype.itemsize
-        return self._pack(points, rows, padded(len(rows)), group, 1.0, 1.0)
+        return self._pack(points, rows, padded(len(rows)), group, 1.0, 1.0, team)
 
     def pack_columns(self, points: Points, rows: Index) -> Packed:
         group = tiles.TILE_COLUMNS
         factors = (-2.0 if self._expands else 1.0), (-2.0 if self.formula.kind == RBF else 1.0)
         return self._pack(points, rows, -(-len(rows) // group) * group, group, *factors)
 
-    def _pack(self, points: Points, rows: Index, room: int, group: int, head_by: float, tail_by: float) -> Packed:
+    def _pack(self, points: Points, rows: Index, room: int, group: int, head_by: float, tail_by: float, team: Team | None = None) -> Packed:
         head = aligned_empty((room // group, len(self._centre), group), self.dtype)
         norms = np.empty(room, self.dtype)
-        tiles.pack_heads(head, *points.readable(rows), self._centre, head_by, self._expands, norms)
+
+        def pack_heads(first: int, last: int) -> None:
+            some = slice(first * group, last * group)
+            tiles.pack_heads(head[first:last], *points.readable(rows[some]), self._centre, head_by, self._expands, norms[some])
+
+        if team is None:
+            pack_heads(0, len(head))
+        else:
+            team.split(pack_heads, len(head), 2.0 * group * len(self._centre), chunk_rows(group * len(self._centre)))
         if not self._tail_width:
             return Packed(head, norms, *self._no_tail, len(rows))
         starts = np.zeros(room + 1, np.int64)
@@ -94,17 +103,22 @@ class Evaluator:
     def square(self, points: Points, rows: Index, team: Team) -> Array:
         """K[rows, rows], padded."""
         block = aligned_empty((len(rows), padded(len(rows))), self.dtype)
-        self.fill(Targets(points, rows), self.pack_columns(points, rows), block, np.arange(len(rows)), team)
+        columns, places = self.pack_columns(points, rows), np.arange(len(rows))
+        # Copying half of the values pays if they are costly. Only a sparse L1 distance rounds unsymmetrically.
+        mirrored = self.value_ns > _MIRROR_NS and len(rows) > 2 * PADDING and self.formula.kind != LAPLACIAN
+        self._sweep(Targets(points, rows), columns, team, block, places, _NO_TOTALS, _NO_TERMS, mirrored)
+        if mirrored:
+            tiles.mirror(block)
         return block
 
     def _sweep(
-        self, targets: "Targets", columns: Packed, team: Team, matrix: Array, at: Index, totals: Array, terms: Terms
+        self, targets: "Targets", columns: Packed, team: Team, matrix: Array, at: Index, totals: Array, terms: Terms, upper_only: bool = False
     ) -> None:
         count = len(targets.rows)
         if not count or not columns.rows:
             return
         outputs = matrix, at, totals, terms, terms.weights.astype(self.dtype, copy=False)
-        kernel = columns, self.formula, self.comparison, self._tail_width
+        kernel = columns, self.formula, self.comparison, self._tail_width, upper_only
 
         def task(first: int, last: int) -> None:
             begin, end = first * PADDING, min(last * PADDING, count)

@@ -9,9 +9,10 @@ import scipy.sparse as sp
 
 from fastsvm._engines import stored
 from fastsvm._engines.budget import Budget
+from fastsvm._engines.cached import CachedGram
 from fastsvm._engines.gram import Gram
 from fastsvm._engines.points import chunks, is_native
-from fastsvm._engines.rowwise import RecomputedGram, RowEngine, RowSource
+from fastsvm._engines.rowwise import RowEngine, RowSource
 from fastsvm._native.arrays import Array, Data, Index, Vector, spaced
 from fastsvm._native.threads import Team
 
@@ -100,9 +101,6 @@ class PrecomputedEngine(_GivenEngine):
             matrix[matrix_rows, : len(targets)] = self._matrix[np.ix_(columns, targets)]
             matrix[matrix_rows, len(targets) :] = 0
 
-    def gram(self, rows: Index, precise: bool) -> Gram:
-        return RecomputedGram(self, rows, precise)
-
     def value_ns(self, precise: bool) -> float:
         return 2.0
 
@@ -129,6 +127,9 @@ class CallableEngine(_GivenEngine):
             values = call_kernel(self._kernel, A, self._X[targets[some]])
             matrix[matrix_rows, some.start : some.start + values.shape[1]] = values
         matrix[matrix_rows, len(targets) :] = 0
+
+    def gram(self, rows: Index, precise: bool) -> Gram:
+        return CachedGram(self, rows, precise)
 
     def value_ns(self, precise: bool) -> float:
         return 20.0

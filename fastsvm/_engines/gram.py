@@ -48,6 +48,12 @@ class Engine(ABC):
     def product_ns(self, targets: int, columns: int, precise: bool) -> float:
         return self.call_ns + targets * columns * self.value_ns(precise)
 
+    def worth_storing(self, most: int, precise: bool) -> int:
+        """How many rows, up to `most`, are better held as a whole matrix than asked for product by product."""
+        while most > 256 and most**2 * self.value_ns(precise) > 16 * (self.product_ns(most, most // 2, precise) + 2e5):
+            most = most * 3 // 4
+        return most
+
     def gram(self, rows: Index, precise: bool) -> "Gram":
         return Gram(self, rows, precise)
 

@@ -1,8 +1,11 @@
 """The engine for built-in kernels on dense, sparse and memory-mapped rows."""
 
+from functools import cached_property
+
 from fastsvm._engines.budget import Budget
+from fastsvm._engines.cached import CachedGram
 from fastsvm._engines.evaluator import Evaluator, Targets, single_sum
-from fastsvm._engines.gram import FormulaEngine
+from fastsvm._engines.gram import FormulaEngine, Gram
 from fastsvm._engines.points import Points
 from fastsvm._engines.rowwise import RowEngine, RowSource
 from fastsvm._engines.spread import Spread
@@ -22,18 +25,27 @@ class TiledEngine(FormulaEngine, RowEngine):
     def source(self, targets: Index, precise: bool, reused: bool = False) -> RowSource:
         return _TiledSource(self, targets, self.evaluators[precise], reused)
 
+    def block(self, rows: Index, precise: bool) -> Array:
+        return self.evaluators[precise].square(self.points, rows, self.team)
+
+    def gram(self, rows: Index, precise: bool) -> Gram:
+        return CachedGram(self, rows, precise)
+
     def value_ns(self, precise: bool) -> float:
         return self.evaluators[precise].value_ns
 
 
 class _TiledSource(RowSource):
     def __init__(self, engine: TiledEngine, rows: Index, evaluator: Evaluator, reused: bool) -> None:
-        self._points, self._team, self._evaluator = engine.points, engine.team, evaluator
-        self._targets = Targets(engine.points, rows)
+        self._points, self._team, self._budget = engine.points, engine.team, engine.budget
+        self._rows, self._evaluator, self._reused = rows, evaluator, reused
         self._step = max(1, _COLUMN_BYTES // evaluator.row_bytes // BATCH) * BATCH
-        size = len(rows) * evaluator.row_bytes
-        if reused and (size < 1 << 20 or engine.budget.lend(self, size, size, share=0.8)):
-            self._targets.packed = evaluator.pack_targets(engine.points, rows)
+
+    @cached_property
+    def _targets(self) -> Targets:
+        size = len(self._rows) * self._evaluator.row_bytes
+        kept = self._reused and (size < 1 << 20 or self._budget.lend(self, size, size, share=0.8))
+        return Targets(self._points, self._rows, self._evaluator.pack_targets(self._points, self._rows, self._team) if kept else None)
 
     def fill(self, columns: Index, matrix: Array, matrix_rows: Index) -> None:
         for start in range(0, len(columns), self._step):

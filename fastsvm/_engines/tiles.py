@@ -61,7 +61,7 @@ def padded(count: int) -> int:
     return -(-count // PADDING) * PADDING
 
 
-@compiled(variants=2)
+@compiled(variants=2, reorder_sums=True)
 def pack_heads(
     head: Array, X: Array, rows: Index, centre: Vector, factor: float, squares: bool, norms: Array
 ) -> None:
@@ -73,13 +73,13 @@ def pack_heads(
             if place < len(rows):
                 row = rows[place]
                 for feature in range(width):
-                    value = X[row, feature] - centre[feature]
-                    head[group, feature, lane] = factor * value
-                    norm += value * value
+                    head[group, feature, lane] = factor * (X[row, feature] - centre[feature])
+                for feature in range(width if squares else 0):
+                    norm += (X[row, feature] - centre[feature]) ** 2
             else:
                 for feature in range(width):
                     head[group, feature, lane] = 0
-            norms[place] = norm if squares else 0.0
+            norms[place] = norm
 
 
 @compiled(variants=1)
@@ -211,12 +211,12 @@ def _add_terms(tile: Array, terms: Terms, weights: Array, batch: int, totals: Ar
 @compiled(variants=1)
 def sweep(
     matrix: Array, matrix_rows: Index, totals: Array, terms: Terms, weights: Array, targets: Packed,
-    columns: Packed, formula: Formula, comparison: int, tail_width: int, begin: int, end: int, shift: int,
+    columns: Packed, formula: Formula, comparison: int, tail_width: int, upper_only: bool, begin: int, end: int, shift: int,
 ) -> None:
     """Evaluate targets `begin` to `end` against all columns, writing at `shift` places further on.
 
     If `matrix_rows` is empty, add the weighted sums to `totals`. Otherwise store column j in
-    matrix[matrix_rows[j]].
+    matrix[matrix_rows[j]]; with `upper_only`, just as much of a square as `mirror` needs.
     """
     width = lanes(matrix, PANEL)
     room = 0
@@ -234,8 +234,9 @@ def sweep(
         live = min(width, targets.rows - first)
         if tail_width:
             _spread_tails(targets, first, width, slots, spread)
-        for start in range(0, columns.rows, BATCH):
-            count = min(BATCH, columns.rows - start)
+        n_columns = min(columns.rows, first + shift + width) if upper_only else columns.rows
+        for start in range(0, n_columns, BATCH):
+            count = min(BATCH, n_columns - start)
             whole = -(-count // TILE_COLUMNS) * TILE_COLUMNS
             _compare_tails(tile, targets.norms, first, columns, start, whole, slots, spread, formula.kind == LAPLACIAN)
             if comparison == PRODUCTS:
@@ -254,3 +255,13 @@ def sweep(
         if tail_width:
             for entry in range(targets.starts[first], targets.starts[first + live]):
                 slots[np.uint32(element(targets.features, entry))] = 0
+
+
+@compiled(variants=1)
+def mirror(matrix: Array) -> None:
+    """Copy the upper triangle of a padded square to the lower, in strips that use whole cache lines."""
+    size, stride = matrix.shape
+    for strip in range(0, size, 8):
+        for row in range(strip + 1, size):
+            for column in range(strip, min(strip + 8, row)):
+                matrix[np.uint64(row), np.uint64(column)] = element(matrix, column * stride + row)

@@ -20,6 +20,7 @@ from fastsvm._solver.formulations import Answer, Formulation, Sample
 from fastsvm._solver.monitor import Monitor
 from fastsvm._solver.solve import solve
 
+from fastsvm._native.tune import P
 _ONE_BLOCK_ROWS = 256
 _WORTH_THREADS_NS = 4e6
 
@@ -131,6 +132,8 @@ class Session:
             rows = self.distinct.rows[members]
             if len(rows) <= _ONE_BLOCK_ROWS:
                 gram = StoredGram(Gram(self.engine, rows, precise=True), np.arange(len(rows)))
+            elif len(rows) <= self.engine.worth_storing(P["ONE"], self._precise):
+                gram = StoredGram(Gram(self.engine, rows, self._precise), np.arange(len(rows)))
             else:
                 gram = self.engine.gram(rows, self._precise)
             if key is None or (self._reused and len(rows) > _ONE_BLOCK_ROWS):

@@ -24,7 +24,7 @@ def _package_digest() -> str:
     digest = hashlib.sha256(f"{TARGET},{numba.__version__}".encode())
     for path in sorted(Path(__file__).parent.parent.rglob("*.py")):
         source = path.read_bytes()
-        if b"fastsvm._native" in source or path.parent.name == "_native":
+        if b"_native.jit" in source or b"NamedTuple" in source or path.name in ("simd.py", "machine.py", "jit.py"):
             digest.update(source)
     return digest.hexdigest()[:12]
 

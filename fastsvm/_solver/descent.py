@@ -19,10 +19,8 @@ from fastsvm._solver.problem import Problem, Status
 from fastsvm._solver.selection import Survey
 from fastsvm._solver.smo import smo
 
-import os
-P = dict(Q=512, QMIN=128, QF=8, INNER=0.1, KEEP=2.0, SHR=0.6, RET=2.0, RETG=0.1, SEED=8, SEEDMIN=8000, SEEDT=0.3, KEPT=0.5, STEPS=8, NEWT=1.0, SCREEN=1, LOG=0, FEW=0.5, KMIN=128)
-P.update(eval("dict(%s)" % os.environ.get("P", "")))
-_STEP_NS, _STEP_NS_A_VARIABLE, _ROUND_NS = 60.0, 0.4, 60e3
+from fastsvm._native.tune import P
+_STEP_NS, _STEP_NS_A_VARIABLE, _ROUND_NS = 60.0, 0.4, 200e3
 _IDLE_ROUNDS = 40
 _LARGEST_NEWTON = 4096
 
@@ -45,6 +43,7 @@ class Descent:
         self._owed_ns = 0.0
         self._rounds = self._idle_rounds = 0
         self._objective = 0.0
+        self._keep = P['KEEP']
         # Newton's method is tried when SMO has wasted as much as it would cost, times `_patience`.
         self._milestone, self._milestone_ns, self._patience = np.inf, 0.0, P["NEWT"]
         self._smo_rate, self._smo_gave_up = 0.0, False
@@ -59,7 +58,20 @@ class Descent:
     def _working_set_size(self, level: Level) -> int:
         if level.gram.engine.working_set:
             return level.gram.engine.working_set
-        return int(min(P["Q"], max(P["QMIN"], 64 * round(P["QF"] * math.sqrt(level.size) / 64))))
+        if isinstance(level.gram, StoredGram):
+            return level.size
+        engine, size = level.gram.engine, min(P["Q"], P["QF"] * math.sqrt(level.size))
+        # A block should cost no more than the rest of its round.
+        rest_ns = engine.product_ns(level.size, int(size / 2), self._precise) + _ROUND_NS + 6.0 * level.size
+        size = min(size, math.sqrt(P["BAL"] * rest_ns / engine.value_ns(self._precise)))
+        return max(P["QMIN"], 64 * round(size / 64))
+
+    def _stored_size(self, level: Level) -> int:
+        """The most rows for which a narrower level holds its whole kernel matrix."""
+        engine = level.gram.engine
+        if isinstance(level.gram, StoredGram):
+            return level.size
+        return max(engine.working_set or 0, engine.worth_storing(P["STORED"], self._precise))
 
     def _seed(self, level: Level, target: float) -> None:
         """Solve roughly on a sample first. That shows most rows to be irrelevant before any is given weight."""
@@ -77,6 +89,7 @@ class Descent:
         first = True
         while self.status is None:
             found = selection.survey(level.variables, self._problem.n_groups)
+            self._last = found.violation
             if found.violation <= max(target, self._resolution()):
                 return
             if not first and found.violation <= due_violation and self._monitor.work_ns >= due_ns:
@@ -84,14 +97,16 @@ class Descent:
             self._monitor.record(found.violation, self._support)
             wanted = selection.rank(level.variables, found.offsets, found.violation, level.ranks, level.sides)
             if P["LOG"]: print(f"size {level.size} gap {found.violation:.4f} free {found.free} wanted {wanted} sv {self._support} steps {self._monitor.steps} ms {self._monitor.work_ns/1e6:.1f}")
-            enough = max(int(P["KEEP"] * wanted), P["KMIN"])
+            self._wanted = wanted
+            enough = max(int(self._keep * wanted), P["KMIN"], 0 if isinstance(level.gram, StoredGram) else int(level.size / P["LAD"]))
             keep = None
-            if self._monitor.shrinking and enough < P["SHR"] * level.size:
+            if self._monitor.shrinking and not (first and isinstance(level.gram, StoredGram)) and enough < P["SHR"] * level.size:
                 keep = selection.most_relevant(level.ranks, enough, found.extremes)
             if keep is not None and len(keep) < 0.8 * level.size:
                 self._delegate(level, keep, target, found.violation, final=due_ns == np.inf)
+                if selection.survey(level.variables, self._problem.n_groups).violation > 4 * max(self._last, target): self._keep = min(3, self._keep * P['ADAPT'])
             else:
-                self._round(level, found, target)
+                self._round(level, found, target, due_violation)
             first = False
 
     def _resolution(self) -> float:
@@ -103,7 +118,7 @@ class Descent:
         final: bool = False,
     ) -> None:
         """Descend on the `keep` variables alone, then bring the others' gains up to date."""
-        child = level.narrowed(keep, self._working_set_size(level))
+        child = level.narrowed(keep, self._stored_size(level))
         coef, gain = level.variables.coef, level.variables.gain
         rest = np.delete(np.arange(level.size), keep)
         likely_moved = min(len(keep), self._support + 64) // 2
@@ -128,7 +143,7 @@ class Descent:
             level.propagate(keep[moved], change[moved], rest)
             self._monitor.work_ns += level.gram.engine.product_ns(len(rest), len(moved), self._precise)
 
-    def _round(self, level: Level, found: Survey, target: float) -> None:
+    def _round(self, level: Level, found: Survey, target: float, due_violation: float) -> None:
         """Improve one working set, and update the level's gains."""
         monitor, size = self._monitor, self._working_set_size(level)
         self.status = monitor.exhausted(self._owed_ns)
@@ -141,7 +156,7 @@ class Descent:
         part = level.variables.take(chosen)
         before, began_ns = part.coef.copy(), monitor.work_ns
         whole = len(chosen) == level.size
-        goal = max(target, self._resolution(), found.violation * (1e-4 if whole or newton_size else P["INNER"]))
+        goal = max(target, self._resolution(), found.violation * (1e-4 if whole or newton_size else P["INNER"]), min(P["DUE"] * due_violation, P["INNER"] * found.violation))
 
         if newton_size:
             block = level.block(chosen) if self._precise else level.gram.engine.block(level.gram.rows[level.spots[chosen]], True)
@@ -152,7 +167,7 @@ class Descent:
         else:
             steps, solved = smo(
                 level.block(chosen), part, found.offsets, found.violation, goal,
-                monitor.steps_left(P["STEPS"] * max(len(chosen), 128)),
+                monitor.steps_left(P["STEPSW"] * len(chosen) + 1000 if whole else P["STEPS"] * max(len(chosen), 128)),
             )
             cost_ns = steps * (_STEP_NS + _STEP_NS_A_VARIABLE * len(chosen)) * (2 if self._precise else 1)
             self._smo_gave_up = not solved
@@ -198,7 +213,7 @@ class Descent:
         else:
             kept = level.recent[: int(size * P["KEPT"])]
         chosen = np.empty(size, np.int64)
-        chosen = chosen[: selection.choose(variables, level.ranks, level.sides, found.extremes, kept, self._rounds, chosen)]
+        chosen = chosen[: selection.choose(variables, level.ranks, level.sides, found.extremes, kept, self._rounds, P["JIT"] * (self._wanted > P["JMIN"] * size), chosen)]
         level.recent = chosen[level.ranks[chosen] > 0]
         return chosen
 

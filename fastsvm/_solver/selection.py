@@ -73,7 +73,7 @@ def rank(variables: Variables, offsets: Vector, violation: float, ranks: Array, 
 
 @compiled()
 def choose(
-    variables: Variables, ranks: Array, sides: Array, extremes: Index, kept: Index, turn: int, chosen: Index
+    variables: Variables, ranks: Array, sides: Array, extremes: Index, kept: Index, turn: int, jitter: int, chosen: Index
 ) -> int:
     """Fill `chosen` with the extremes, the free ones of `kept`, and the best-ranked of each side alike.
 
@@ -81,6 +81,11 @@ def choose(
     """
     coef, _, lower, upper, _ = variables
     n_sides, size = len(extremes), len(coef)
+    for i in range(size):
+        mixed = np.uint32(np.uint32(i + turn * 40503) * np.uint32(2654435761))
+        mixed = np.uint32((mixed ^ (mixed >> np.uint32(15))) * np.uint32(2246822519))
+        blurred = ranks[i] + np.int32((mixed >> np.uint32(16)) * np.uint32(jitter) >> np.uint32(16))
+        ranks[i] = ranks[i] if ranks[i] > NEUTRAL else blurred if blurred < NEUTRAL else NEUTRAL
     for i in kept:
         if lower[i] < coef[i] < upper[i]:
             ranks[i] = 0
