@@ -20,14 +20,21 @@ class _TooLargeError(MemoryError, ValueError):
 
 
 def number(
-    name: str, value: Any, least: float = -math.inf, most: float = math.inf, above: float = -math.inf,
+    name: str,
+    value: Any,
+    least: float = -math.inf,
+    most: float = math.inf,
+    above: float = -math.inf,
     infinite: bool = False,
 ) -> float:
     real = isinstance(value, Real) and not isinstance(value, bool)
     if real and least <= value <= most and value > above and (infinite or math.isfinite(value)):
         return float(value)
-    limits = [f"{word} {limit:g}" for word, limit in (("at least", least), ("above", above), ("at most", most))
-              if math.isfinite(limit)]
+    limits = [
+        f"{word} {limit:g}"
+        for word, limit in (("at least", least), ("above", above), ("at most", most))
+        if math.isfinite(limit)
+    ]
     kind = "a number" if infinite else "a finite number"
     raise ValueError(f"{name} must be {' '.join([kind, ' and '.join(limits)]).strip()}; got {value!r}.")
 
@@ -54,13 +61,21 @@ def formula(name: str, gamma: Any = 1.0, coef0: Any = 0.0, degree: Any = 1) -> F
     """Parameters that the kernel does not use are dropped, so that equal kernels compare equal."""
     kind, gamma, coef0 = KINDS[name], number("gamma", gamma, least=0), number("coef0", coef0)
     degree = integer("degree", degree, least=0)
-    return Formula(kind, 1.0 if kind == LINEAR else gamma, 0.0 if kind >= RBF else coef0, degree if kind == POLYNOMIAL else 1)
+    return Formula(
+        kind, 1.0 if kind == LINEAR else gamma, 0.0 if kind >= RBF else coef0, degree if kind == POLYNOMIAL else 1
+    )
 
 
 def matrix(X: Any, name: str = "X") -> Data:
     """Finite real rows: a NumPy array, which is never copied, or canonical CSR."""
-    if not (isinstance(X, np.ndarray) and type(X) is not np.matrix and X.ndim == 2 and X.size and X.dtype.kind in "fiub"
-            and not isinstance(X, np.ma.MaskedArray)):
+    if not (
+        isinstance(X, np.ndarray)
+        and type(X) is not np.matrix
+        and X.ndim == 2
+        and X.size
+        and X.dtype.kind in "fiub"
+        and not isinstance(X, np.ma.MaskedArray)
+    ):
         if np.ma.is_masked(X):
             raise ValueError(f"{name} has masked entries. Fill them in, or drop their rows.")
         X = check_array(X, accept_sparse=["csr"], dtype=[np.float64, np.float32], input_name=name)
@@ -78,7 +93,9 @@ def matrix(X: Any, name: str = "X") -> Data:
 def foreign_matrix(X: Any) -> Data:
     """The shape and dtype of a Dask or CuPy array."""
     if X.ndim != 2 or X.shape[0] == 0 or not X.shape[1] > 0:
-        raise ValueError(f"X must be a 2D array with at least one row and a known number of features; got shape {X.shape}.")
+        raise ValueError(
+            f"X must be a 2D array with at least one row and a known number of features; got shape {X.shape}."
+        )
     if X.dtype.kind not in "fiub":
         raise ValueError(f"X must hold real numbers; got dtype {X.dtype}.")
     return X

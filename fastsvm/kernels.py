@@ -129,7 +129,9 @@ def check_kernel(kernel: _Callable[..., _Data], X: _Data) -> KernelReport:
     if not callable(kernel):
         raise ValueError(f"kernel must be a kernel object such as RBF(gamma=1.0), or a function; got {kernel!r}.")
     X = _checks.matrix(X) if isinstance(kernel, _Kernel) else _checks.rows_for_function(X)
-    _checks.fits_in_memory(3 * 8 * X.shape[0] ** 2, f"The Gram matrix of {X.shape[0]:,} rows", "Check a sample of them.")
+    _checks.fits_in_memory(
+        3 * 8 * X.shape[0] ** 2, f"The Gram matrix of {X.shape[0]:,} rows", "Check a sample of them."
+    )
     gram = _call_kernel(kernel, X, X)
     eigenvalues = _np.linalg.eigvalsh((gram + gram.T) / 2)
     symmetric = bool(_np.abs(gram - gram.T).max() <= 1e-10 * _np.abs(gram).max())

@@ -84,7 +84,9 @@ def _nu_svc(model, coef, fitted, y, w):
 def _svr(model, coef, fitted, y, w):
     size, residual = model.C * w, y - np.median(y) - fitted
     parts = np.r_[np.maximum(coef, 0), np.minimum(coef, 0)]
-    return _gap(parts, np.r_[0 * w, -size], np.r_[size, 0 * w], np.r_[residual - model.epsilon, residual + model.epsilon])
+    return _gap(
+        parts, np.r_[0 * w, -size], np.r_[size, 0 * w], np.r_[residual - model.epsilon, residual + model.epsilon]
+    )
 
 
 def _nu_svr(model, coef, fitted, y, w):
@@ -108,7 +110,9 @@ def scores(model, X, weights=None):
     if hasattr(model, "classes_"):
         labels = np.full(X.shape[0], model.classes_[0])
         labels[model.support_] = np.repeat(model.classes_, model.n_support_)
-    return np.column_stack([K[:, rows] @ coef for rows, _, coef in problems(model, labels, X.shape[0])]) + model.intercept_
+    return (
+        np.column_stack([K[:, rows] @ coef for rows, _, coef in problems(model, labels, X.shape[0])]) + model.intercept_
+    )
 
 
 def raw_scores(model, X):

@@ -62,7 +62,9 @@ def test_tiles_shrink_to_the_free_memory(monkeypatch):
         SVC(device="cuda").fit(sp.csr_array((1500, 10**6)), y)
 
 
-@pytest.mark.parametrize("shift", [[0, 0, 0, 0, 1.7e9], 1e4 * (np.arange(600) % 2)[:, None]], ids=["offset", "clusters"])
+@pytest.mark.parametrize(
+    "shift", [[0, 0, 0, 0, 1.7e9], 1e4 * (np.arange(600) % 2)[:, None]], ids=["offset", "clusters"]
+)
 @pytest.mark.parametrize("options", [{}, {"tol": 1e-8, "C": 100}], ids=["default", "tight"])
 def test_precision_follows_the_problem(any_card, shift, options):
     X, y = task("SVC", 600)

@@ -28,7 +28,9 @@ class _CudaCard(Card):
         import cupy
 
         self.xp, self.device, self._cupy = xp, cupy.cuda.Device(), cupy
-        self.true_float32 = all(os.environ.get(name, "0") in ("", "0") for name in ("CUPY_TF32", "NVIDIA_TF32_OVERRIDE"))
+        self.true_float32 = all(
+            os.environ.get(name, "0") in ("", "0") for name in ("CUPY_TF32", "NVIDIA_TF32_OVERRIDE")
+        )
         self.free_bytes()  # fails if there is no card
 
     def get(self, array: Data) -> Array:

@@ -54,7 +54,9 @@ class CardDataset(Dataset):
         pieces = row_ranges(*X.shape, card_tiles.tile_values(self._card))
 
         def moment(origin: float, power: int) -> float:
-            sums = (xp.sum((xp.astype(X[some, :], xp.float64) - origin) ** power, axis=1) @ each[some] for some in pieces)
+            sums = (
+                xp.sum((xp.astype(X[some, :], xp.float64) - origin) ** power, axis=1) @ each[some] for some in pieces
+            )
             return sum(map(float, sums)) / float(count)
 
         return moment(moment(0.0, 1), 2)
@@ -62,7 +64,9 @@ class CardDataset(Dataset):
     def take(self, rows: Index) -> Data:
         if sp.issparse(self.X) or isinstance(self.X, np.ndarray):
             return HostDataset(self.X).take(rows)
-        return self._card.get(self._card.xp.take(self._on_card, self._card.put(rows), axis=0)).astype(np.float64, copy=False)
+        return self._card.get(self._card.xp.take(self._on_card, self._card.put(rows), axis=0)).astype(
+            np.float64, copy=False
+        )
 
     def engine(
         self, kernel: AnyKernel, rows: Index, labels: Vector, movable: bool, team: Team, budget: Budget
@@ -74,7 +78,11 @@ class CardDataset(Dataset):
         return CardEngine(self._card, self._on_card, spread, team, budget), np.arange(len(rows))
 
     def _rows(self, rows: Index) -> Data:
-        return self._on_card if len(rows) == self.shape[0] else self._card.xp.take(self._on_card, self._card.put(rows), axis=0)
+        return (
+            self._on_card
+            if len(rows) == self.shape[0]
+            else self._card.xp.take(self._on_card, self._card.put(rows), axis=0)
+        )
 
 
 class CardEngine(FormulaEngine):
@@ -208,4 +216,6 @@ class CardPredictor(Predictor):
         return max(1, self._tiles.values // (8 * max(X.shape[1], self.expansion.coef.shape[0])))
 
     def sums(self, X: Data, team: Team) -> Array:
-        return self._card.get(self._tiles.sums(self._weights, self._columns, self._tiles.prepare(_to_card(self._card, X))))
+        return self._card.get(
+            self._tiles.sums(self._weights, self._columns, self._tiles.prepare(_to_card(self._card, X)))
+        )

@@ -28,7 +28,9 @@ def measure(card: Card, formula: Formula, X: Data, movable: bool) -> Spread:
     centre = xp.zeros(X.shape[1], dtype=xp.float64, device=card.device)
     if Spread.is_centred(formula, movable):
         centre = sum(xp.sum(xp.astype(X[some, :], xp.float64, copy=False), axis=0) for some in pieces) / X.shape[0]
-    norms = card.get(xp.concat([xp.sum((xp.astype(X[some, :], xp.float64, copy=False) - centre) ** 2, axis=1) for some in pieces]))
+    norms = card.get(
+        xp.concat([xp.sum((xp.astype(X[some, :], xp.float64, copy=False) - centre) ** 2, axis=1) for some in pieces])
+    )
     return Spread(formula, card.get(centre), norms, np.zeros_like(norms))
 
 
@@ -78,7 +80,10 @@ class CardTiles:
         xp, weights = self._card.xp, self._card.xp.astype(weights, self.dtype, copy=False)
         batches = row_ranges(columns.shape[0], 1, min(2048, math.isqrt(self.values)))
         pieces = [
-            sum(xp.astype(weights[:, batch] @ self.tile(columns[batch, :], targets[some, :]), xp.float64) for batch in batches)
+            sum(
+                xp.astype(weights[:, batch] @ self.tile(columns[batch, :], targets[some, :]), xp.float64)
+                for batch in batches
+            )
             for some in row_ranges(targets.shape[0], batches[0].stop, self.values)
         ]
         return pieces[0] if len(pieces) == 1 else xp.concat(pieces, axis=1)

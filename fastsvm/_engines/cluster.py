@@ -37,11 +37,15 @@ def _active_client() -> Any:
     try:
         from distributed import get_client
     except ImportError as error:
-        raise ImportError('Fitting a Dask array needs fastsvm\'s extra "dask": run pip install ".[dask]" in a clone.') from error
+        raise ImportError(
+            'Fitting a Dask array needs fastsvm\'s extra "dask": run pip install ".[dask]" in a clone.'
+        ) from error
     try:
         return get_client()
     except ValueError as error:
-        raise ValueError("Fitting a Dask array needs an active dask.distributed.Client. Start one, or pass X.compute().") from error
+        raise ValueError(
+            "Fitting a Dask array needs an active dask.distributed.Client. Start one, or pass X.compute()."
+        ) from error
 
 
 def _checked_chunk(chunk: Any) -> Array:
@@ -135,8 +139,11 @@ class ClusterDataset(Dataset):
 
         futures = [
             self._client.submit(
-                _on_chunks, function, [self._chunks[chunk] for chunk in group],
-                _Request([share(chunk) for chunk in group], arguments), pure=False,
+                _on_chunks,
+                function,
+                [self._chunks[chunk] for chunk in group],
+                _Request([share(chunk) for chunk in group], arguments),
+                pure=False,
             )
             for group in members.values()
         ]
@@ -159,7 +166,9 @@ class ClusterDataset(Dataset):
     def variance(self, weights: Vector) -> float:
         used = np.flatnonzero(weights)
         means, variances = self.ask(_row_moments, used).T
-        return float(np.average(variances + (means - np.average(means, weights=weights[used])) ** 2, weights=weights[used]))
+        return float(
+            np.average(variances + (means - np.average(means, weights=weights[used])) ** 2, weights=weights[used])
+        )
 
     def take(self, rows: Index) -> Data:
         return self.ask(_copy_rows, rows) if len(rows) else np.empty((0, self.shape[1]))
@@ -170,11 +179,17 @@ class ClusterDataset(Dataset):
     def engine(
         self, kernel: AnyKernel, rows: Index, labels: Vector, movable: bool, team: Team, budget: Budget
     ) -> tuple[Engine, Index]:
-        formula, centre, norms = require_formula(kernel, "A Dask array"), np.zeros(self.shape[1]), np.zeros(self.shape[0])
+        formula, centre, norms = (
+            require_formula(kernel, "A Dask array"),
+            np.zeros(self.shape[1]),
+            np.zeros(self.shape[0]),
+        )
         if Spread.is_centred(formula, movable):
             centre = self.take(rows[spaced(len(rows), 64)]).mean(axis=0)
         norms[rows] = self.ask(_head_norms, rows, centre)
-        return ClusterEngine(self, Spread(formula, centre, norms, np.zeros_like(norms)), team, budget), np.arange(len(rows))
+        return ClusterEngine(self, Spread(formula, centre, norms, np.zeros_like(norms)), team, budget), np.arange(
+            len(rows)
+        )
 
 
 class ClusterEngine(FormulaEngine):
@@ -212,7 +227,9 @@ class ClusterEngine(FormulaEngine):
         if not len(targets):
             return totals
         if self.spread.formula.kind == LINEAR:
-            return self._dataset.ask(_projections, targets, self._weight_vector(columns, weights), self.spread.centre, team=self.team)
+            return self._dataset.ask(
+                _projections, targets, self._weight_vector(columns, weights), self.spread.centre, team=self.team
+            )
         for start in range(0, len(columns), self._step):
             some = slice(start, start + self._step)
             request = self._evaluators[precise], self.fetch(columns[some]).head, weights[some]

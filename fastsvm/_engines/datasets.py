@@ -110,7 +110,9 @@ class HostDataset(Dataset):
         if not isinstance(kernel, Formula):
             if callable(kernel):
                 return CallableEngine(kernel, self.X, team, budget), np.arange(len(rows))
-            return PrecomputedEngine(self.X.toarray() if sp.issparse(self.X) else self.X, team, budget), np.arange(len(rows))
+            return PrecomputedEngine(self.X.toarray() if sp.issparse(self.X) else self.X, team, budget), np.arange(
+                len(rows)
+            )
         points = self._points(kernel, budget)
         spread = Spread.measure(require_formula(kernel, "This engine"), points, rows, movable)
         return local_engine(points, spread, team, budget), first_copies(points, rows, labels)

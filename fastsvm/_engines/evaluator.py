@@ -71,13 +71,24 @@ class Evaluator:
         factors = (-2.0 if self._expands else 1.0), (-2.0 if self.formula.kind == RBF else 1.0)
         return self._pack(points, rows, -(-len(rows) // group) * group, group, *factors)
 
-    def _pack(self, points: Points, rows: Index, room: int, group: int, head_by: float, tail_by: float, team: Team | None = None) -> Packed:
+    def _pack(
+        self,
+        points: Points,
+        rows: Index,
+        room: int,
+        group: int,
+        head_by: float,
+        tail_by: float,
+        team: Team | None = None,
+    ) -> Packed:
         head = aligned_empty((room // group, len(self._centre), group), self.dtype)
         norms = np.empty(room, self.dtype)
 
         def pack_heads(first: int, last: int) -> None:
             some = slice(first * group, last * group)
-            tiles.pack_heads(head[first:last], *points.readable(rows[some]), self._centre, head_by, self._expands, norms[some])
+            tiles.pack_heads(
+                head[first:last], *points.readable(rows[some]), self._centre, head_by, self._expands, norms[some]
+            )
 
         if team is None:
             pack_heads(0, len(head))
@@ -112,7 +123,15 @@ class Evaluator:
         return block
 
     def _sweep(
-        self, targets: "Targets", columns: Packed, team: Team, matrix: Array, at: Index, totals: Array, terms: Terms, upper_only: bool = False
+        self,
+        targets: "Targets",
+        columns: Packed,
+        team: Team,
+        matrix: Array,
+        at: Index,
+        totals: Array,
+        terms: Terms,
+        upper_only: bool = False,
     ) -> None:
         count = len(targets.rows)
         if not count or not columns.rows:

@@ -101,10 +101,12 @@ class LinearPredictor(Predictor):
         points = self._layout.split(expansion.vectors)
         self._origin = np.zeros(points.head.shape[1])
         centre = points.centre(np.arange(coef.shape[1])) if expansion.sums_to_zero else self._origin
-        self._w = np.array([
-            linear.weight_vector(points, coef.indices[start:stop].astype(np.int64), coef.data[start:stop], centre)
-            for start, stop in zip(coef.indptr[:-1], coef.indptr[1:], strict=True)
-        ])
+        self._w = np.array(
+            [
+                linear.weight_vector(points, coef.indices[start:stop].astype(np.int64), coef.data[start:stop], centre)
+                for start, stop in zip(coef.indptr[:-1], coef.indptr[1:], strict=True)
+            ]
+        )
         self._constants = 0.0 if expansion.sums_to_zero else formula.coef0 * coef.sum(axis=1)[:, None]
         self.row_ns = len(self._w) * linear.row_ns(points)
 
@@ -132,7 +134,9 @@ class TiledPredictor(Predictor):
         entries = expansion.coef.tocoo()
         coef = sp.csr_array((entries.data, (entries.row, merged[entries.col])), (entries.shape[0], len(self._rows)))
         entries = coef.tocoo()
-        self._terms = many_sums(entries.row.astype(np.int64), entries.col.astype(np.int64), entries.data, len(self._rows))
+        self._terms = many_sums(
+            entries.row.astype(np.int64), entries.col.astype(np.int64), entries.data, len(self._rows)
+        )
         self._spread = Spread.measure(formula, self._points, self._rows)
         self.rough = self._float32_is_safe(coef)
         evaluator = (self._in_float32 if self.rough else self._in_float64)[0]

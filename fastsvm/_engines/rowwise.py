@@ -45,7 +45,11 @@ class RowEngine(Engine):
         return RecomputedGram(self, rows, precise)
 
     def add_product_by_rows(
-        self, fill: Callable[[Index, Array, Index], None], columns: Index, weights: Vector, totals: Vector,
+        self,
+        fill: Callable[[Index, Array, Index], None],
+        columns: Index,
+        weights: Vector,
+        totals: Vector,
         precise: bool,
     ) -> None:
         """A product formed from whole rows, a scratch matrix full at a time."""

@@ -45,7 +45,11 @@ class _TiledSource(RowSource):
     def _targets(self) -> Targets:
         size = len(self._rows) * self._evaluator.row_bytes
         kept = self._reused and (size < 1 << 20 or self._budget.lend(self, size, size, share=0.8))
-        return Targets(self._points, self._rows, self._evaluator.pack_targets(self._points, self._rows, self._team) if kept else None)
+        return Targets(
+            self._points,
+            self._rows,
+            self._evaluator.pack_targets(self._points, self._rows, self._team) if kept else None,
+        )
 
     def fill(self, columns: Index, matrix: Array, matrix_rows: Index) -> None:
         for start in range(0, len(columns), self._step):

@@ -62,9 +62,7 @@ def padded(count: int) -> int:
 
 
 @compiled(variants=2, reorder_sums=True)
-def pack_heads(
-    head: Array, X: Array, rows: Index, centre: Vector, factor: float, squares: bool, norms: Array
-) -> None:
+def pack_heads(head: Array, X: Array, rows: Index, centre: Vector, factor: float, squares: bool, norms: Array) -> None:
     """Write factor * (X[rows] - centre), and the squared lengths if `squares`. Spare lanes get zeros."""
     groups, width, group_size = head.shape
     for group in range(groups):
@@ -114,7 +112,14 @@ def _spread_tails(targets: Packed, first: int, width: int, slots: Array, spread:
 
 @helper
 def _compare_tails(
-    tile: Array, norms: Array, first: int, columns: Packed, start: int, count: int, slots: Array, spread: Array,
+    tile: Array,
+    norms: Array,
+    first: int,
+    columns: Packed,
+    start: int,
+    count: int,
+    slots: Array,
+    spread: Array,
     absolute: bool,
 ) -> None:
     width, own = lanes(tile, PANEL), load(norms, first, PANEL)
@@ -210,8 +215,20 @@ def _add_terms(tile: Array, terms: Terms, weights: Array, batch: int, totals: Ar
 
 @compiled(variants=1)
 def sweep(
-    matrix: Array, matrix_rows: Index, totals: Array, terms: Terms, weights: Array, targets: Packed,
-    columns: Packed, formula: Formula, comparison: int, tail_width: int, upper_only: bool, begin: int, end: int, shift: int,
+    matrix: Array,
+    matrix_rows: Index,
+    totals: Array,
+    terms: Terms,
+    weights: Array,
+    targets: Packed,
+    columns: Packed,
+    formula: Formula,
+    comparison: int,
+    tail_width: int,
+    upper_only: bool,
+    begin: int,
+    end: int,
+    shift: int,
 ) -> None:
     """Evaluate targets `begin` to `end` against all columns, writing at `shift` places further on.
 

@@ -125,14 +125,18 @@ class BaseSVM(BaseEstimator, ABC):
         with all_or_nothing(self), Team(self.n_jobs) as team:
             dataset, targets, weights = self._training_data(X, y, sample_weight)
             plan = self._plan(targets, weights)
-            session = self._session(dataset, self._resolved_kernel(dataset, weights), targets, plan.solved_weights, team)
+            session = self._session(
+                dataset, self._resolved_kernel(dataset, weights), targets, plan.solved_weights, team
+            )
             with Progress(bool(self.verbose), self._rounds() * len(plan.tasks), type(self).__name__) as progress:
                 answers = self._learn(session, plan, earlier, began, progress)
                 progress.report(float(self.kkt_violation_.max()), len(self.support_))
             warn_unless_converged(type(self).__name__, answers)
         return self
 
-    def _learn(self, session: Session, plan: Plan, earlier: Start | None, began: float, progress: Progress) -> list[Answer]:
+    def _learn(
+        self, session: Session, plan: Plan, earlier: Start | None, began: float, progress: Progress
+    ) -> list[Answer]:
         start, limits = _start_for(earlier, plan), self._limits(began)
         results = session.solve(self._formulation(), plan.tasks, plan.solved_weights, limits, progress, start)
         self._adopt(session, plan.targets, results)
@@ -143,7 +147,9 @@ class BaseSVM(BaseEstimator, ABC):
         """How many times a fit solves each binary problem."""
         return 1
 
-    def _calibrate(self, session: Session, plan: Plan, results: list[Result], limits: Limits, progress: Progress) -> None:
+    def _calibrate(
+        self, session: Session, plan: Plan, results: list[Result], limits: Limits, progress: Progress
+    ) -> None:
         """Only classifiers have anything to do here."""
 
     def _check_parameters(self) -> None:
@@ -205,7 +211,13 @@ class BaseSVM(BaseEstimator, ABC):
         return Budget(self._cache_bytes(), chosen=self.cache_size != "auto")
 
     def _session(
-        self, dataset: Dataset, kernel: AnyKernel, targets: Targets, weights: Vector, team: Team, shared: Budget | None = None
+        self,
+        dataset: Dataset,
+        kernel: AnyKernel,
+        targets: Targets,
+        weights: Vector,
+        team: Team,
+        shared: Budget | None = None,
     ) -> Session:
         """A session that will serve many fits passes the budget that it has `shared` with others."""
         budget, reused = shared or self._budget(), shared is not None
@@ -250,7 +262,9 @@ class BaseSVM(BaseEstimator, ABC):
         self.dual_objective_ = np.array([answer.objective for answer in answers])
         self.duality_gap_ = np.array([answer.duality_gap for answer in answers])
         self.fit_status_ = int(max(answer.status for answer in answers))
-        self.n_iter_: Any = np.array([answer.steps for answer in answers]) if targets.classes is not None else answers[0].steps
+        self.n_iter_: Any = (
+            np.array([answer.steps for answer in answers]) if targets.classes is not None else answers[0].steps
+        )
 
     def _order_support(self, support: Index, targets: Targets) -> Index:
         self.n_support_ = np.array([len(support)], np.int32)
@@ -274,7 +288,11 @@ class BaseSVM(BaseEstimator, ABC):
 
     def _expansion(self) -> Expansion:
         vectors = self.support_ if self._kernel == "precomputed" else self.support_vectors_
-        allowed = 0.0 if self.precision == "float64" else min(self._tolerance / 2, _GREATEST_SCORE_ERROR * self._tolerance / self.tol)
+        allowed = (
+            0.0
+            if self.precision == "float64"
+            else min(self._tolerance / 2, _GREATEST_SCORE_ERROR * self._tolerance / self.tol)
+        )
         return Expansion(self._kernel, vectors, self._coefficients(), self._sums_to_zero, allowed)
 
     _sums_to_zero = True
@@ -303,7 +321,9 @@ class BaseSVM(BaseEstimator, ABC):
 
     def _card_predictor(self, X: Data) -> Predictor | None:
         """A model fitted on a card must predict where there is none, so here alone the CPU stands in."""
-        if not (self.device == "cuda" or inputs.is_cupy(X)) or not CardPredictor.suits(self._kernel, self.support_vectors_):
+        if not (self.device == "cuda" or inputs.is_cupy(X)) or not CardPredictor.suits(
+            self._kernel, self.support_vectors_
+        ):
             return None
         if self._slot.card_predictor is None and card.is_present():
             self._slot.card_predictor = CardPredictor(self._expansion(), card.open_card())

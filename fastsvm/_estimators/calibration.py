@@ -45,7 +45,9 @@ def _couple_roughly(Q: Array) -> Array:
     p = np.full(Q.shape[:2], 1 / count)
     for _ in range(max(100, count)):
         slopes = np.einsum("nij,nj->ni", Q, p)
-        open_rows = np.flatnonzero(np.abs(slopes - (slopes * p).sum(axis=1, keepdims=True)).max(axis=1) >= 0.005 / count)
+        open_rows = np.flatnonzero(
+            np.abs(slopes - (slopes * p).sum(axis=1, keepdims=True)).max(axis=1) >= 0.005 / count
+        )
         if not len(open_rows):
             break
         part, guess = Q[open_rows], p[open_rows]
@@ -80,7 +82,9 @@ def fit_softmax(scores: Array, labels: Index, weights: Vector) -> tuple[Vector, 
         logits -= logits.max(axis=0)
         odds = np.exp(logits)
         total = odds.sum(axis=0)
-        return (weights * (np.log(total) - (targets * logits).sum(axis=0))).sum() + ridge * (guess**2).sum() / 2, odds / total
+        return (weights * (np.log(total) - (targets * logits).sum(axis=0))).sum() + ridge * (
+            guess**2
+        ).sum() / 2, odds / total
 
     guess = np.append(1.0, np.zeros(count))  # the slope, then the offsets
     loss, p = evaluate(guess)

@@ -115,10 +115,12 @@ class NuSVC(BaseClassifier):
 
     def _check_feasible(self, tasks: list[Task], totals: Vector, classes: Array) -> None:
         positive = totals[[int(task.positive or 0) for task in tasks]]
-        negative = np.array([
-            totals.sum() - own if task.negative is None else totals[int(task.negative)]
-            for task, own in zip(tasks, positive, strict=True)
-        ])
+        negative = np.array(
+            [
+                totals.sum() - own if task.negative is None else totals[int(task.negative)]
+                for task, own in zip(tasks, positive, strict=True)
+            ]
+        )
         limits = 2 * np.minimum(positive, negative) / (positive + negative)
         if self.nu > limits.min() * (1 + 1e-12):
             task = tasks[limits.argmin()]

@@ -15,8 +15,15 @@ _LOOSEST_TOL = 0.02  # these scores set only a slope and offsets
 
 
 def calibrate(
-    session: Session, formulation: Formulation, tasks: list[Task], weights: Vector, solved_weights: Vector,
-    limits: Limits, fitted: list[Result], random: np.random.RandomState, progress: Progress,
+    session: Session,
+    formulation: Formulation,
+    tasks: list[Task],
+    weights: Vector,
+    solved_weights: Vector,
+    limits: Limits,
+    fitted: list[Result],
+    random: np.random.RandomState,
+    progress: Progress,
 ) -> tuple[Vector, Vector]:
     """probA_ and probB_. `weights` are the rows' own, without class weights, so that probabilities are true ones."""
     labels, distinct = session.labels, session.distinct
@@ -24,17 +31,24 @@ def calibrate(
     folds, alone = _deal_folds(labels, own_weights > 0, random)
     members = [session.members(task) for task in tasks]
     scores = [np.zeros(len(places)) for places in members]
-    starts, limits = [(result.rows, result.coef) for result in fitted], replace(limits, tol=max(limits.tol, _LOOSEST_TOL))
+    starts, limits = (
+        [(result.rows, result.coef) for result in fitted],
+        replace(limits, tol=max(limits.tol, _LOOSEST_TOL)),
+    )
     for fold in range(FOLDS):
         scored = folds == fold
         left_out = np.append(scored & ~alone, False)[distinct.place_of]
-        results = session.solve(formulation, tasks, np.where(left_out, 0, solved_weights), limits, progress, starts, scored)
+        results = session.solve(
+            formulation, tasks, np.where(left_out, 0, solved_weights), limits, progress, starts, scored
+        )
         for places, score, result in zip(members, scores, results, strict=True):
             score[scored[places]] = result.scores
 
     if len(tasks) > 1 and tasks[0].negative is None:
         used, classes = folds >= 0, [task.positive or 0.0 for task in tasks]
-        return calibration.fit_softmax(np.array(scores).T[used], np.searchsorted(classes, labels[used]), own_weights[used])
+        return calibration.fit_softmax(
+            np.array(scores).T[used], np.searchsorted(classes, labels[used]), own_weights[used]
+        )
     sigmoids = []
     for task, places, score in zip(tasks, members, scores, strict=True):
         used, is_positive = folds[places] >= 0, labels[places] == task.positive

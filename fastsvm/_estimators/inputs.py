@@ -37,7 +37,9 @@ def checked_rows(estimator: BaseEstimator, X: Any, any_objects: bool, reset: boo
     named = hasattr(X, "columns")
     plainly_right = not (reset or named or hasattr(estimator, "feature_names_in_"))
     if rows.ndim == 2 and not (plainly_right and rows.shape[1] == getattr(estimator, "n_features_in_", None)):
-        validate_data(estimator, X if named else np.broadcast_to(0.0, (1, rows.shape[1])), reset=reset, skip_check_array=True)
+        validate_data(
+            estimator, X if named else np.broadcast_to(0.0, (1, rows.shape[1])), reset=reset, skip_check_array=True
+        )
     return rows
 
 

@@ -80,7 +80,9 @@ class BaseClassifier(ClassifierMixin, BaseSVM):
         if not self._as_libsvm:
             return calibration.pairwise_probabilities(first_wins, A, B, as_libsvm=False)
         problems, signs = pairs.reordered(self._libsvm_order)
-        in_file_order = calibration.pairwise_probabilities(first_wins[:, problems] * signs, A[problems], B[problems] * signs, as_libsvm=True)
+        in_file_order = calibration.pairwise_probabilities(
+            first_wins[:, problems] * signs, A[problems], B[problems] * signs, as_libsvm=True
+        )
         return in_file_order[:, np.argsort(self._libsvm_order)]
 
     def _winners(self, scores: Array) -> Index:
@@ -107,7 +109,9 @@ class BaseClassifier(ClassifierMixin, BaseSVM):
         if isinstance(self.class_weight, Mapping):
             for label, weight in self.class_weight.items():
                 _checks.number(f"class_weight[{label!r}]", weight, least=0)
-        elif self.class_weight is not None and not (isinstance(self.class_weight, str) and self.class_weight == "balanced"):
+        elif self.class_weight is not None and not (
+            isinstance(self.class_weight, str) and self.class_weight == "balanced"
+        ):
             raise ValueError(f'class_weight must be None, "balanced" or a dict; got {self.class_weight!r}.')
 
     def _check_shape(self, pairwise: bool, n_classes: int) -> None:
@@ -125,7 +129,9 @@ class BaseClassifier(ClassifierMixin, BaseSVM):
                 assert_all_finite(y, input_name="y")
             classes, labels = np.unique(y, return_inverse=True)
         except TypeError as error:
-            raise ValueError(f"The labels in y cannot be sorted: some are missing, or of mixed types ({error}).") from error
+            raise ValueError(
+                f"The labels in y cannot be sorted: some are missing, or of mixed types ({error})."
+            ) from error
         if y.dtype.kind == "f" and (classes != np.rint(classes)).any():
             check_classification_targets(classes)  # raises scikit-learn's message
         if y.dtype.kind == "O" and all(isinstance(label, float) for label in classes):
@@ -152,11 +158,21 @@ class BaseClassifier(ClassifierMixin, BaseSVM):
     def _rounds(self) -> int:
         return 1 + held_out.FOLDS * bool(self.probability)
 
-    def _calibrate(self, session: Session, plan: Plan, results: list[Result], limits: Limits, progress: Progress) -> None:
+    def _calibrate(
+        self, session: Session, plan: Plan, results: list[Result], limits: Limits, progress: Progress
+    ) -> None:
         if self.probability:
             random = check_random_state(self.random_state)
             self.probA_, self.probB_ = held_out.calibrate(
-                session, self._formulation(), plan.tasks, plan.weights, plan.solved_weights, limits, results, random, progress
+                session,
+                self._formulation(),
+                plan.tasks,
+                plan.weights,
+                plan.solved_weights,
+                limits,
+                results,
+                random,
+                progress,
             )
 
     def _class_multipliers(self, classes: Array, totals: Vector) -> Vector:
@@ -174,7 +190,8 @@ class BaseClassifier(ClassifierMixin, BaseSVM):
         count = len(present)
         problems = count * (count - 1) // 2 if self._pairwise else count
         _checks.fits_in_memory(
-            problems * _BYTES_A_PROBLEM + 8.0 * count**2, f"A model of {count:,} classes and {problems:,} binary problems",
+            problems * _BYTES_A_PROBLEM + 8.0 * count**2,
+            f"A model of {count:,} classes and {problems:,} binary problems",
             "Is y a regression target or an identifier?",
         )
         if self._pairwise:

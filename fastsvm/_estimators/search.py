@@ -62,8 +62,10 @@ class _Search(BaseEstimator):
             candidates = self._candidates(kernels, dataset, weights)
             splitter = check_cv(self.cv, y, classifier=is_classifier(self))
             rows = dataset.X if isinstance(dataset.X, np.ndarray) else np.empty((len(y), 0))
-            splits = [(np.arange(len(y))[train], np.arange(len(y))[test])
-                      for train, test in splitter.split(rows, y, inputs.on_host(groups))]
+            splits = [
+                (np.arange(len(y))[train], np.arange(len(y))[test])
+                for train, test in splitter.split(rows, y, inputs.on_host(groups))
+            ]
             if not splits:
                 raise ValueError("cv gave no splits. Is it an iterator that has been used already?")
             trials = Trials(template, dataset, targets, y, weights, sample_weight is not None, splits, scorer)

@@ -16,11 +16,11 @@ from fastsvm._estimators.distinct import DistinctRows
 from fastsvm._estimators.progress import Progress
 from fastsvm._native.arrays import Array, Index, Vector
 from fastsvm._native.threads import Team
+from fastsvm._native.tune import P
 from fastsvm._solver.formulations import Answer, Formulation, Sample
 from fastsvm._solver.monitor import Monitor
 from fastsvm._solver.solve import solve
 
-from fastsvm._native.tune import P
 _ONE_BLOCK_ROWS = 256
 _WORTH_THREADS_NS = 4e6
 
@@ -52,8 +52,16 @@ class Result:
 
 class Session:
     def __init__(
-        self, dataset: Dataset, kernel: AnyKernel, labels: Vector, rows: Index, movable: bool, precise: bool,
-        team: Team, budget: Budget, reused: bool = False,
+        self,
+        dataset: Dataset,
+        kernel: AnyKernel,
+        labels: Vector,
+        rows: Index,
+        movable: bool,
+        precise: bool,
+        team: Team,
+        budget: Budget,
+        reused: bool = False,
     ) -> None:
         """Only `rows` may ever have weight. `reused` keeps the kernel rows of class pairs from fit to fit."""
         self.dataset, self.kernel, self.team, self._reused = dataset, kernel, team, reused
@@ -64,8 +72,14 @@ class Session:
         self._grams: dict[Hashable, Gram] = {}
 
     def solve(
-        self, formulation: Formulation, tasks: Sequence[Task], weights: Vector, limits: Limits, progress: Progress,
-        starts: Sequence[tuple[Index, Vector]] | None = None, scored: Array | None = None,
+        self,
+        formulation: Formulation,
+        tasks: Sequence[Task],
+        weights: Vector,
+        limits: Limits,
+        progress: Progress,
+        starts: Sequence[tuple[Index, Vector]] | None = None,
+        scored: Array | None = None,
     ) -> list[Result]:
         """`weights`, and the rows and coefficients in `starts`, refer to the caller's rows.
 
@@ -83,9 +97,17 @@ class Session:
 
         def run(number: int) -> None:
             waves = math.ceil((len(tasks) - next(begun)) / (self.team.size if together else 1))
-            monitor = Monitor(self.team, limits.most_steps, (limits.deadline - time.perf_counter()) / waves, progress.report, limits.shrinking)
+            monitor = Monitor(
+                self.team,
+                limits.most_steps,
+                (limits.deadline - time.perf_counter()) / waves,
+                progress.report,
+                limits.shrinking,
+            )
             start = None if starts is None else self.distinct.merge(*starts[number])
-            results[number] = self._solve(formulation, tasks[number], weights, merged, start, limits.tol, monitor, scored)
+            results[number] = self._solve(
+                formulation, tasks[number], weights, merged, start, limits.tol, monitor, scored
+            )
             progress.advance()
 
         if together:
@@ -96,8 +118,15 @@ class Session:
         return [results[number] for number in range(len(tasks))]
 
     def _solve(
-        self, formulation: Formulation, task: Task, weights: Vector, merged: Vector, start: Vector | None, tol: float,
-        monitor: Monitor, scored: Array | None,
+        self,
+        formulation: Formulation,
+        task: Task,
+        weights: Vector,
+        merged: Vector,
+        start: Vector | None,
+        tol: float,
+        monitor: Monitor,
+        scored: Array | None,
     ) -> Result:
         members, key = self.members(task), None if task.negative is None else task
         spots = np.flatnonzero(merged[members])
@@ -113,7 +142,9 @@ class Session:
         support, scores = np.flatnonzero(answer.coef), None
         places, answer.coef = places[support], answer.coef[support]
         if scored is not None:
-            scores = solution.gram.product(spots[support], answer.coef, np.flatnonzero(scored[members])) + answer.intercept
+            scores = (
+                solution.gram.product(spots[support], answer.coef, np.flatnonzero(scored[members])) + answer.intercept
+            )
         answer.intercept -= self.engine.omitted(self.distinct.rows[places], answer.coef)
         if isinstance(self.kernel, Formula) and self.kernel.kind == LINEAR and not formulation.sums_to_zero:
             answer.intercept -= self.kernel.coef0 * answer.coef.sum()

@@ -63,7 +63,9 @@ class Trials:
         """An outcome for each candidate and split."""
         by_setting: dict[Any, list[int]] = {}
         for number in sorted(range(len(candidates)), key=lambda number: candidates[number]["C"]):
-            by_setting.setdefault((id(candidates[number]["kernel"]), candidates[number].get("gamma")), []).append(number)
+            by_setting.setdefault((id(candidates[number]["kernel"]), candidates[number].get("gamma")), []).append(
+                number
+            )
         paths = [[candidates[number] for number in numbers] for numbers in by_setting.values()]
         if joblib.effective_n_jobs(None) > 1 and self.dataset.portable:  # the user has chosen a joblib back end
             walked = joblib.Parallel()(joblib.delayed(_run_elsewhere)(self, path) for path in paths)
@@ -95,7 +97,9 @@ class Trials:
                     walk(job)
         return outcomes
 
-    def _walk(self, path: list[Candidate], train: Index, test: Index, shared: "_SharedSession", progress: Progress) -> list[Outcome]:
+    def _walk(
+        self, path: list[Candidate], train: Index, test: Index, shared: "_SharedSession", progress: Progress
+    ) -> list[Outcome]:
         began = time.perf_counter()
         weights = self.weights * np.bincount(train, minlength=len(self.weights))
         if not weights.any():
@@ -113,7 +117,9 @@ class Trials:
             answers = model._learn(session, plan, start, began, Progress())
             fitted = time.perf_counter()
             scores = apply_scorer(self.scorer, model, *held_out)
-            outcomes.append(Outcome(scores, fitted - began, time.perf_counter() - fitted, [a.summary() for a in answers]))
+            outcomes.append(
+                Outcome(scores, fitted - began, time.perf_counter() - fitted, [a.summary() for a in answers])
+            )
             start, began = model._earlier_fit(following["C"]), time.perf_counter()
             progress.describe(", ".join(f"{name}={value}" for name, value in candidate.items()))
             progress.advance()
@@ -138,7 +144,9 @@ class _SharedSession:
             session = self._session
             # gamma="scale" differs from fold to fold.
             if session is None or (isinstance(kernel, Formula) and session.kernel != kernel):
-                session = trials.template._session(trials.dataset, kernel, trials.targets, trials.weights, self.team, self._budget)
+                session = trials.template._session(
+                    trials.dataset, kernel, trials.targets, trials.weights, self.team, self._budget
+                )
             self._folds_left -= 1
             self._session = session if self._folds_left else None
         return session

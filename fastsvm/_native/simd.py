@@ -17,8 +17,15 @@ from fastsvm._native.machine import REGISTER_BYTES
 
 # 2**r on [-1/2, 1/2], constant term first: a Chebyshev fit for float32 and the Taylor series for float64.
 _EXP2_SERIES = {
-    32: [1.0, 0.6931471880262285, 0.24022650760568137, 0.05550357114219089, 0.009618082557297324,
-         0.0013390863364672234, 0.00015453162945143623],
+    32: [
+        1.0,
+        0.6931471880262285,
+        0.24022650760568137,
+        0.05550357114219089,
+        0.009618082557297324,
+        0.0013390863364672234,
+        0.00015453162945143623,
+    ],
     64: [math.log(2) ** power / math.factorial(power) for power in range(14)],
 }
 # float32 stops at 2**-64, far below its rounding error, so that later products are never slow subnormals.

@@ -1,3 +1,35 @@
 import os
-P = dict(Q=1024, QMIN=128, QF=16, INNER=0.1, KEEP=1.5, SHR=0.6, RET=1.0, RETG=0.3, SEED=8, SEEDMIN=8000, SEEDT=0.3, KEPT=0.5, STEPS=8, NEWT=1.0, SCREEN=1, LOG=0, FEW=0.5, KMIN=128, STORE=1.0, PULL=1e9, ADAPT=1.0, JMIN=0, ONE=2048, BAL=1.0, DUE=0.3, STEPSW=4, STORED=2048, JIT=0, LAD=3, INNERW=0.03)
+
+P = dict(
+    Q=1024,
+    QMIN=128,
+    QF=16,
+    INNER=0.1,
+    KEEP=1.5,
+    SHR=0.6,
+    RET=1.0,
+    RETG=0.3,
+    SEED=8,
+    SEEDMIN=8000,
+    SEEDT=0.3,
+    KEPT=0.5,
+    STEPS=8,
+    NEWT=1.0,
+    SCREEN=1,
+    LOG=0,
+    FEW=0.5,
+    KMIN=128,
+    STORE=1.0,
+    PULL=1e9,
+    ADAPT=1.0,
+    JMIN=0,
+    ONE=2048,
+    BAL=1.0,
+    DUE=0.3,
+    STEPSW=4,
+    STORED=2048,
+    JIT=0,
+    LAD=3,
+    INNERW=0.03,
+)
 P.update(eval("dict(%s)" % os.environ.get("P", "")))

@@ -11,6 +11,7 @@ import numpy as np
 
 from fastsvm._engines.gram import StoredGram
 from fastsvm._native.arrays import Index, Vector, spaced
+from fastsvm._native.tune import P
 from fastsvm._solver import selection
 from fastsvm._solver.level import Level
 from fastsvm._solver.monitor import Monitor
@@ -19,7 +20,6 @@ from fastsvm._solver.problem import Problem, Status
 from fastsvm._solver.selection import Survey
 from fastsvm._solver.smo import smo
 
-from fastsvm._native.tune import P
 _STEP_NS, _STEP_NS_A_VARIABLE, _ROUND_NS = 60.0, 0.4, 200e3
 _IDLE_ROUNDS = 40
 _LARGEST_NEWTON = 4096
@@ -43,7 +43,7 @@ class Descent:
         self._owed_ns = 0.0
         self._rounds = self._idle_rounds = 0
         self._objective = 0.0
-        self._keep = P['KEEP']
+        self._keep = P["KEEP"]
         # Newton's method is tried when SMO has wasted as much as it would cost, times `_patience`.
         self._milestone, self._milestone_ns, self._patience = np.inf, 0.0, P["NEWT"]
         self._smo_rate, self._smo_gave_up = 0.0, False
@@ -80,7 +80,9 @@ class Descent:
         variables, share = level.variables, level.size // P["SEED"]
         kinds = [np.flatnonzero(variables.upper > 0), np.flatnonzero(variables.upper <= 0)]
         quotas = [max(len(kind) // P["SEED"], share // 8) for kind in kinds]  # a rare class needs a voice
-        keep = np.sort(np.concatenate([kind[spaced(len(kind), quota)] for kind, quota in zip(kinds, quotas, strict=True)]))
+        keep = np.sort(
+            np.concatenate([kind[spaced(len(kind), quota)] for kind, quota in zip(kinds, quotas, strict=True)])
+        )
         violation = selection.survey(variables, self._problem.n_groups).violation
         self._delegate(level, keep, max(target, P["SEEDT"] * violation), seeding=True)
 
@@ -96,15 +98,27 @@ class Descent:
                 return
             self._monitor.record(found.violation, self._support)
             wanted = selection.rank(level.variables, found.offsets, found.violation, level.ranks, level.sides)
-            if P["LOG"]: print(f"size {level.size} gap {found.violation:.4f} free {found.free} wanted {wanted} sv {self._support} steps {self._monitor.steps} ms {self._monitor.work_ns/1e6:.1f}")
+            if P["LOG"]:
+                print(
+                    f"size {level.size} gap {found.violation:.4f} free {found.free} wanted {wanted} sv {self._support} steps {self._monitor.steps} ms {self._monitor.work_ns / 1e6:.1f}"
+                )
             self._wanted = wanted
-            enough = max(int(self._keep * wanted), P["KMIN"], 0 if isinstance(level.gram, StoredGram) else int(level.size / P["LAD"]))
+            enough = max(
+                int(self._keep * wanted),
+                P["KMIN"],
+                0 if isinstance(level.gram, StoredGram) else int(level.size / P["LAD"]),
+            )
             keep = None
-            if self._monitor.shrinking and not (first and isinstance(level.gram, StoredGram)) and enough < P["SHR"] * level.size:
+            if (
+                self._monitor.shrinking
+                and not (first and isinstance(level.gram, StoredGram))
+                and enough < P["SHR"] * level.size
+            ):
                 keep = selection.most_relevant(level.ranks, enough, found.extremes)
             if keep is not None and len(keep) < 0.8 * level.size:
                 self._delegate(level, keep, target, found.violation, final=due_ns == np.inf)
-                if selection.survey(level.variables, self._problem.n_groups).violation > 4 * max(self._last, target): self._keep = min(3, self._keep * P['ADAPT'])
+                if selection.survey(level.variables, self._problem.n_groups).violation > 4 * max(self._last, target):
+                    self._keep = min(3, self._keep * P["ADAPT"])
             else:
                 self._round(level, found, target, due_violation)
             first = False
@@ -114,7 +128,12 @@ class Descent:
         return self._loudest * math.sqrt(self.energy) if self._precise else 0.0
 
     def _delegate(
-        self, level: Level, keep: Index, target: float, violation: float = np.inf, seeding: bool = False,
+        self,
+        level: Level,
+        keep: Index,
+        target: float,
+        violation: float = np.inf,
+        seeding: bool = False,
         final: bool = False,
     ) -> None:
         """Descend on the `keep` variables alone, then bring the others' gains up to date."""
@@ -139,7 +158,8 @@ class Descent:
         gain[keep] = child.variables.gain
         del child  # frees its share of the cache
         if len(moved):
-            if P["LOG"]: print("  refresh", len(rest), len(moved))
+            if P["LOG"]:
+                print("  refresh", len(rest), len(moved))
             level.propagate(keep[moved], change[moved], rest)
             self._monitor.work_ns += level.gram.engine.product_ns(len(rest), len(moved), self._precise)
 
@@ -156,17 +176,34 @@ class Descent:
         part = level.variables.take(chosen)
         before, began_ns = part.coef.copy(), monitor.work_ns
         whole = len(chosen) == level.size
-        goal = max(target, self._resolution(), found.violation * (1e-4 if whole or newton_size else P["INNER"]), min(P["DUE"] * due_violation, P["INNER"] * found.violation))
+        goal = max(
+            target,
+            self._resolution(),
+            found.violation * (1e-4 if whole or newton_size else P["INNER"]),
+            min(P["DUE"] * due_violation, P["INNER"] * found.violation),
+        )
 
         if newton_size:
-            block = level.block(chosen) if self._precise else level.gram.engine.block(level.gram.rows[level.spots[chosen]], True)
+            block = (
+                level.block(chosen)
+                if self._precise
+                else level.gram.engine.block(level.gram.rows[level.spots[chosen]], True)
+            )
             steps, cost_ns = newton(
-                block, part, self._problem.n_groups, goal, monitor.steps_left(4 * len(chosen) + 64),
+                block,
+                part,
+                self._problem.n_groups,
+                goal,
+                monitor.steps_left(4 * len(chosen) + 64),
                 lambda: monitor.exhausted(self._owed_ns) is None,
             )
         else:
             steps, solved = smo(
-                level.block(chosen), part, found.offsets, found.violation, goal,
+                level.block(chosen),
+                part,
+                found.offsets,
+                found.violation,
+                goal,
                 monitor.steps_left(P["STEPSW"] * len(chosen) + 1000 if whole else P["STEPS"] * max(len(chosen), 128)),
             )
             cost_ns = steps * (_STEP_NS + _STEP_NS_A_VARIABLE * len(chosen)) * (2 if self._precise else 1)
@@ -174,7 +211,15 @@ class Descent:
         monitor.steps += steps
         improvement = self._commit(level, chosen, before, part.coef, found)
         monitor.work_ns += cost_ns + _ROUND_NS + 6.0 * level.size
-        if P["LOG"]: print("   ", "newton" if newton_size else "smo", len(chosen), steps, np.count_nonzero(before != part.coef), f"{improvement:.3g}")
+        if P["LOG"]:
+            print(
+                "   ",
+                "newton" if newton_size else "smo",
+                len(chosen),
+                steps,
+                np.count_nonzero(before != part.coef),
+                f"{improvement:.3g}",
+            )
 
         rate = improvement / (monitor.work_ns - began_ns)
         if newton_size:
@@ -213,7 +258,18 @@ class Descent:
         else:
             kept = level.recent[: int(size * P["KEPT"])]
         chosen = np.empty(size, np.int64)
-        chosen = chosen[: selection.choose(variables, level.ranks, level.sides, found.extremes, kept, self._rounds, P["JIT"] * (self._wanted > P["JMIN"] * size), chosen)]
+        chosen = chosen[
+            : selection.choose(
+                variables,
+                level.ranks,
+                level.sides,
+                found.extremes,
+                kept,
+                self._rounds,
+                P["JIT"] * (self._wanted > P["JMIN"] * size),
+                chosen,
+            )
+        ]
         level.recent = chosen[level.ranks[chosen] > 0]
         return chosen
 

@@ -52,7 +52,9 @@ class Formulation(ABC):
         guess = np.clip(np.repeat(coef, len(problem.spots) // len(coef)), problem.lower, problem.upper)
         for group in range(problem.n_groups):
             inside = np.flatnonzero(problem.groups == group)
-            guess[inside] = _with_sum(guess[inside], problem.start[inside].sum(), problem.lower[inside], problem.upper[inside])
+            guess[inside] = _with_sum(
+                guess[inside], problem.start[inside].sum(), problem.lower[inside], problem.upper[inside]
+            )
         problem.start = guess
 
 
@@ -107,13 +109,20 @@ class NuSupport(Formulation):
 
     def read(self, sample: Sample, problem: Problem, solution: Solution) -> Answer:
         margin, status = self._margin(solution.offsets), solution.status
-        if status == Status.AT_ROUNDING_LIMIT and margin < 1e3 * solution.violation or margin <= 0:
+        if (status == Status.AT_ROUNDING_LIMIT and margin < 1e3 * solution.violation) or margin <= 0:
             status = status if status in (Status.OUT_OF_ITERATIONS, Status.OUT_OF_TIME) else Status.COLLAPSED
         unit = max(margin, solution.violation) or 1.0
         raw = _answer(problem, solution, solution.variables.coef / unit, solution.offsets.mean() / unit, 1 / unit)
         return Answer(
-            raw.coef, raw.intercept, raw.bound, raw.violation / unit, raw.tolerance / unit, raw.objective / unit**2,
-            raw.duality_gap / unit**2, raw.steps, status,
+            raw.coef,
+            raw.intercept,
+            raw.bound,
+            raw.violation / unit,
+            raw.tolerance / unit,
+            raw.objective / unit**2,
+            raw.duality_gap / unit**2,
+            raw.steps,
+            status,
         )
 
     @staticmethod
@@ -203,7 +212,8 @@ def _twins(sample: Sample, size: Vector, epsilon: float) -> Problem:
     centred = sample.targets - np.median(sample.targets)
     zeros = np.zeros_like(size)
     linear, lower, upper = (
-        np.column_stack(pair).ravel() for pair in ((centred - epsilon, centred + epsilon), (zeros, -size), (size, zeros))
+        np.column_stack(pair).ravel()
+        for pair in ((centred - epsilon, centred + epsilon), (zeros, -size), (size, zeros))
     )
     # The typical deviation, which a few outliers cannot inflate.
     spread = 1.5 * float(np.median(np.abs(centred[centred != 0]))) if centred.any() else 1.0
@@ -223,8 +233,15 @@ def _answer(problem: Problem, solution: Solution, coef: Vector, intercept: float
     gap = (np.where(excess > 0, upper - raw, lower - raw) * excess).sum()
     objective = (raw * (problem.linear + gain)).sum() / 2
     return Answer(
-        coef, float(intercept), bound, solution.violation, solution.tolerance, float(objective), float(gap),
-        solution.steps, solution.status,
+        coef,
+        float(intercept),
+        bound,
+        solution.violation,
+        solution.tolerance,
+        float(objective),
+        float(gap),
+        solution.steps,
+        solution.status,
     )
 
 

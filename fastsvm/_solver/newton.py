@@ -48,8 +48,12 @@ def newton(
     diagonal = np.abs(block.diagonal())
     ridge = float(np.median(diagonal)) or float(diagonal.max()) or 1.0
     work = _Work(
-        np.empty((size, size + 8)), np.empty(size, np.int64), np.zeros(size, bool), np.zeros((4, size + 8)),
-        np.zeros(4, np.int64), ridge,
+        np.empty((size, size + 8)),
+        np.empty(size, np.int64),
+        np.zeros(size, bool),
+        np.zeros((4, size + 8)),
+        np.zeros(4, np.int64),
+        ridge,
     )
     variables = variables._replace(gain=variables.gain.copy())
     flops, finished = 0.0, False
@@ -148,8 +152,12 @@ def _direction(groups: Array, n_groups: int, work: _Work) -> None:
         _forward(factor, normal, count)
         if group:
             first = work.vectors[1]
-            _add_multiple(normal, -_dot(normal, 0, first, 0, count) / (_dot(first, 0, first, 0, count) + 1e-300), first, 0, count)
-        _add_multiple(step, -_dot(step, 0, normal, 0, count) / (_dot(normal, 0, normal, 0, count) + 1e-300), normal, 0, count)
+            _add_multiple(
+                normal, -_dot(normal, 0, first, 0, count) / (_dot(first, 0, first, 0, count) + 1e-300), first, 0, count
+            )
+        _add_multiple(
+            step, -_dot(step, 0, normal, 0, count) / (_dot(normal, 0, normal, 0, count) + 1e-300), normal, 0, count
+        )
     for row in range(count - 1, -1, -1):
         step[row] /= factor[row, row]
         _add_multiple(step, -step[row], factor, row * factor.shape[1], row)

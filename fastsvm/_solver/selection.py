@@ -73,7 +73,14 @@ def rank(variables: Variables, offsets: Vector, violation: float, ranks: Array, 
 
 @compiled()
 def choose(
-    variables: Variables, ranks: Array, sides: Array, extremes: Index, kept: Index, turn: int, jitter: int, chosen: Index
+    variables: Variables,
+    ranks: Array,
+    sides: Array,
+    extremes: Index,
+    kept: Index,
+    turn: int,
+    jitter: int,
+    chosen: Index,
 ) -> int:
     """Fill `chosen` with the extremes, the free ones of `kept`, and the best-ranked of each side alike.
 

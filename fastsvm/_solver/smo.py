@@ -71,7 +71,9 @@ def smo(
         places = best_places = simd.ramp(filled(block, 0, _WIDTH))
         for at in range(0, end, width):
             slope = simd.subtract(top, simd.add(load(state, at, _WIDTH), load(state, bars + end + at, _WIDTH)))
-            curvature = add_product(simd.add(load(state, end + at, _WIDTH), own), load(block, i * stride + at, _WIDTH), -2)
+            curvature = add_product(
+                simd.add(load(state, end + at, _WIDTH), own), load(block, i * stride + at, _WIDTH), -2
+            )
             score = simd.divide(simd.multiply(slope, simd.absolute(slope)), simd.maximum(curvature, least_curvature))
             best_places = where_greater(score, scores, places, best_places)
             scores = simd.maximum(score, scores)

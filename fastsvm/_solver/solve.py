@@ -56,7 +56,11 @@ class _Attempt:
             found = survey(self._variables, problem.n_groups)
             needed = self._tol * min(1.0, problem.scale(found.offsets))
             resolution = self._resolution(found)
-            if descent.status is None and found.violation > max(needed, resolution) and tolerance > max(needed, resolution):
+            if (
+                descent.status is None
+                and found.violation > max(needed, resolution)
+                and tolerance > max(needed, resolution)
+            ):
                 tolerance = max(needed, tolerance / 16)  # the scale is itself only as accurate as the solve
                 continue
             if self._audit(found, max(needed, resolution, found.violation)):
@@ -75,7 +79,9 @@ class _Attempt:
             else:
                 status = descent.status or Status.AT_ROUNDING_LIMIT
             self._monitor.record(found.violation, int(np.count_nonzero(self._variables.coef)))
-            return Solution(self._variables, found.offsets, found.violation, needed, self._monitor.steps, status, self._gram)
+            return Solution(
+                self._variables, found.offsets, found.violation, needed, self._monitor.steps, status, self._gram
+            )
 
     def _improve(self, target: float) -> None:
         before, self._descent.path_energy = self._variables.coef.copy(), 0.0
