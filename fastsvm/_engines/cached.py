@@ -12,10 +12,10 @@ from fastsvm._engines.gram import Gram
 from fastsvm._engines.rowwise import RecomputedGram, RowEngine, RowSource
 from fastsvm._engines.tiles import BATCH, padded
 from fastsvm._native.arrays import Array, Index, Vector, aligned_empty
-from fastsvm._native.tune import P
 
 _COSTLY_NS = 3.0  # a value worth storing at first sight
 _COPY_NS = 1.0  # for a value taken from a longer row
+_STORE_NS = 2.0  # for a value written to a page that was never touched
 _LEAST_CAPACITY = 4 * BATCH
 
 
@@ -97,7 +97,7 @@ class CachedGram(RecomputedGram):
             self._asked[at] = True
             self._requests += len(at)
             repeats = self._requests / max(1, np.count_nonzero(self._asked)) - 1
-            if self._may_open and repeats * saving_ns > P["STORE"]:
+            if self._may_open and repeats * saving_ns > _STORE_NS:
                 self._cache, self._may_open = self._open_cache(), False
 
     def _has_vacancies(self, count: int) -> bool:
@@ -125,7 +125,7 @@ class CachedGram(RecomputedGram):
     ) -> None:
         """Put K[targets, column] in `matrix`. With `keep`, a root that has room first caches the whole rows."""
         if (cache := self._cache) is not None:
-            if keep and self._root is None and P["PULL"] * len(targets) >= len(self.rows):
+            if keep and self._root is None:
                 missing = cache.directory.absent(columns)
                 if self._has_vacancies(len(missing)):
                     with cache.directory.writing(len(missing)) as vacant:

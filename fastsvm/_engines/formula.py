@@ -29,10 +29,6 @@ class Formula(NamedTuple):
             return np.inf
         return self.gamma ** (-0.5 if self.kind == RBF else -1)
 
-    @property
-    def definite(self) -> bool:
-        return self.kind != SIGMOID and (self.kind != POLYNOMIAL or self.coef0 >= 0)
-
     def lengths(self, squared_norms: Vector) -> Vector:
         """A number for each row such that |K[i, j]| <= lengths[i] * lengths[j]."""
         if self.kind not in (LINEAR, POLYNOMIAL):

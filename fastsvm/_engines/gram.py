@@ -12,12 +12,14 @@ from fastsvm._engines.tiles import padded
 from fastsvm._native.arrays import Array, Index, Vector, aligned_empty
 from fastsvm._native.threads import Team
 
+_LARGEST_STORED = 2048
+
 
 class Engine(ABC):
     """Kernel values between the rows of one training set. `precise` asks for float64 rather than float32."""
 
     fits_float32 = False
-    definite = False  # whether the kernel is known to be positive semi-definite
+    through_w = False  # whether products are formed through a weight vector, in float64 whatever is asked
     concurrent = True  # whether several problems may be solved at once
     call_ns = 0.0  # what a request costs before any work is done
     working_set: int | None = None  # a size for engines whose requests are best few and large
@@ -48,8 +50,9 @@ class Engine(ABC):
     def product_ns(self, targets: int, columns: int, precise: bool) -> float:
         return self.call_ns + targets * columns * self.value_ns(precise)
 
-    def worth_storing(self, most: int, precise: bool) -> int:
-        """How many rows, up to `most`, are better held as a whole matrix than asked for product by product."""
+    def worth_storing(self, precise: bool) -> int:
+        """How many rows are better held as a whole matrix than asked for product by product."""
+        most = _LARGEST_STORED
         while most > 256 and most**2 * self.value_ns(precise) > 16 * (self.product_ns(most, most // 2, precise) + 2e5):
             most = most * 3 // 4
         return most
@@ -68,7 +71,7 @@ class FormulaEngine(Engine):
     def __init__(self, spread: Spread, team: Team, budget: Budget) -> None:
         super().__init__(team, budget)
         spread.refuse_overflow()
-        self.spread, self.fits_float32, self.definite = spread, spread.fits_float32, spread.formula.definite
+        self.spread, self.fits_float32, self.through_w = spread, spread.fits_float32, spread.formula.kind == LINEAR
         self._noises: dict[bool, Vector] = {}
 
     def lengths(self, rows: Index) -> Vector:
@@ -80,7 +83,7 @@ class FormulaEngine(Engine):
         return self._noises[precise][rows]
 
     def _noise(self, precise: bool) -> Vector:
-        if self.spread.formula.kind == LINEAR:  # its products are always float64
+        if self.through_w:
             return np.sqrt(np.finfo(np.float64).eps) * self.spread.lengths
         return self.spread.noise(precise)
 
@@ -126,6 +129,8 @@ class StoredGram(Gram):
         return block
 
     def product(self, at: Index, weights: Vector, needed: Index | None = None) -> Vector:
+        if self.engine.through_w:
+            return super().product(at, weights, needed)
         totals = np.zeros(self._matrix.shape[1])
         stored.add_rows(self._matrix, at, weights, totals, self.engine.team)
         return totals[: len(self.rows)] if needed is None else totals[needed]

@@ -16,7 +16,6 @@ from fastsvm._estimators.distinct import DistinctRows
 from fastsvm._estimators.progress import Progress
 from fastsvm._native.arrays import Array, Index, Vector
 from fastsvm._native.threads import Team
-from fastsvm._native.tune import P
 from fastsvm._solver.formulations import Answer, Formulation, Sample
 from fastsvm._solver.monitor import Monitor
 from fastsvm._solver.solve import solve
@@ -163,7 +162,7 @@ class Session:
             rows = self.distinct.rows[members]
             if len(rows) <= _ONE_BLOCK_ROWS:
                 gram = StoredGram(Gram(self.engine, rows, precise=True), np.arange(len(rows)))
-            elif len(rows) <= self.engine.worth_storing(P["ONE"], self._precise):
+            elif len(rows) <= self.engine.worth_storing(self._precise):
                 gram = StoredGram(Gram(self.engine, rows, self._precise), np.arange(len(rows)))
             else:
                 gram = self.engine.gram(rows, self._precise)

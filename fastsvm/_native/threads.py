@@ -94,6 +94,7 @@ class Team:
         threads = 1 + max(0, self.size - self._busy)
         for_balance = min(total / _SHORTEST_CHUNK_NS, 4 * threads) if threads > 1 else 1
         chunks = max(least_chunks, min(count // least, int(max(for_balance, total / _LONGEST_CHUNK_NS))))
+        chunks = min(count, -(-chunks // threads) * threads) if chunks > threads else chunks  # no thread left over
         self.run(lambda chunk: task(chunk * count // chunks, (chunk + 1) * count // chunks), chunks)
 
     def _count_busy(self, change: int) -> None:

@@ -27,6 +27,17 @@ class Level:
     def block(self, chosen: Index) -> Array:
         return self.gram.block(self.spots[chosen])
 
+    def precise_block(self, chosen: Index) -> Array:
+        if self.gram.precise:
+            return self.block(chosen)
+        return self.gram.engine.block(self.gram.rows[self.spots[chosen]], precise=True)
+
+    def refresh_ns(self, kept: int, moved: int) -> float:
+        """The modelled cost of updating all but `kept` variables for `moved` changes."""
+        if isinstance(self.gram, StoredGram):
+            return self.gram.round_ns(0, moved)
+        return self.gram.engine.product_ns(self.size - kept, moved, self.gram.precise)
+
     def propagate(self, moved: Index, change: Vector, needed: Index | None = None) -> None:
         """Update the gains of the `needed` variables, or of all, for a change in the `moved` ones."""
         columns, gain = self.spots[moved], self.variables.gain

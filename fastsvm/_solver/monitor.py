@@ -10,6 +10,7 @@ from fastsvm._native.threads import Team
 from fastsvm._solver.problem import Status
 
 _TRACE_POINTS = 512
+_SLOWEST_PACE = 2e-9  # seconds for a modelled nanosecond; anything slower was a pause, such as compiling
 
 
 @dataclass
@@ -21,19 +22,24 @@ class Monitor:
     shrinking: bool = True
     steps: int = 0
     work_ns: float = 0.0  # modelled, so that decisions built on it are repeatable
+    debts: list[Callable[[], float]] = field(default_factory=list)  # the work that stopping now would still take
     trace: list[tuple[float, float, float]] = field(default_factory=list)  # seconds, steps, violation
     _began: float = field(default_factory=time.perf_counter)
 
-    def exhausted(self, owed_ns: float = 0.0) -> Status | None:
-        """Which limit has been reached, allowing time for `owed_ns` of work that stopping will take."""
+    def exhausted(self) -> Status | None:
+        """Which limit has been reached. However late it is, one round may run, so that there is a model."""
         self.team.check()
         if self.steps >= self.most_steps:
             return Status.OUT_OF_ITERATIONS
         if self.seconds < np.inf and self.steps:
             elapsed = time.perf_counter() - self._began
-            if elapsed * (1 + owed_ns / self.work_ns) >= self.seconds:
+            owed = sum(debt() for debt in self.debts) * min(_SLOWEST_PACE, elapsed / self.work_ns)
+            if elapsed + owed >= self.seconds:
                 return Status.OUT_OF_TIME
         return None
+
+    def may_go_on(self) -> bool:
+        return self.exhausted() is None
 
     def steps_left(self, most: int) -> int:
         return int(min(most, self.most_steps - self.steps))

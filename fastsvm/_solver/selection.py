@@ -72,6 +72,20 @@ def rank(variables: Variables, offsets: Vector, violation: float, ranks: Array, 
 
 
 @compiled()
+def shuffle_violators(ranks: Array, turn: int) -> None:
+    """Rank the violators in a pseudo-random order that depends only on `turn`.
+
+    The worst violators all pull the model the same way, so a few steps satisfy them all. While there are many
+    more than a working set holds, a fair sample of them gets much further.
+    """
+    for i in range(len(ranks)):
+        mixed = np.uint32(np.uint32(i + turn * 40503) * np.uint32(2654435761))
+        mixed = np.uint32((mixed ^ (mixed >> np.uint32(15))) * np.uint32(2246822519))
+        drawn = 1 + np.int32((mixed >> np.uint32(16)) * np.uint32(NEUTRAL - 1) >> np.uint32(16))
+        ranks[i] = drawn if ranks[i] <= NEUTRAL else ranks[i]
+
+
+@compiled()
 def choose(
     variables: Variables,
     ranks: Array,
@@ -79,7 +93,6 @@ def choose(
     extremes: Index,
     kept: Index,
     turn: int,
-    jitter: int,
     chosen: Index,
 ) -> int:
     """Fill `chosen` with the extremes, the free ones of `kept`, and the best-ranked of each side alike.
@@ -88,11 +101,6 @@ def choose(
     """
     coef, _, lower, upper, _ = variables
     n_sides, size = len(extremes), len(coef)
-    for i in range(size):
-        mixed = np.uint32(np.uint32(i + turn * 40503) * np.uint32(2654435761))
-        mixed = np.uint32((mixed ^ (mixed >> np.uint32(15))) * np.uint32(2246822519))
-        blurred = ranks[i] + np.int32((mixed >> np.uint32(16)) * np.uint32(jitter) >> np.uint32(16))
-        ranks[i] = ranks[i] if ranks[i] > NEUTRAL else blurred if blurred < NEUTRAL else NEUTRAL
     for i in kept:
         if lower[i] < coef[i] < upper[i]:
             ranks[i] = 0

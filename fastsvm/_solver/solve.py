@@ -10,10 +10,11 @@ import numpy as np
 
 from fastsvm._engines.gram import Gram
 from fastsvm._native.arrays import Index, Vector, scattered, spaced
-from fastsvm._solver.descent import Descent, NeedsFloat64Error
+from fastsvm._solver.descent import Descent
 from fastsvm._solver.level import Level
 from fastsvm._solver.monitor import Monitor
 from fastsvm._solver.problem import Problem, Solution, Status, Variables
+from fastsvm._solver.rounds import NeedsFloat64Error, Rounds
 from fastsvm._solver.selection import Survey, survey
 
 _AIM = 0.95  # of the tolerance, so that confirming the gains seldom reopens the problem
@@ -45,49 +46,48 @@ class _Attempt:
         if len(support):
             self._variables.gain[:] -= gram.product(support, weights)[problem.spots]
             monitor.work_ns += gram.engine.product_ns(len(gram.rows), len(support), gram.precise)
-        self._descent = Descent(problem, self._top, monitor)
-        self._errors = self._noise * math.sqrt(self._descent.energy)
+        self._rounds = Rounds(problem, self._top, monitor)
+        self._errors = self._noise * math.sqrt(self._rounds.energy)
 
     def finish(self) -> Solution:
-        problem, descent, audits = self._problem, self._descent, 0
-        tolerance = self._tol * min(1.0, problem.scale(np.full(problem.n_groups, np.inf)))
+        aim, audits = self._tolerance(np.full(self._problem.n_groups, np.inf)), 0
         while True:
-            self._improve(_AIM * tolerance)
-            found = survey(self._variables, problem.n_groups)
-            needed = self._tol * min(1.0, problem.scale(found.offsets))
-            resolution = self._resolution(found)
-            if (
-                descent.status is None
-                and found.violation > max(needed, resolution)
-                and tolerance > max(needed, resolution)
-            ):
-                tolerance = max(needed, tolerance / 16)  # the scale is itself only as accurate as the solve
+            self._improve(_AIM * aim)
+            stopped = self._rounds.status
+            found, tolerance, resolution = self._assess()
+            reachable = max(tolerance, resolution)
+            if stopped is None and min(found.violation, aim) > reachable:
+                aim = max(tolerance, aim / 16)  # the problem's scale is itself only as accurate as the solve
                 continue
-            if self._audit(found, max(needed, resolution, found.violation)):
+            if self._audit(found, max(reachable, found.violation)):
                 audits += 1
-                found = survey(self._variables, problem.n_groups)
-                needed = self._tol * min(1.0, problem.scale(found.offsets))
-                if descent.status is None and found.violation > max(needed, resolution):
-                    if audits <= _MOST_AUDITS:
-                        continue
-                    if not self._gram.precise:
-                        raise NeedsFloat64Error
-            if max(found.violation, resolution) <= needed and descent.status != Status.UNBOUNDED:
+                found, tolerance, resolution = self._assess()
+                if stopped is None and found.violation > max(tolerance, resolution) and audits <= _MOST_AUDITS:
+                    continue
+            if max(found.violation, resolution) <= tolerance and stopped != Status.UNBOUNDED:
                 status = Status.CONVERGED
-            elif descent.status is None and not self._gram.precise:
+            elif stopped is None and not self._gram.precise:
                 raise NeedsFloat64Error
             else:
-                status = descent.status or Status.AT_ROUNDING_LIMIT
-            self._monitor.record(found.violation, int(np.count_nonzero(self._variables.coef)))
+                status = stopped or Status.AT_ROUNDING_LIMIT
+            self._monitor.record(found.violation, self._rounds.support)
+            violation = found.violation if resolution <= tolerance else max(found.violation, resolution)
             return Solution(
-                self._variables, found.offsets, found.violation, needed, self._monitor.steps, status, self._gram
+                self._variables, found.offsets, violation, tolerance, self._monitor.steps, status, self._gram
             )
 
+    def _tolerance(self, offsets: Vector) -> float:
+        return self._tol * min(1.0, self._problem.scale(offsets))
+
+    def _assess(self) -> tuple[Survey, float, float]:
+        found = survey(self._variables, self._problem.n_groups)
+        return found, self._tolerance(found.offsets), self._resolution(found)
+
     def _improve(self, target: float) -> None:
-        before, self._descent.path_energy = self._variables.coef.copy(), 0.0
-        self._descent.run(self._top, target)
+        before, self._rounds.path_energy = self._variables.coef.copy(), 0.0
+        Descent(self._problem, self._rounds, self._monitor).run(self._top, target)
         net_energy = (((self._variables.coef - before) * self._noise) ** 2).sum()
-        self._errors += self._noise * math.sqrt(net_energy + self._descent.path_energy)
+        self._errors += self._noise * math.sqrt(net_energy + self._rounds.path_energy)
 
     def _support(self) -> tuple[Index, Vector]:
         net = np.bincount(self._problem.spots, self._variables.coef)
