@@ -121,7 +121,7 @@ class BaseSVM(BaseEstimator, ABC):
     def _fit(self, X: Any, y: Any, sample_weight: Any) -> Self:
         began = time.perf_counter()
         self._check_parameters()
-        earlier = self._earlier_fit(getattr(self, "C", None)) if self.warm_start else None
+        earlier = self._earlier_fit() if self.warm_start else None
         with all_or_nothing(self), Team(self.n_jobs) as team:
             dataset, targets, weights = self._training_data(X, y, sample_weight)
             plan = self._plan(targets, weights)
@@ -224,13 +224,11 @@ class BaseSVM(BaseEstimator, ABC):
         movable, precise = self._formulation().sums_to_zero, self.precision == "float64"
         return Session(dataset, kernel, targets.labels, np.flatnonzero(weights), movable, precise, team, budget, reused)
 
-    def _earlier_fit(self, next_C: float | None) -> Start | None:
+    def _earlier_fit(self) -> Start | None:
         """Any feasible start leads to the optimum, so this one need only be a likely help."""
         if not hasattr(self, "support_") or self.fit_status_ >= Status.UNBOUNDED:
             return None
-        coef, last_C = self._coefficients(), getattr(self, "_fitted_C", None)
-        if next_C and last_C and math.isfinite(next_C / last_C) and math.isfinite(last_C):
-            coef = coef * (next_C / last_C)  # so that coefficients at their bounds stay there
+        coef = self._coefficients()
         return [
             (self.support_[coef.indices[start:stop]].astype(np.int64), coef.data[start:stop])
             for start, stop in zip(coef.indptr[:-1], coef.indptr[1:], strict=True)
@@ -251,7 +249,6 @@ class BaseSVM(BaseEstimator, ABC):
 
         self._kernel, self._slot = session.kernel, PredictorSlot()
         self._tolerance = min(answer.tolerance for answer in answers) or float(self.tol)
-        self._fitted_C = getattr(self, "C", None)
         self._traces = [result.trace for result in results]
         self.shape_fit_ = dataset.shape
         self.support_ = support.astype(np.int32 if dataset.shape[0] < 2**31 else np.int64)

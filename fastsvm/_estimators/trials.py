@@ -111,7 +111,7 @@ class Trials:
         held_out = self.dataset.rows_to_score(test), self.y[test], self.weights[test] if self.weighted else None
         outcomes: list[Outcome] = []
         start: Start | None = None
-        for candidate, following in zip(path, [*path[1:], path[-1]], strict=True):
+        for candidate in path:
             model = copy.copy(planned)
             vars(model).update(candidate)
             answers = model._learn(session, plan, start, began, Progress())
@@ -120,7 +120,7 @@ class Trials:
             outcomes.append(
                 Outcome(scores, fitted - began, time.perf_counter() - fitted, [a.summary() for a in answers])
             )
-            start, began = model._earlier_fit(following["C"]), time.perf_counter()
+            start, began = model._earlier_fit(), time.perf_counter()
             progress.describe(", ".join(f"{name}={value}" for name, value in candidate.items()))
             progress.advance()
         return outcomes

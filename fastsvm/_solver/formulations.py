@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fastsvm._native.arrays import Index, Vector, scattered
-from fastsvm._solver.problem import Problem, Solution, Status
+from fastsvm._solver.problem import Problem, Solution, Status, snapped
 
 _CEILING = 1e14  # over the size of the kernel: coefficients this large leave no digits in a sum
 
@@ -48,14 +48,20 @@ class Formulation(ABC):
     def read(self, sample: Sample, problem: Problem, solution: Solution) -> Answer: ...
 
     def resume(self, problem: Problem, coef: Vector) -> None:
-        """Start `problem` from the feasible point nearest in spirit to an earlier answer's `coef`."""
-        guess = np.clip(np.repeat(coef, len(problem.spots) // len(coef)), problem.lower, problem.upper)
+        """Start `problem` from a feasible point much like an earlier answer's `coef`."""
+        guess = snapped(np.repeat(coef, len(problem.spots) // len(coef)), problem.lower, problem.upper)
         for group in range(problem.n_groups):
             inside = np.flatnonzero(problem.groups == group)
             guess[inside] = _with_sum(
                 guess[inside], problem.start[inside].sum(), problem.lower[inside], problem.upper[inside]
             )
-        problem.start = guess
+        problem.start, moved = guess, guess != 0
+        if moved.any() and not problem.unbounded:
+            problem.stiffness = 0.0
+            if self.sums_to_zero and problem.n_groups == 1:  # C may have grown
+                problem.stretch = float(((problem.lower + problem.upper)[moved] / guess[moved]).min())
+        elif problem.unbounded:  # only its stages can tell whether it has an answer
+            problem.start = np.zeros_like(guess)
 
 
 @dataclass
@@ -65,9 +71,9 @@ class CSupport(Formulation):
     C: float
 
     def pose(self, sample: Sample) -> Problem:
-        ceiling = _ceiling(sample) if np.isinf(self.C) else np.inf
-        problem = _signed_box(sample, sample.targets, np.minimum(self.C * sample.weights, min(ceiling, 1e140)))
-        problem.ceiling = ceiling
+        size, stiffness = _bounds(sample, self.C, 1.0)
+        problem = _signed_box(sample, sample.targets, size)
+        problem.stiffness, problem.unbounded = stiffness, bool(np.isinf(self.C))
         return problem
 
     def read(self, sample: Sample, problem: Problem, solution: Solution) -> Answer:
@@ -77,8 +83,6 @@ class CSupport(Formulation):
             margin = (sample.targets * (sample.targets - gain + answer.intercept)).min()
             squared_norm = (coef * (sample.targets - gain)).sum()
             answer.duality_gap = squared_norm / (2 * margin**2) - answer.objective if margin > 0 else np.inf
-            if answer.status == Status.AT_ROUNDING_LIMIT and margin < 0.5:
-                answer.status = Status.UNBOUNDED
         return answer
 
 
@@ -98,6 +102,7 @@ class NuSupport(Formulation):
         sides = {sign: sample.targets == sign for sign in (1, -1)}
         # A fold of a problem that is only just feasible may not be.
         total = min(self.nu * sample.weights.sum() / 2, *(sample.weights[side].sum() for side in sides.values()))
+        problem.doubtful_scale = 1e-4 * _kernel_size(sample) * float(sample.weights.mean())
         for sign, side in sides.items():
             problem.start[side] = sign * _fill(sample.weights[side], total)
         return problem
@@ -141,16 +146,10 @@ class EpsilonRegression(Formulation):
     epsilon: float
 
     def pose(self, sample: Sample) -> Problem:
-        ceiling = _ceiling(sample) * (np.ptp(sample.targets) or 1.0) if np.isinf(self.C) else np.inf
-        problem = _twins(sample, np.minimum(self.C * sample.weights, min(ceiling, 1e140)), self.epsilon)
-        problem.ceiling = ceiling
-        return problem
+        return _twins(sample, self.C, self.epsilon)
 
     def read(self, sample: Sample, problem: Problem, solution: Solution) -> Answer:
-        answer = _regression_answer(sample, problem, solution, self.C)
-        if np.isinf(self.C) and answer.status == Status.AT_ROUNDING_LIMIT and answer.violation > 100 * answer.tolerance:
-            answer.status = Status.UNBOUNDED
-        return answer
+        return _regression_answer(sample, problem, solution, self.C)
 
 
 @dataclass
@@ -161,9 +160,9 @@ class NuRegression(Formulation):
     nu: float
 
     def pose(self, sample: Sample) -> Problem:
-        problem = _twins(sample, self.C * sample.weights, 0.0)
+        problem = _twins(sample, self.C, 0.0)
         problem.groups[1::2], problem.n_groups = 1, 2
-        share = _fill(self.C * sample.weights, self.C * self.nu * sample.weights.sum() / 2)
+        share = _fill(problem.upper[0::2], self.nu * problem.upper.sum() / 2)
         problem.start[0::2], problem.start[1::2] = share, -share
         return problem
 
@@ -198,8 +197,16 @@ class OneClass(Formulation):
         return _answer(problem, solution, coef, solution.offsets[0], 1.0)
 
 
-def _ceiling(sample: Sample) -> float:
-    return _CEILING / (float((sample.lengths**2).mean()) or 1.0)
+def _kernel_size(sample: Sample) -> float:
+    return float((sample.lengths**2).mean()) or 1.0
+
+
+def _bounds(sample: Sample, C: float, scale: float) -> tuple[Vector, float]:
+    """The greatest size of each coefficient, and the problem's stiffness."""
+    if np.isinf(C):
+        return np.full(len(sample.weights), _CEILING * scale / _kernel_size(sample)), _CEILING
+    size = min(C, 1e140) * np.minimum(sample.weights, 1e140 / min(max(C, 1.0), 1e140))
+    return size, float(size.mean()) * _kernel_size(sample) / scale
 
 
 def _signed_box(sample: Sample, linear: Vector, size: Vector) -> Problem:
@@ -208,17 +215,25 @@ def _signed_box(sample: Sample, linear: Vector, size: Vector) -> Problem:
     return Problem(sample.spots, linear, lower, upper, np.zeros(len(size)), np.zeros(len(size), np.int8))
 
 
-def _twins(sample: Sample, size: Vector, epsilon: float) -> Problem:
+def _twins(sample: Sample, C: float, epsilon: float) -> Problem:
     centred = sample.targets - np.median(sample.targets)
-    zeros = np.zeros_like(size)
-    linear, lower, upper = (
-        np.column_stack(pair).ravel()
-        for pair in ((centred - epsilon, centred + epsilon), (zeros, -size), (size, zeros))
-    )
     # The typical deviation, which a few outliers cannot inflate.
     spread = 1.5 * float(np.median(np.abs(centred[centred != 0]))) if centred.any() else 1.0
-    groups = np.zeros(len(linear), np.int8)
-    return Problem(sample.spots.repeat(2), linear, lower, upper, np.zeros_like(linear), groups, scale=lambda _: spread)
+    size, stiffness = _bounds(sample, C, spread)
+    zeros = np.zeros_like(size)
+    pairs = (centred - epsilon, centred + epsilon), (zeros, -size), (size, zeros), (zeros, zeros)
+    linear, lower, upper, start = (np.column_stack(pair).ravel() for pair in pairs)
+    return Problem(
+        sample.spots.repeat(2),
+        linear,
+        lower,
+        upper,
+        start,
+        np.zeros(len(linear), np.int8),
+        scale=lambda _: spread,
+        stiffness=stiffness,
+        unbounded=bool(np.isinf(C)),
+    )
 
 
 def _regression_answer(sample: Sample, problem: Problem, solution: Solution, C: float) -> Answer:

@@ -10,6 +10,7 @@ from fastsvm._native.threads import Team
 from fastsvm._solver.problem import Status
 
 _TRACE_POINTS = 512
+_RATION_NS, _RATION_FACTOR = 4e9, 5
 _SLOWEST_PACE = 2e-9  # seconds for a modelled nanosecond; anything slower was a pause, such as compiling
 
 
@@ -24,6 +25,7 @@ class Monitor:
     work_ns: float = 0.0  # modelled, so that decisions built on it are repeatable
     debts: list[Callable[[], float]] = field(default_factory=list)  # the work that stopping now would still take
     trace: list[tuple[float, float, float]] = field(default_factory=list)  # seconds, steps, violation
+    _ration: tuple[float, Status] | None = None
     _began: float = field(default_factory=time.perf_counter)
 
     def exhausted(self) -> Status | None:
@@ -31,12 +33,21 @@ class Monitor:
         self.team.check()
         if self.steps >= self.most_steps:
             return Status.OUT_OF_ITERATIONS
+        if self._ration is not None and self.work_ns >= self._ration[0]:
+            return self._ration[1]
         if self.seconds < np.inf and self.steps:
             elapsed = time.perf_counter() - self._began
             owed = sum(debt() for debt in self.debts) * min(_SLOWEST_PACE, elapsed / self.work_ns)
             if elapsed + owed >= self.seconds:
                 return Status.OUT_OF_TIME
         return None
+
+    def ration(self, verdict: Status) -> None:
+        """The problem looks unsolvable. Allow it a good deal more work than it has had, and then give this verdict."""
+        self._ration = self._ration or (_RATION_NS + _RATION_FACTOR * self.work_ns, verdict)
+
+    def give_up(self, verdict: Status) -> None:
+        self._ration = 0.0, verdict
 
     def may_go_on(self) -> bool:
         return self.exhausted() is None

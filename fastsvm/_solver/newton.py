@@ -41,9 +41,15 @@ def newton_ns(size: int, free: int) -> float:
 
 
 def newton(
-    block: Array, variables: Variables, n_groups: int, target: float, most_steps: int, carry_on: Callable[[], bool]
-) -> tuple[int, float]:
-    """Update `variables.coef` towards a violation of `target`. Returns the steps and their modelled cost."""
+    block: Array,
+    variables: Variables,
+    n_groups: int,
+    target: float,
+    most_steps: int,
+    allowance_ns: float,
+    carry_on: Callable[[], bool],
+) -> tuple[int, float, int]:
+    """Update `variables.coef` towards a violation of `target`. Returns the steps, their cost, and the members."""
     size = len(variables.coef)
     diagonal = np.abs(block.diagonal())
     ridge = float(np.median(diagonal)) or float(diagonal.max()) or 1.0
@@ -60,8 +66,8 @@ def newton(
     while not finished:
         spent, finished = _advance(block, variables, n_groups, work, target, most_steps)
         flops += spent
-        finished = finished or not carry_on()
-    return int(work.counters[_STEPS]), flops * FLOP_NS
+        finished = finished or flops * FLOP_NS > allowance_ns or not carry_on()
+    return int(work.counters[_STEPS]), flops * FLOP_NS, int(work.counters[_COUNT])
 
 
 @helper

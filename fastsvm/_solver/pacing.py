@@ -54,6 +54,7 @@ class NewtonSwitch:
         self._largest = min(_LARGEST_NEWTON, max(1024, math.isqrt(memory_bytes // 32)))
         self._milestone, self._since_ns = np.inf, 0.0
         self._patience, self._smo_rate, self._smo_gave_up = 1.0, 0.0, False
+        self._rank = 32  # SMO leaves many variables free, but only this many were independent when last counted
 
     def observe(self, violation: float, work_ns: float) -> bool:
         """Whether the violation has halved, or has jumped because other rows have joined."""
@@ -62,25 +63,27 @@ class NewtonSwitch:
         self._milestone, self._since_ns = violation, work_ns
         return True
 
-    def size(self, level: Level, free: int, smo_size: int, work_ns: float) -> int:
-        """The size of the block on which to try Newton's method now, or 0."""
+    def plan(self, level: Level, free: int, smo_size: int, work_ns: float) -> tuple[int, float]:
+        """The size of the block on which to try Newton's method now, or 0; and the work to allow it."""
         with_all_free = max(smo_size, free + max(smo_size // 2, free // 4))
         for size in (min(level.size, with_all_free), min(level.size, smo_size)):
-            cost_ns = newton_ns(size, min(size, free)) + size**2 * level.gram.engine.value_ns(True)
+            cost_ns = newton_ns(
+                size, min(size, free, 2 * self._rank) if size <= smo_size else min(size, free)
+            ) + size**2 * level.gram.engine.value_ns(True)
             stalled = self._smo_gave_up or size > smo_size
             if (
                 stalled
                 and size <= max(self._largest, smo_size)
                 and work_ns - self._since_ns >= self._patience * cost_ns
             ):
-                return size
-        return 0
+                return size, 8 * cost_ns
+        return 0, 0.0
 
     def after_smo(self, rate: float, solved: bool) -> None:
         self._smo_rate, self._smo_gave_up = rate, not solved
 
-    def after_newton(self, rate: float, work_ns: float) -> None:
-        self._since_ns = work_ns
+    def after_newton(self, rate: float, work_ns: float, rank: int) -> None:
+        self._since_ns, self._rank = work_ns, max(rank, 32)
         if rate > self._smo_rate:  # SMO would have slowed down too
             self._patience, self._smo_rate = 0.0, self._smo_rate / 2
         else:

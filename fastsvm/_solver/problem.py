@@ -30,7 +30,15 @@ class Problem:
     groups: Array  # int8
     n_groups: int = 1
     scale: Callable[[Vector], float] = field(default=lambda offsets: 1.0)  # of the gains; tol shrinks with it
-    ceiling: float = np.inf  # a coefficient this large stands for an infinite one
+    doubtful_scale: float = 0.0  # a scale below this suggests that the problem is degenerate
+    stiffness: float = 0.0  # a typical bound times the size of the kernel, over the scale; 0 for a warm start
+    stretch: float = 1.0  # `start` stays feasible when multiplied by up to this
+    unbounded: bool = False  # the bounds, other than zero, stand for infinite ones
+
+
+def snapped(coef: Vector, lower: Vector, upper: Vector) -> Vector:
+    """Put coefficients that scaling has left a rounding error from a bound exactly on it."""
+    return np.where(coef >= upper * (1 - 1e-13), upper, np.where(coef <= lower * (1 - 1e-13), lower, coef))
 
 
 class Variables(NamedTuple):

@@ -50,7 +50,7 @@ class Rounds:
         if self._switch.observe(found.violation, monitor.work_ns):
             self._idle = 0
         size, began_ns = pacing.working_set_size(level), monitor.work_ns
-        newton_size = self._switch.size(level, found.free, size, began_ns)
+        newton_size, allowance_ns = self._switch.plan(level, found.free, size, began_ns)
         chosen = self._choose(level, found, violators, newton_size or size, all_free=bool(newton_size))
         part, whole = level.variables.take(chosen), len(chosen) == level.size
         before = part.coef.copy()
@@ -59,8 +59,14 @@ class Rounds:
 
         if newton_size:
             most_steps = monitor.steps_left(4 * len(chosen) + 64)
-            steps, cost_ns = newton(
-                level.precise_block(chosen), part, self._problem.n_groups, goal, most_steps, monitor.may_go_on
+            steps, cost_ns, rank = newton(
+                level.precise_block(chosen),
+                part,
+                self._problem.n_groups,
+                goal,
+                most_steps,
+                allowance_ns,
+                monitor.may_go_on,
             )
         else:
             most_steps = monitor.steps_left(1000 + 4 * len(chosen))
@@ -72,7 +78,7 @@ class Rounds:
         self.count += 1
 
         if newton_size:
-            self._switch.after_newton(improvement / (monitor.work_ns - began_ns), monitor.work_ns)
+            self._switch.after_newton(improvement / (monitor.work_ns - began_ns), monitor.work_ns, rank)
         else:
             self._switch.after_smo(improvement / (monitor.work_ns - began_ns), solved)
         self._check_progress(improvement, target)
@@ -112,8 +118,6 @@ class Rounds:
         self.energy = max(0.0, self.energy + float((loud_change * (after + before) * noise).sum()))
         self.path_energy += float((loud_change * loud_change).sum()) / 16  # only the rounding of sums is new each time
         self._loudest = float(noise.max())
-        if self._problem.ceiling < np.inf and np.abs(after).max() >= self._problem.ceiling:
-            self.status = Status.UNBOUNDED
         return float((change * slope).sum()) / 2
 
     def _check_progress(self, improvement: float, target: float) -> None:

@@ -1,127 +1,69 @@
-"""Takes a problem to its optimum, and makes sure that rounding has not faked it.
+"""The solver's entry point: float32 while that is safe, and a large C by way of smaller ones.
 
-Gains are updated incrementally, often from float32 kernel values, so each carries an error bound. Before the
-solver stops, every gain close enough to its threshold for that error to matter is confirmed in float64.
+With a large C the coefficients have far to go, in steps that the kernel keeps short. But the answer for a tenth
+of that C, stretched tenfold, is already at nearly the right bounds. The same stages solve a hard margin, which
+is reached once no coefficient is at a bound.
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
-from fastsvm._engines.gram import Gram
-from fastsvm._native.arrays import Index, Vector, scattered, spaced
-from fastsvm._solver.descent import Descent
-from fastsvm._solver.level import Level
+from fastsvm._engines.gram import Gram, StoredGram
+from fastsvm._native.arrays import Vector
+from fastsvm._solver.attempt import Attempt
 from fastsvm._solver.monitor import Monitor
-from fastsvm._solver.problem import Problem, Solution, Status, Variables
-from fastsvm._solver.rounds import NeedsFloat64Error, Rounds
-from fastsvm._solver.selection import Survey, survey
+from fastsvm._solver.problem import Problem, Solution, Status, snapped
+from fastsvm._solver.rounds import NeedsFloat64Error
 
-_AIM = 0.95  # of the tolerance, so that confirming the gains seldom reopens the problem
-_ALLOWED_ERROR = 0.125  # of the tolerance, in one gain
-_PROBED_ROWS = 64
-_MOST_AUDITS = 4
+_RATIO = 10.0
+_EASY_STIFFNESS, _DOUBTFUL_STIFFNESS = 300.0, 1e4
+_STAGE_TOL = 0.02
+_MOST_STAGES = 16
 
 
 def solve(problem: Problem, gram: Gram, tol: float, monitor: Monitor) -> Solution:
-    coef = problem.start.copy()
+    stages = 0
+    if problem.stiffness > _EASY_STIFFNESS and (problem.unbounded or not isinstance(gram, StoredGram)):
+        stages = math.ceil(min(_MOST_STAGES, math.log(problem.stiffness / _EASY_STIFFNESS, _RATIO)))
+    coef, stretch = problem.start * _RATIO**-stages, problem.stretch
+    for left in range(stages, 0, -1):
+        stage = replace(problem, lower=problem.lower * _RATIO**-left, upper=problem.upper * _RATIO**-left)
+        if problem.unbounded and problem.stiffness * _RATIO**-left > _DOUBTFUL_STIFFNESS:
+            monitor.ration(Status.UNBOUNDED)
+        last_sound, coef = coef.copy(), snapped(coef, stage.lower, stage.upper)
+        solution = _in_safe_precision(stage, coef, gram, max(tol, _STAGE_TOL), monitor, stretch)
+        gram, stretch = solution.gram, 1.0
+        if problem.n_groups > 1:  # the sums grow with the bounds, so there is no choice
+            coef *= _RATIO if solution.status == Status.CONVERGED else _RATIO**left
+        elif (
+            solution.status != Status.CONVERGED
+            and problem.unbounded
+            and monitor.exhausted() in (None, Status.UNBOUNDED)
+        ):
+            coef = last_sound
+            monitor.give_up(Status.UNBOUNDED)
+        elif solution.status == Status.CONVERGED:
+            if not ((coef != 0) & ((coef == stage.lower) | (coef == stage.upper))).any():
+                break
+            if left == 1 and problem.unbounded:
+                monitor.give_up(Status.UNBOUNDED)
+            else:
+                stretch = _RATIO
+        if solution.status != Status.CONVERGED:
+            break
+    if stages:
+        coef = snapped(coef, problem.lower, problem.upper)
+    return _in_safe_precision(problem, coef, gram, tol, monitor, stretch)
+
+
+def _in_safe_precision(
+    problem: Problem, coef: Vector, gram: Gram, tol: float, monitor: Monitor, stretch: float
+) -> Solution:
     if not gram.precise:
         try:
-            return _Attempt(problem, coef, gram, tol, monitor).finish()
+            return Attempt(problem, coef, gram, tol, monitor, stretch).finish()
         except NeedsFloat64Error:
-            gram = gram.engine.gram(gram.rows, precise=True)
-    return _Attempt(problem, coef, gram, tol, monitor).finish()
-
-
-class _Attempt:
-    """A solve in one precision. It updates `coef` in place, so that another can carry on from there."""
-
-    def __init__(self, problem: Problem, coef: Vector, gram: Gram, tol: float, monitor: Monitor) -> None:
-        self._problem, self._gram, self._tol, self._monitor = problem, gram, tol, monitor
-        self._rows = gram.rows[problem.spots]
-        self._variables = Variables(coef, problem.linear.copy(), problem.lower, problem.upper, problem.groups)
-        self._noise = gram.engine.noise(self._rows, gram.precise)
-        self._top = Level(self._variables, self._noise, gram, problem.spots)
-        support, weights = self._support()
-        if len(support):
-            self._variables.gain[:] -= gram.product(support, weights)[problem.spots]
-            monitor.work_ns += gram.engine.product_ns(len(gram.rows), len(support), gram.precise)
-        self._rounds = Rounds(problem, self._top, monitor)
-        self._errors = self._noise * math.sqrt(self._rounds.energy)
-
-    def finish(self) -> Solution:
-        aim, audits = self._tolerance(np.full(self._problem.n_groups, np.inf)), 0
-        while True:
-            self._improve(_AIM * aim)
-            stopped = self._rounds.status
-            found, tolerance, resolution = self._assess()
-            reachable = max(tolerance, resolution)
-            if stopped is None and min(found.violation, aim) > reachable:
-                aim = max(tolerance, aim / 16)  # the problem's scale is itself only as accurate as the solve
-                continue
-            if self._audit(found, max(reachable, found.violation)):
-                audits += 1
-                found, tolerance, resolution = self._assess()
-                if stopped is None and found.violation > max(tolerance, resolution) and audits <= _MOST_AUDITS:
-                    continue
-            if max(found.violation, resolution) <= tolerance and stopped != Status.UNBOUNDED:
-                status = Status.CONVERGED
-            elif stopped is None and not self._gram.precise:
-                raise NeedsFloat64Error
-            else:
-                status = stopped or Status.AT_ROUNDING_LIMIT
-            self._monitor.record(found.violation, self._rounds.support)
-            violation = found.violation if resolution <= tolerance else max(found.violation, resolution)
-            return Solution(
-                self._variables, found.offsets, violation, tolerance, self._monitor.steps, status, self._gram
-            )
-
-    def _tolerance(self, offsets: Vector) -> float:
-        return self._tol * min(1.0, self._problem.scale(offsets))
-
-    def _assess(self) -> tuple[Survey, float, float]:
-        found = survey(self._variables, self._problem.n_groups)
-        return found, self._tolerance(found.offsets), self._resolution(found)
-
-    def _improve(self, target: float) -> None:
-        before, self._rounds.path_energy = self._variables.coef.copy(), 0.0
-        Descent(self._problem, self._rounds, self._monitor).run(self._top, target)
-        net_energy = (((self._variables.coef - before) * self._noise) ** 2).sum()
-        self._errors += self._noise * math.sqrt(net_energy + self._rounds.path_energy)
-
-    def _support(self) -> tuple[Index, Vector]:
-        net = np.bincount(self._problem.spots, self._variables.coef)
-        support = np.flatnonzero(net)
-        return support, net[support]
-
-    def _resolution(self, found: Survey) -> float:
-        """The least violation that float64 can vouch for."""
-        noise = self._noise if self._gram.precise else self._gram.engine.noise(self._rows, True)
-        size = math.sqrt(((self._variables.coef * noise) ** 2).sum())
-        errors = noise * size + 4e-16 * np.abs(self._problem.linear)
-        if errors.max() < 1e-3 * found.violation:
-            return float(errors.max())
-        return float(errors[self._variables.slack(found.offsets) <= errors + found.violation].max(initial=0))
-
-    def _audit(self, found: Survey, tolerance: float) -> bool:
-        """Recompute in float64 the gains whose errors could matter. Returns whether there were any."""
-        allowed, errors, gain = _ALLOWED_ERROR * tolerance, self._errors, self._variables.gain
-        if errors.max() <= allowed:
-            return False
-        near = np.flatnonzero(self._variables.slack(found.offsets) <= 2 * errors + tolerance)
-        if not (errors[near] > allowed).any():
-            return False
-        if len(near) > 4 * _PROBED_ROWS and errors[near].max() < 32 * allowed:
-            # The bound is cautious. Try the rows it fears most, and a spread of others.
-            feared = np.argpartition(errors[near], -_PROBED_ROWS // 2)[-_PROBED_ROWS // 2 :]
-            probed = near[np.union1d(feared, spaced(len(near), _PROBED_ROWS // 2))]
-            if np.abs(self._true_gains(probed) - gain[probed]).max() <= allowed / 2:
-                return False
-        gain[near], errors[near] = self._true_gains(near), 0.0
-        return True
-
-    def _true_gains(self, at: Index) -> Vector:
-        support, weights = self._support()
-        order = scattered(len(support))  # rows sorted by class would make large partial sums
-        sums = self._gram.engine.product(self._rows[at], self._gram.rows[support[order]], weights[order], True)
-        return self._problem.linear[at] - sums
+            gram, stretch = gram.engine.gram(gram.rows, precise=True), 1.0
+    return Attempt(problem, coef, gram, tol, monitor, stretch).finish()
