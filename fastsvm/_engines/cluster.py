@@ -4,33 +4,35 @@ Every request is an ordinary task on the chunks' futures and keeps no state, so 
 recomputes its chunks and repeats the task, with the same result.
 """
 
-import copy
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from concurrent.futures import CancelledError
 from contextlib import suppress
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
+from fastsvm._engines import cluster_tasks as tasks
 from fastsvm._engines import linear
 from fastsvm._engines.budget import Budget
 from fastsvm._engines.cache import RowDirectory
-from fastsvm._engines.datasets import Dataset, HostDataset, local_engine, require_formula
-from fastsvm._engines.evaluator import Evaluator, Targets, single_sum
+from fastsvm._engines.datasets import Dataset, local_engine, require_formula
+from fastsvm._engines.evaluator import Evaluator
 from fastsvm._engines.formula import LINEAR, AnyKernel
 from fastsvm._engines.gram import Engine, FormulaEngine, Gram
-from fastsvm._engines.points import Points, chunks
+from fastsvm._engines.points import Points
 from fastsvm._engines.spread import Spread
-from fastsvm._engines.tiles import BATCH, padded
+from fastsvm._engines.tiles import BATCH
 from fastsvm._native.arrays import Array, Data, Index, Vector, spaced
 from fastsvm._native.threads import Team
 
 _LOCAL_ROWS = 4096  # a level this small is fetched as one working set
 _REQUEST_BYTES = 1 << 22
 _POLL_SECONDS = 0.2
+_RELOCATE_SECONDS = 5  # workers come and go
 
 
 def _active_client() -> Any:
@@ -48,63 +50,16 @@ def _active_client() -> Any:
         ) from error
 
 
-def _checked_chunk(chunk: Any) -> Array:
-    if not isinstance(chunk, np.ndarray) or np.ma.is_masked(chunk):
-        raise ValueError(f"The chunks of a Dask array must be dense NumPy arrays; got {type(chunk).__name__}.")
-    if not all(np.isfinite(chunk[some]).all() for some in chunks(*chunk.shape)):
-        raise ValueError("Input X contains NaN or infinity.")
-    return np.asarray(chunk)
-
-
-def _on_chunks(function: Callable[..., Array], arrays: list[Array], request: "_Request") -> list[Array]:
-    return [
-        function(array, np.arange(len(array)) if rows is None else rows.astype(np.int64), *request.arguments)
-        for array, rows in zip(arrays, request.rows, strict=True)
-    ]
-
-
-class _Request:
-    """Opaque to Dask, which would otherwise search the arguments for tasks."""
-
-    def __init__(self, rows: list[Array | None], arguments: tuple[Any, ...]) -> None:
-        self.rows, self.arguments = rows, arguments
-
-
-def _copy_rows(chunk: Array, rows: Index) -> Array:
-    return HostDataset(chunk).take(rows)
-
-
-def _row_moments(chunk: Array, rows: Index) -> Array:
-    """The mean and variance of each row."""
-    pieces = (chunk[rows[some]].astype(np.float64) for some in chunks(len(rows), chunk.shape[1]))
-    return np.concatenate([np.column_stack([piece.mean(axis=1), piece.var(axis=1)]) for piece in pieces])
-
-
-def _head_norms(chunk: Array, rows: Index, centre: Vector) -> Array:
-    return Points(chunk).head_norms(np.array(centre), rows)
-
-
-def _kernel_sums(chunk: Array, rows: Index, evaluator: Evaluator, columns: Array, weights: Vector) -> Array:
-    totals, evaluator = np.zeros((1, padded(len(rows)))), copy.deepcopy(evaluator)  # what arrives may be read-only
-    packed = evaluator.pack_columns(Points(columns), np.arange(len(columns)))
-    with Team(1) as team:
-        evaluator.add_sums(Targets(Points(chunk), rows), packed, single_sum(np.array(weights)), totals, team)
-    return totals[0, : len(rows)]
-
-
-def _projections(chunk: Array, rows: Index, w: Vector, centre: Vector) -> Array:
-    with Team(1) as team:
-        return linear.project(Points(chunk), rows, np.array(w), np.array(centre), team)
-
-
 class ClusterDataset(Dataset):
     def __init__(self, X: Data) -> None:
         from dask import delayed
 
         self._client = _active_client()
-        pieces = [delayed(_checked_chunk)(piece) for piece in X.rechunk({1: -1}).to_delayed().ravel()]
+        pieces = [delayed(tasks.checked_chunk)(piece, X.shape[1]) for piece in X.rechunk({1: -1}).to_delayed().ravel()]
         self._chunks = self._client.compute(pieces)
-        sizes = self._client.gather(self._client.map(len, self._chunks))
+        sizes = self._gather(self._client.map(len, self._chunks), None)
+        if not any(sizes):
+            raise ValueError("X must have at least one row, but all of its chunks are empty.")
         self._starts = np.concatenate([[0], np.cumsum(sizes)])
         super().__init__(X)
         self.shape = int(self._starts[-1]), X.shape[1]
@@ -123,13 +78,13 @@ class ClusterDataset(Dataset):
 
     def ask(self, function: Callable[..., Array], rows: Index, *arguments: Any, team: Team | None = None) -> Array:
         """Join function(chunk, its share of rows, *arguments) over the chunks, in the order of `rows`."""
-        if time.monotonic() - self._located > 5:  # workers come and go
+        if time.monotonic() - self._located > _RELOCATE_SECONDS:
             self._locate()
         order = np.argsort(rows, kind="stable")
         ordered = rows[order]
         edges = np.searchsorted(ordered, self._starts)
         members = defaultdict(list)
-        for chunk in np.flatnonzero(np.diff(edges)):
+        for chunk in np.flatnonzero(np.diff(edges)).tolist():
             members[self._groups[chunk]].append(chunk)
 
         def share(chunk: int) -> Array | None:
@@ -139,10 +94,10 @@ class ClusterDataset(Dataset):
 
         futures = [
             self._client.submit(
-                _on_chunks,
+                tasks.on_chunks,
                 function,
                 [self._chunks[chunk] for chunk in group],
-                _Request([share(chunk) for chunk in group], arguments),
+                tasks.Request([share(chunk) for chunk in group], arguments),
                 pure=False,
             )
             for group in members.values()
@@ -153,43 +108,57 @@ class ClusterDataset(Dataset):
         answer[order] = joined
         return answer
 
-    def _gather(self, futures: list[Any], team: Team | None) -> list[list[Array]]:
-        if team is not None and threading.current_thread() is not threading.main_thread():
-            from distributed import wait
+    def _gather(self, futures: list[Any], team: Team | None) -> list[Any]:
+        from distributed import wait
 
-            while not all(future.done() for future in futures):  # Ctrl-C reaches only the main thread
-                team.check()
-                with suppress(TimeoutError):
-                    wait(futures, timeout=_POLL_SECONDS)
-        return self._client.gather(futures)
+        try:
+            if team is not None and threading.current_thread() is not threading.main_thread():
+                while not all(future.done() for future in futures):  # Ctrl-C reaches only the main thread
+                    team.check()
+                    with suppress(TimeoutError):
+                        wait(futures, timeout=_POLL_SECONDS)
+            return self._client.gather(futures)
+        except CancelledError as error:
+            raise RuntimeError(
+                "The cluster has lost rows of X and cannot compute them again. Scattered chunks die with their "
+                "worker: build X from tasks, or replicate it."
+            ) from error
 
     def variance(self, weights: Vector) -> float:
         used = np.flatnonzero(weights)
-        means, variances = self.ask(_row_moments, used).T
-        return float(
-            np.average(variances + (means - np.average(means, weights=weights[used])) ** 2, weights=weights[used])
-        )
+        means, variances = self.ask(tasks.row_moments, used).T
+        with np.errstate(over="ignore", invalid="ignore"):
+            mean = np.average(means, weights=weights[used])
+            return float(np.average(variances + (means - mean) ** 2, weights=weights[used]))
 
     def take(self, rows: Index) -> Data:
-        return self.ask(_copy_rows, rows) if len(rows) else np.empty((0, self.shape[1]))
+        return self.ask(tasks.copy_rows, rows) if len(rows) else np.empty((0, self.shape[1]))
 
     def rows_to_score(self, rows: Index) -> Data:
-        return (self.X.compute_chunk_sizes() if np.isnan(self.X.shape[0]) else self.X)[rows]
+        import dask.array as da
+
+        sizes, width = np.diff(self._starts).tolist(), self.shape[1]
+        order = np.argsort(rows, kind="stable")
+        shares = np.split(rows[order], np.searchsorted(rows[order], self._starts[1:-1]))
+        pieces = [  # each is cut from one chunk, so that no row changes worker
+            da.from_delayed(chunk, (size, width), self.X.dtype)[share - start]
+            for chunk, size, start, share in zip(self._chunks, sizes, self._starts[:-1], shares, strict=True)
+            if len(share)
+        ]
+        ordered = da.concatenate(pieces) if pieces else np.empty((0, width))
+        return ordered if (np.diff(order) > 0).all() else ordered[np.argsort(order)]
 
     def engine(
         self, kernel: AnyKernel, rows: Index, labels: Vector, movable: bool, team: Team, budget: Budget
     ) -> tuple[Engine, Index]:
-        formula, centre, norms = (
-            require_formula(kernel, "A Dask array"),
-            np.zeros(self.shape[1]),
-            np.zeros(self.shape[0]),
-        )
+        formula = require_formula(kernel, "A Dask array")
+        centre, norms = np.zeros(self.shape[1]), np.zeros(self.shape[0])
         if Spread.is_centred(formula, movable):
-            centre = self.take(rows[spaced(len(rows), 64)]).mean(axis=0)
-        norms[rows] = self.ask(_head_norms, rows, centre)
-        return ClusterEngine(self, Spread(formula, centre, norms, np.zeros_like(norms)), team, budget), np.arange(
-            len(rows)
-        )
+            sample = self.take(rows[spaced(len(rows), 64)])
+            centre = Points(sample).centre(np.arange(len(sample)))
+        norms[rows] = self.ask(tasks.head_norms, rows, centre)
+        spread = Spread(formula, centre, norms, np.zeros_like(norms))
+        return ClusterEngine(self, spread, team, budget), np.arange(len(rows))
 
 
 class ClusterEngine(FormulaEngine):
@@ -211,7 +180,7 @@ class ClusterEngine(FormulaEngine):
             copies[~absent] = self._fetched[slots[~absent]]
         if absent.any():
             missing, repeats = np.unique(rows[absent], return_inverse=True)
-            arrived = self._dataset.ask(_copy_rows, missing, team=self.team)
+            arrived = self._dataset.ask(tasks.copy_rows, missing, team=self.team)
             copies[absent] = arrived[repeats]
             with self._directory.writing(len(missing)) as vacant:
                 if vacant is not None:
@@ -228,12 +197,12 @@ class ClusterEngine(FormulaEngine):
             return totals
         if self.spread.formula.kind == LINEAR:
             return self._dataset.ask(
-                _projections, targets, self._weight_vector(columns, weights), self.spread.centre, team=self.team
+                tasks.projections, targets, self._weight_vector(columns, weights), self.spread.centre, team=self.team
             )
         for start in range(0, len(columns), self._step):
             some = slice(start, start + self._step)
             request = self._evaluators[precise], self.fetch(columns[some]).head, weights[some]
-            totals += self._dataset.ask(_kernel_sums, targets, *request, team=self.team)
+            totals += self._dataset.ask(tasks.kernel_sums, targets, *request, team=self.team)
         return totals
 
     def gram(self, rows: Index, precise: bool) -> Gram:
@@ -263,21 +232,3 @@ class _ClusterGram(Gram):
         engine, rows = self.engine, self.rows[at]
         local = local_engine(engine.fetch(rows), engine.spread.take(rows), engine.team, engine.budget)
         return local.gram(np.arange(len(rows)), self.precise)
-
-
-def map_lazily(function: Callable[[Array], Array], X: Data, example: Array) -> Data:
-    """A Dask array of `function` on each chunk of rows. `example` is its result for one row."""
-    import cloudpickle
-    from dask import delayed
-
-    # Pickled now, so that a later refit cannot change the answer; and loaded once for each worker.
-    loaded = delayed(cloudpickle.loads)(cloudpickle.dumps((function, example[:0])))
-    X = X.rechunk({1: -1})
-    if example.ndim == 1:
-        return X.map_blocks(_map_chunk, loaded, drop_axis=1, meta=example[:0])
-    return X.map_blocks(_map_chunk, loaded, chunks=(X.chunks[0], (example.shape[1],)), meta=example[:0])
-
-
-def _map_chunk(chunk: Array, loaded: tuple[Callable[[Array], Array], Array]) -> Array:
-    function, nothing = loaded
-    return function(chunk) if chunk.shape[0] else nothing

@@ -1,7 +1,9 @@
 """A training matrix, wherever it lives, with the few things that a fit asks of it besides kernel values."""
 
 import mmap
+import tempfile
 from abc import ABC, abstractmethod
+from contextlib import suppress
 
 import numpy as np
 import scipy.sparse as sp
@@ -15,7 +17,7 @@ from fastsvm._engines.linear import LinearEngine
 from fastsvm._engines.points import Layout, Points, chunks, is_native
 from fastsvm._engines.spread import Spread
 from fastsvm._engines.tiled import TiledEngine
-from fastsvm._native.arrays import Data, Index, Vector
+from fastsvm._native.arrays import Array, Data, Index, Vector
 from fastsvm._native.threads import Team
 
 
@@ -60,9 +62,19 @@ def local_engine(points: Points, spread: Spread, team: Team, budget: Budget) -> 
 
 
 def is_mapped(X: Data) -> bool:
-    while X is not None and not isinstance(X, np.memmap | mmap.mmap):
-        X = getattr(X, "base", None)
+    """Whether X lies in a mapped file. Its class does not tell: views lose it, and copies keep it."""
+    while X is not None and not isinstance(X, mmap.mmap):
+        X = X.obj if isinstance(X, memoryview) else getattr(X, "base", None)
     return X is not None
+
+
+def _mapped_copy(X: Array, rows: Index) -> Array:
+    """X[rows] in a nameless temporary file, which goes when the array does."""
+    with tempfile.TemporaryFile() as file:
+        for chunk in chunks(len(rows), X.shape[1]):
+            file.write(np.ascontiguousarray(X[rows[chunk]]).data)  # a full disk would kill a write through a map
+        file.flush()
+        return np.memmap(file, X.dtype, "r", shape=(len(rows), X.shape[1]))
 
 
 def weighted_sums(X: Data, weights: Vector, origin: float) -> tuple[float, float]:
@@ -104,15 +116,22 @@ class HostDataset(Dataset):
             taken[chunk] = self.X[rows[chunk]]
         return taken
 
+    def rows_to_score(self, rows: Index) -> Data:
+        if is_mapped(self.X) and len(chunks(len(rows), self.shape[1])) > 1:
+            if (np.diff(rows) == 1).all():
+                return self.X[rows[0] : rows[-1] + 1]
+            with suppress(OSError):  # with no room on disk, memory is all there is
+                return _mapped_copy(self.X, rows)
+        return self.X[rows]
+
     def engine(
         self, kernel: AnyKernel, rows: Index, labels: Vector, movable: bool, team: Team, budget: Budget
     ) -> tuple[Engine, Index]:
         if not isinstance(kernel, Formula):
             if callable(kernel):
                 return CallableEngine(kernel, self.X, team, budget), np.arange(len(rows))
-            return PrecomputedEngine(self.X.toarray() if sp.issparse(self.X) else self.X, team, budget), np.arange(
-                len(rows)
-            )
+            matrix = self.X.toarray() if sp.issparse(self.X) else self.X
+            return PrecomputedEngine(matrix, team, budget), np.arange(len(rows))
         points = self._points(kernel, budget)
         spread = Spread.measure(require_formula(kernel, "This engine"), points, rows, movable)
         return local_engine(points, spread, team, budget), first_copies(points, rows, labels)
@@ -124,4 +143,7 @@ class HostDataset(Dataset):
         layout = Layout.choose(X, formula.width)
         if layout.columns is None and not mapped and not is_native(X):
             X = np.array(X, np.float32 if X.dtype == np.float32 else np.float64, order="C")
-        return layout.split(X)
+        points = layout.split(X)
+        if mapped and points.head is not X:  # what is taken from a file counts as cache
+            budget.lend(points, points.head.nbytes + sum(part.nbytes for part in points.tail), 0, share=1.0)
+        return points

@@ -19,9 +19,9 @@ from fastsvm import _checks
 from fastsvm._engines import card
 from fastsvm._engines.budget import Budget
 from fastsvm._engines.card_engine import CardPredictor
-from fastsvm._engines.cluster import map_lazily
 from fastsvm._engines.datasets import Dataset
 from fastsvm._engines.formula import KINDS, LINEAR, AnyKernel, Formula
+from fastsvm._engines.lazy import map_lazily
 from fastsvm._engines.predictors import Expansion, LinearPredictor, Predictor, make_predictor
 from fastsvm._estimators import inputs
 from fastsvm._estimators.diagnosis import warn_unless_converged

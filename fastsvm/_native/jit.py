@@ -2,35 +2,44 @@
 
 Numba's disk cache misses edits to a callee in another file, and two processes that add different signatures
 to one function's index can corrupt it. So each signature is compiled from its own copy of the function, whose
-name carries a digest of the whole package and of the target CPU. No index ever holds two entries or stale code.
+name carries a digest of the sources and one of the target. No index ever holds two entries or stale code.
 """
 
 import hashlib
-from collections.abc import Callable
-from functools import cache, update_wrapper
+import pickle
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import update_wrapper
 from pathlib import Path
 from types import FunctionType
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.extending import register_jitable
 
 from fastsvm._native.machine import TARGET
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-
-def _package_digest() -> str:
-    digest = hashlib.sha256(f"{TARGET},{numba.__version__}".encode())
-    for path in sorted(Path(__file__).parent.parent.rglob("*.py")):
-        source = path.read_bytes()
-        if b"_native.jit" in source or b"NamedTuple" in source or path.name in ("simd.py", "machine.py", "jit.py"):
-            digest.update(source)
-    return digest.hexdigest()[:12]
+_PACKAGE = Path(__file__).parent.parent
+_ABOVE_COMPILED_CODE = {"_cli", "_estimators", "_plot"}
 
 
-# Read at import, so that it describes the code in memory even if the files are upgraded later.
-_DIGEST = _package_digest()
+def _digest(parts: Iterable[bytes]) -> str:
+    return hashlib.sha256(b"\0".join(parts)).hexdigest()[:12]
+
+
+# Read at import, so that the digest describes the code in memory even if the files are upgraded later.
+SOURCES = sorted(
+    path
+    for path in _PACKAGE.rglob("*.py")
+    if path.stem.isidentifier() and path.relative_to(_PACKAGE).parts[0] not in _ABOVE_COMPILED_CODE
+)
+_SOURCE_MARK = f"_source{_digest(path.read_bytes() for path in SOURCES)}"
+_TARGET_MARK = f"_target{_digest(part.encode() for part in (TARGET, numba.__version__, np.__version__))}"
+
+dispatchers: list[Any] = []  # all that were used, so that tests can hold each to one signature
 
 
 def helper(function: Function) -> Function:
@@ -44,31 +53,55 @@ def compiled(variants: int = 0, reorder_sums: bool = False) -> Callable[[Functio
     The dtypes of its first `variants` arguments may vary. All else must have the same type in every call.
     `reorder_sums` lets sums vectorise; their order is still fixed once compiled.
     """
+    flags = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"} if reorder_sums else False}
 
     def decorate(function: Function) -> Function:
-        @cache
-        def variant(*dtypes: Any) -> Any:
-            dispatcher = _dispatcher(function, "_".join(dtype.name for dtype in dtypes), reorder_sums)
-            dispatchers.append(dispatcher)
-            return dispatcher
+        begun: dict[tuple[Any, ...], Any] = {}  # so that threads that arrive together compile once
+        ready: dict[tuple[Any, ...], Any] = {}
 
         def call(*arguments: Any) -> Any:
-            return variant(*[argument.dtype for argument in arguments[:variants]])(*arguments)
+            dtypes = tuple([argument.dtype for argument in arguments[:variants]])
+            if dtypes not in ready:
+                label = "_".join(dtype.name for dtype in dtypes)
+                dispatcher = begun.setdefault(dtypes, _dispatcher(function, label, flags))
+                ready[dtypes] = _compile(dispatcher, tuple(map(numba.typeof, arguments)), flags)
+                dispatchers.append(ready[dtypes])
+            return ready[dtypes](*arguments)
 
         return cast(Function, update_wrapper(call, function))
 
     return decorate
 
 
-dispatchers: list[Any] = []  # all that were made, so that tests can hold each to one signature
-
-
-def _dispatcher(function: Any, label: str, reorder_sums: bool) -> Any:
+def _dispatcher(function: Any, label: str, flags: dict[str, Any]) -> Any:
     copy = FunctionType(function.__code__, function.__globals__, function.__name__)
-    copy.__qualname__ = f"{function.__name__}_{label}_{_DIGEST}"
-    fastmath = {"reassoc", "contract"} if reorder_sums else False
-    flags: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": fastmath}
+    copy.__qualname__ = f"{function.__name__}_{label}{_SOURCE_MARK}{_TARGET_MARK}"
     try:
-        return numba.njit(cache=True, **flags)(copy)
+        return numba.njit(cache=bool(SOURCES), **flags)(copy)  # in an archive there are no files to vouch for a cache
     except RuntimeError:  # no writable folder: compile in each process
         return numba.njit(**flags)(copy)
+
+
+def _compile(dispatcher: Any, signature: tuple[Any, ...], flags: dict[str, Any]) -> Any:
+    """A dispatcher that holds `signature`. The disk cache only saves time, so its faults are never the user's."""
+    try:
+        dispatcher.compile(signature)
+    except TimeoutError:  # an OSError, but from the caller's alarm
+        raise
+    except (OSError, EOFError, pickle.UnpicklingError):  # a full disk, or a file cut short
+        _discard(dispatcher, lambda name: dispatcher.py_func.__qualname__ in name)
+        if not dispatcher.signatures:
+            dispatcher = numba.njit(**flags)(dispatcher.py_func)
+            dispatcher.compile(signature)
+    if dispatcher.stats.cache_misses:
+        _discard(dispatcher, lambda name: _SOURCE_MARK not in name)
+    return dispatcher
+
+
+def _discard(dispatcher: Any, unwanted: Callable[[str], bool]) -> None:
+    """Delete some of our own files from a dispatcher's cache folder."""
+    if folder := dispatcher.stats.cache_path:
+        with suppress(OSError):
+            for path in Path(folder).glob("*_source*_target*.nb[ci]"):
+                if unwanted(path.name):
+                    path.unlink(missing_ok=True)

@@ -21,8 +21,8 @@ def thread_count(n_jobs: int | None) -> int:
         return n_jobs
     available = joblib.cpu_count()  # knows affinity and container quotas
     for name in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS"):  # joblib sets these in its workers
-        limit = os.environ.get(name, "")
-        if limit.isdigit() and int(limit) > 0:
+        limit = os.environ.get(name, "").split(",")[0].strip()  # OpenMP allows a count for each level
+        if limit.isdecimal() and int(limit) > 0:
             available = min(available, int(limit))
     return max(1, available + 1 + (n_jobs or -1))
 
@@ -42,11 +42,14 @@ def memory_bytes() -> int:
 
 
 def _cgroup_limit_files() -> list[Path]:
+    """The limit of this process's memory group and of each above it, under cgroups of version 2 or 1."""
     groups = {Path()}
-    with suppress(OSError):
+    with suppress(OSError, ValueError):
         for line in _OWN_CGROUPS.read_text().splitlines():
-            own = Path(line.split(":", 2)[-1].lstrip("/"))
-            groups.update([own, *own.parents])
+            _, controllers, name = line.split(":", 2)
+            if not controllers or "memory" in controllers.split(","):
+                own = Path(name.lstrip("/"))
+                groups.update([own, *own.parents])
     version_2 = [_CGROUP_ROOT / group / "memory.max" for group in groups]
     return version_2 + [_CGROUP_ROOT / "memory" / group / "memory.limit_in_bytes" for group in groups]
 

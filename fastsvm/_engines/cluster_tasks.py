@@ -1,0 +1,74 @@
+"""What Dask workers run on their own chunks. Nothing here keeps state, so any task may be repeated elsewhere."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastsvm._engines import linear
+from fastsvm._engines.datasets import HostDataset
+from fastsvm._engines.evaluator import Evaluator, Targets, single_sum
+from fastsvm._engines.points import Points, chunks
+from fastsvm._engines.tiles import padded
+from fastsvm._native.arrays import Array, Data, Index, Vector
+from fastsvm._native.threads import Team
+
+
+def require_width(chunk: Data, width: int) -> None:
+    """Dask takes a declared shape on trust, and compiled code checks no bounds."""
+    if chunk.shape[1:] != (width,):
+        raise ValueError(f"X is declared to have {width} features, but one of its chunks has shape {chunk.shape}.")
+
+
+def checked_chunk(chunk: Any, width: int) -> Array:
+    if not isinstance(chunk, np.ndarray) or np.ma.is_masked(chunk):
+        raise ValueError(f"The chunks of a Dask array must be dense NumPy arrays; got {type(chunk).__name__}.")
+    require_width(chunk, width)
+    if chunk.dtype.kind not in "fiub":
+        raise ValueError(f"X must hold real numbers, but one of its chunks has dtype {chunk.dtype}.")
+    if not all(np.isfinite(chunk[some]).all() for some in chunks(len(chunk), width)):
+        raise ValueError("Input X contains NaN or infinity.")
+    return np.asarray(chunk)
+
+
+class Request:
+    """The rows wanted of each chunk (None for all). Opaque to Dask, which would search the arguments for tasks."""
+
+    def __init__(self, rows: list[Array | None], arguments: tuple[Any, ...]) -> None:
+        self.rows, self.arguments = rows, arguments
+
+
+def on_chunks(function: Callable[..., Array], arrays: list[Array], request: Request) -> list[Array]:
+    return [
+        function(array, np.arange(len(array)) if rows is None else rows.astype(np.int64), *request.arguments)
+        for array, rows in zip(arrays, request.rows, strict=True)
+    ]
+
+
+def copy_rows(chunk: Array, rows: Index) -> Array:
+    return HostDataset(chunk).take(rows)
+
+
+def row_moments(chunk: Array, rows: Index) -> Array:
+    """The mean and variance of each row."""
+    pieces = (copy_rows(chunk, rows[some]) for some in chunks(len(rows), chunk.shape[1]))
+    with np.errstate(over="ignore", invalid="ignore"):
+        return np.concatenate([np.column_stack([piece.mean(axis=1), piece.var(axis=1)]) for piece in pieces])
+
+
+def head_norms(chunk: Array, rows: Index, centre: Vector) -> Array:
+    return Points(chunk).head_norms(np.array(centre), rows)
+
+
+def kernel_sums(chunk: Array, rows: Index, evaluator: Evaluator, columns: Array, weights: Vector) -> Array:
+    totals, evaluator = np.zeros((1, padded(len(rows)))), copy.deepcopy(evaluator)  # what arrives may be read-only
+    packed = evaluator.pack_columns(Points(columns), np.arange(len(columns)))
+    with Team(1) as team:
+        evaluator.add_sums(Targets(Points(chunk), rows), packed, single_sum(np.array(weights)), totals, team)
+    return totals[0, : len(rows)]
+
+
+def projections(chunk: Array, rows: Index, w: Vector, centre: Vector) -> Array:
+    with Team(1) as team:
+        return linear.project(Points(chunk), rows, np.array(w), np.array(centre), team)
