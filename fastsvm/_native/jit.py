@@ -84,15 +84,16 @@ def _dispatcher(function: Any, label: str, flags: dict[str, Any]) -> Any:
 
 def _compile(dispatcher: Any, signature: tuple[Any, ...], flags: dict[str, Any]) -> Any:
     """A dispatcher that holds `signature`. The disk cache only saves time, so its faults are never the user's."""
-    try:
-        dispatcher.compile(signature)
-    except TimeoutError:  # an OSError, but from the caller's alarm
-        raise
-    except (OSError, EOFError, pickle.UnpicklingError):  # a full disk, or a file cut short
-        _discard(dispatcher, lambda name: dispatcher.py_func.__qualname__ in name)
-        if not dispatcher.signatures:
-            dispatcher = numba.njit(**flags)(dispatcher.py_func)
+    for _ in range(2):
+        try:
             dispatcher.compile(signature)
+            break
+        except TimeoutError:  # an OSError, but from the caller's alarm
+            raise
+        except (OSError, EOFError, pickle.UnpicklingError):  # a full disk, or a file cut short
+            _discard(dispatcher, lambda name: dispatcher.py_func.__qualname__ in name)
+    else:
+        return numba.njit(**flags)(dispatcher.py_func)
     if dispatcher.stats.cache_misses:
         _discard(dispatcher, lambda name: _SOURCE_MARK not in name)
     return dispatcher
