@@ -1,0 +1,110 @@
+"""The SIMD code is right for each shape of register. Numba picks its target at import, so each gets a process."""
+
+import os
+import platform
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from oracle import assert_optimal, gram
+from samples import rows, task
+
+from fastsvm import SVC, NuSVC, _checks
+from fastsvm._engines import tiles
+from fastsvm._engines.evaluator import Evaluator, Targets, single_sum
+from fastsvm._engines.formula import KINDS
+from fastsvm._engines.points import Layout
+from fastsvm._engines.spread import Spread
+from fastsvm._native import jit, machine
+from fastsvm._native.threads import Team
+
+# Given only a name, Numba would keep the host's features.
+X86_TARGETS = {
+    "haswell": ("+avx,+avx2,+fma,+bmi2", 32),
+    "skylake-avx512": ("+avx,+avx2,+fma,+bmi2,+avx512f,+avx512dq,+avx512bw,+avx512vl", 64),
+}
+
+
+def check_tiles(kernel, width, density, precise):
+    X, options = rows(203, width, density)[0], {"gamma": 0.5 / width, "coef0": 0.5 * (kernel != "linear"), "degree": 3}
+    data = X if density == 1 else sp.csr_array(X)
+    formula, everyone = _checks.formula(kernel, **options), np.arange(len(X))
+    points = Layout.choose(data, formula.width).split(data)
+    assert bool(points.tail_width) == (density < 1)
+    evaluator = Evaluator(Spread.measure(formula, points, everyone), points.tail_width, precise)
+    weights, totals = np.cos(np.arange(101)), np.zeros((1, tiles.padded(len(X))))
+    with Team(1) as team:
+        square = evaluator.square(points, everyone, team)
+        columns = evaluator.pack_columns(points, everyone[:101])
+        evaluator.add_sums(Targets(points, everyone), columns, single_sum(weights), totals, team)
+    expected = gram(X, X, kernel, **options)
+    error = (1e-13 if precise else 3e-6) * np.abs(expected).max()
+    assert square.dtype == (np.float64 if precise else np.float32)
+    np.testing.assert_allclose(square[:, : len(X)], expected, rtol=0, atol=error)
+    np.testing.assert_allclose(totals[0, : len(X)], expected[:, :101] @ weights, rtol=0, atol=10 * error)
+
+
+def check_every_tile():
+    for kernel in KINDS:
+        for width, density in [(3, 1), (70, 1), (70, 0.1)]:
+            for precise in (False, True):
+                check_tiles(kernel, width, density, precise)
+
+
+def check_solvers():
+    X, y = task("SVC", 700)
+    for model in (SVC(), NuSVC(), SVC(precision="float64")):
+        assert_optimal(model.fit(X, y), X, y)
+    X, y = X[:200] * [1, 10, 100, 1000, 0.1], y[:200]
+    assert_optimal(SVC(kernel="linear", C=100).fit(X, y), X, y)
+    assert any("newton" in each.py_func.__module__ for each in jit.dispatchers)
+
+
+def compile_without_running():
+    compile_for_real = jit._compile
+
+    def compile_only(*arguments):
+        signatures.extend(compile_for_real(*arguments).signatures)
+        return lambda *_: None
+
+    signatures, jit._compile = [], compile_only
+    X = rows(64, 20)[0]
+    points, everyone, formula = Layout().split(X), np.arange(len(X)), _checks.formula("rbf")
+    for precise in (False, True):
+        with Team(1) as team:
+            Evaluator(Spread(formula, X[0], X[:, 0], X[:, 0]), 0, precise).square(points, everyone, team)
+    assert len(signatures) >= 4
+
+
+def run_for(name, features, register_bytes, action):
+    env = os.environ | {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features}
+    command = [sys.executable, __file__, str(register_bytes), action]
+    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr
+
+
+def test_tiles_on_this_processor():
+    check_every_tile()
+
+
+def test_generic_processor():
+    run_for("generic", "", 16, "run")
+
+
+@pytest.mark.skipif(platform.machine().lower() not in ("x86_64", "amd64"), reason="needs an x86 host")
+@pytest.mark.parametrize("name", X86_TARGETS)
+def test_x86_processor(name):
+    features, register_bytes = X86_TARGETS[name]
+    runnable = set(features.split(",")) <= set(machine.TARGET.split(","))
+    run_for(name, features, register_bytes, "run" if runnable else "compile")
+
+
+if __name__ == "__main__":
+    assert int(sys.argv[1]) == machine.REGISTER_BYTES
+    if sys.argv[2] == "run":
+        check_every_tile()
+        check_solvers()
+    else:
+        compile_without_running()
