@@ -6,6 +6,8 @@ from typing import Any
 
 from fastsvm._native.arrays import Array, Data
 
+_PINNED_BYTES = 1 << 18
+
 
 class Card(ABC):
     xp: Any  # an array API namespace
@@ -26,15 +28,19 @@ class _CudaCard(Card):
     def __init__(self) -> None:
         import array_api_compat.cupy as xp
         import cupy
+        import cupyx
 
         self.xp, self.device, self._cupy = xp, cupy.cuda.Device(), cupy
+        self._pinned = cupyx.empty_pinned
         self.true_float32 = all(
             os.environ.get(name, "0") in ("", "0") for name in ("CUPY_TF32", "NVIDIA_TF32_OVERRIDE")
         )
         self.free_bytes()  # fails if there is no card
 
     def get(self, array: Data) -> Array:
-        return array.get()
+        if array.nbytes < _PINNED_BYTES:
+            return array.get()
+        return array.get(out=self._pinned(array.shape, array.dtype))  # several times faster
 
     def free_bytes(self) -> int:
         return int(self.device.mem_info[0] + self._cupy.get_default_memory_pool().free_bytes())

@@ -22,7 +22,7 @@ from fastsvm._native.arrays import Array, Data, Index, Vector
 from fastsvm._native.threads import Team
 
 _CACHED_FEATURES = 128  # with fewer, a product is bound by memory, and recomputing a row is as quick as reading it
-_FILL_ROWS = 128  # every fill has this shape, so that a value does not depend on what else was missing
+_FILL_ROWS = 256  # every fill has this shape, so that a value does not depend on what else was missing
 
 
 def _to_card(card: Card, X: Data) -> Data:
@@ -64,9 +64,7 @@ class CardDataset(Dataset):
     def take(self, rows: Index) -> Data:
         if sp.issparse(self.X) or isinstance(self.X, np.ndarray):
             return HostDataset(self.X).take(rows)
-        return self._card.get(self._card.xp.take(self._on_card, self._card.put(rows), axis=0)).astype(
-            np.float64, copy=False
-        )
+        return np.array(self._card.get(self._card.xp.take(self._on_card, self._card.put(rows), axis=0)), np.float64)
 
     def engine(
         self, kernel: AnyKernel, rows: Index, labels: Vector, movable: bool, team: Team, budget: Budget
@@ -87,7 +85,6 @@ class CardDataset(Dataset):
 
 class CardEngine(FormulaEngine):
     call_ns = 200e3
-    working_set = 1024
 
     def __init__(self, card: Card, X: Data, spread: Spread, team: Team, budget: Budget) -> None:
         super().__init__(spread, team, budget)
@@ -157,8 +154,8 @@ class _CachedCardGram(_CardGram):
     def __init__(self, engine: CardEngine, rows: Index, precise: bool) -> None:
         super().__init__(engine, rows, precise)
         self._tiles, row_bytes = engine.tiles[precise], len(rows) * (8 if precise else 4)
-        self._step = min(1024, len(rows), self._tiles.values // len(rows))
-        lent = engine.card_budget.lend(self, len(rows) * row_bytes, max(1, self._step) * row_bytes, share=0.6)
+        self._step = min(2048, len(rows), self._tiles.values // len(rows))
+        lent = engine.card_budget.lend(self, len(rows) * row_bytes, max(1, self._step) * row_bytes, share=0.8)
         self._directory = RowDirectory(len(rows), lent // row_bytes if self._step else 0)
         shape = self._directory.capacity, len(rows)
         self._values = engine.card.xp.empty(shape, dtype=self._tiles.dtype, device=engine.card.device)
@@ -174,6 +171,10 @@ class _CachedCardGram(_CardGram):
             with self._lock:
                 totals = totals + xp.astype(cast[some] @ self._kernel_rows(at[some]), xp.float64)
         return card.get(totals) if needed is None else card.get(totals)[needed]
+
+    def subset(self, at: Index) -> Gram:
+        roomy = 2 * self._directory.capacity >= len(self.rows)
+        return _Window(self, at) if roomy else super().subset(at)
 
     def _kernel_rows(self, at: Index) -> Data:
         card, xp = self.engine.card, self.engine.card.xp
@@ -194,6 +195,20 @@ class _CachedCardGram(_CardGram):
         edges = [0, *(np.flatnonzero(np.diff(slots) != 1) + 1).tolist(), len(slots)]
         for first, last in itertools.pairwise(edges):
             self._values[int(slots[first]) : int(slots[first]) + last - first, :] = values[first:last, :]
+
+
+class _Window(Gram):
+    """Some rows of a Gram matrix whose whole rows are quicker to read than these parts are to compute."""
+
+    def __init__(self, whole: Gram, places: Index) -> None:
+        super().__init__(whole.engine, whole.rows[places], whole.precise)
+        self._whole, self._places = whole, places
+
+    def product(self, at: Index, weights: Vector, needed: Index | None = None) -> Vector:
+        return self._whole.product(self._places[at], weights, self._places if needed is None else self._places[needed])
+
+    def subset(self, at: Index) -> Gram:
+        return _Window(self._whole, self._places[at])
 
 
 class CardPredictor(Predictor):

@@ -44,6 +44,8 @@ class CardTiles:
         self._by_differences = scattered or self._formula.kind == LAPLACIAN
         self._centre = card.put(spread.centre * (not (precise and self._by_differences)))
         self.values = tile_values(card)
+        width = -(-(len(spread.centre) + 2) // 8) * 8  # aligned rows are faster
+        self._spare, self._swapped = width - len(spread.centre) - 2, card.put(np.r_[: width - 2, width - 1, width - 2])
 
     def noise(self) -> Vector:
         """Twice the variance of the CPU's tiles, for the longer float32 sums."""
@@ -58,8 +60,8 @@ class CardTiles:
             if self._formula.kind == RBF and not self._by_differences:
                 rows = rows * math.sqrt(2 * self._formula.gamma)
                 half_norms = xp.sum(rows * rows, axis=1, keepdims=True) * -0.5
-                spare = xp.zeros((rows.shape[0], -(rows.shape[1] + 2) % 8), dtype=xp.float64, device=self._card.device)
-                rows = xp.concat([spare, rows, half_norms, xp.ones_like(half_norms)], axis=1)  # aligned rows are faster
+                spare = xp.zeros((rows.shape[0], self._spare), dtype=xp.float64, device=self._card.device)
+                rows = xp.concat([spare, rows, half_norms, xp.ones_like(half_norms)], axis=1)
             pieces.append(xp.astype(rows, self.dtype, copy=False))
         return pieces[0] if len(pieces) == 1 else xp.concat(pieces)
 
@@ -69,7 +71,7 @@ class CardTiles:
         if self._by_differences:
             return xp.exp(self._distances(columns, targets) * -gamma)
         if kind == RBF:
-            return xp.exp(xp.concat([columns[:, :-2], columns[:, -1:], columns[:, -2:-1]], axis=1) @ targets.T)
+            return xp.exp(xp.take(columns, self._swapped, axis=1) @ targets.T)
         products = columns @ targets.T
         if kind == POLYNOMIAL:
             return (products * gamma + coef0) ** degree

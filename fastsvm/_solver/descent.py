@@ -22,7 +22,7 @@ from fastsvm._solver.rounds import Rounds
 _SEEDED_SIZE, _SEED_RATIO = 8000, 8
 _SPARE = 1.5  # a narrower level has this many variables for each that is free or in violation,
 _LADDER = 3  # and at least this fraction of its parent's, so that a wrong guess is caught by a cheap check
-_SMALLEST_LEVEL = 128
+_SMALLEST_LEVEL, _SMALLEST_STIFF_LEVEL = 128, 1500
 _PROGRESS = 0.25  # of the violation, before a parent looks again
 _WORK_FOR_A_LOOK = 1.5  # times the cost of that look
 
@@ -70,7 +70,9 @@ class Descent:
             if not (stored and first):  # a stored level's first round often finishes it
                 wanted = selection.rank(level.variables, found.offsets, found.violation, level.ranks, level.sides)
             first = False
-            enough = max(int(_SPARE * wanted), _SMALLEST_LEVEL, 0 if stored else level.size // _LADDER)
+            # When ill-conditioned, small gains move the model far, and say little about who is settled.
+            smallest = _SMALLEST_STIFF_LEVEL if rounds.switch.is_on else _SMALLEST_LEVEL
+            enough = max(int(_SPARE * wanted), smallest, 0 if stored else level.size // _LADDER)
             if monitor.shrinking and enough < 0.6 * level.size:
                 keep = selection.most_relevant(level.ranks, enough, found.extremes)
                 if len(keep) < 0.8 * level.size:  # ties can keep more than was asked

@@ -10,7 +10,7 @@ from fastsvm._native.threads import Team
 from fastsvm._solver.problem import Status
 
 _TRACE_POINTS = 512
-_RATION_NS, _RATION_FACTOR = 4e9, 5
+_RATION_NS, _RATION_FACTOR = 4e9, 2
 _SLOWEST_PACE = 2e-9  # seconds for a modelled nanosecond; anything slower was a pause, such as compiling
 
 
@@ -45,6 +45,9 @@ class Monitor:
     def ration(self, verdict: Status) -> None:
         """The problem looks unsolvable. Allow it a good deal more work than it has had, and then give this verdict."""
         self._ration = self._ration or (_RATION_NS + _RATION_FACTOR * self.work_ns, verdict)
+
+    def lift_ration(self) -> None:
+        self._ration = None
 
     def give_up(self, verdict: Status) -> None:
         self._ration = 0.0, verdict

@@ -56,6 +56,10 @@ class NewtonSwitch:
         self._patience, self._smo_rate, self._smo_gave_up = 1.0, 0.0, False
         self._rank = 32  # SMO leaves many variables free, but only this many were independent when last counted
 
+    @property
+    def is_on(self) -> bool:
+        return self._patience == 0
+
     def observe(self, violation: float, work_ns: float) -> bool:
         """Whether the violation has halved, or has jumped because other rows have joined."""
         if self._milestone / 2 <= violation <= 4 * self._milestone:

@@ -27,7 +27,7 @@ class Rounds:
 
     def __init__(self, problem: Problem, top: Level, monitor: Monitor) -> None:
         self._problem, self._monitor, self._precise = problem, monitor, top.gram.precise
-        self._switch = pacing.NewtonSwitch(top.gram.engine.budget.size)
+        self.switch = pacing.NewtonSwitch(top.gram.engine.budget.size)
         self.status: Status | None = None  # why no more rounds may run
         self.count = self._idle = 0
         self.support = int(np.count_nonzero(top.variables.coef))
@@ -47,10 +47,10 @@ class Rounds:
         self.status = monitor.exhausted()
         if self.status is not None:
             return
-        if self._switch.observe(found.violation, monitor.work_ns):
+        if self.switch.observe(found.violation, monitor.work_ns):
             self._idle = 0
         size, began_ns = pacing.working_set_size(level), monitor.work_ns
-        newton_size, allowance_ns = self._switch.plan(level, found.free, size, began_ns)
+        newton_size, allowance_ns = self.switch.plan(level, found.free, size, began_ns)
         chosen = self._choose(level, found, violators, newton_size or size, all_free=bool(newton_size))
         part, whole = level.variables.take(chosen), len(chosen) == level.size
         before = part.coef.copy()
@@ -78,9 +78,9 @@ class Rounds:
         self.count += 1
 
         if newton_size:
-            self._switch.after_newton(improvement / (monitor.work_ns - began_ns), monitor.work_ns, rank)
+            self.switch.after_newton(improvement / (monitor.work_ns - began_ns), monitor.work_ns, rank)
         else:
-            self._switch.after_smo(improvement / (monitor.work_ns - began_ns), solved)
+            self.switch.after_smo(improvement / (monitor.work_ns - began_ns), solved)
         self._check_progress(improvement, target)
 
     def _choose(self, level: Level, found: Survey, violators: int, size: int, all_free: bool) -> Index:

@@ -18,44 +18,48 @@ from fastsvm._solver.problem import Problem, Solution, Status, snapped
 from fastsvm._solver.rounds import NeedsFloat64Error
 
 _RATIO = 10.0
-_EASY_STIFFNESS, _DOUBTFUL_STIFFNESS = 300.0, 1e4
-_STAGE_TOL = 0.02
+_EASY_STIFFNESS = 300.0
+_STUBBORN = 0.7  # if a stage frees fewer than the rest of the rows at bounds, the classes seem to overlap
+_STAGE_TOL = 0.1
 _MOST_STAGES = 16
 
 
 def solve(problem: Problem, gram: Gram, tol: float, monitor: Monitor) -> Solution:
-    stages = 0
+    coef, stretch = problem.start.copy(), problem.stretch
     if problem.stiffness > _EASY_STIFFNESS and (problem.unbounded or not isinstance(gram, StoredGram)):
-        stages = math.ceil(min(_MOST_STAGES, math.log(problem.stiffness / _EASY_STIFFNESS, _RATIO)))
-    coef, stretch = problem.start * _RATIO**-stages, problem.stretch
+        coef, gram, stretch = _approach(problem, gram, max(tol, _STAGE_TOL), monitor)
+    return _in_safe_precision(problem, coef, gram, tol, monitor, stretch)
+
+
+def _approach(problem: Problem, gram: Gram, tol: float, monitor: Monitor) -> tuple[Vector, Gram, float]:
+    """Solve with ever wider bounds. Returns a feasible start, the Gram matrix to use, and the stretch to try."""
+    stages = math.ceil(min(_MOST_STAGES, math.log(problem.stiffness / _EASY_STIFFNESS, _RATIO)))
+    coef, stretch, last_at_bounds = problem.start * _RATIO**-stages, 1.0, np.inf
     for left in range(stages, 0, -1):
         stage = replace(problem, lower=problem.lower * _RATIO**-left, upper=problem.upper * _RATIO**-left)
-        if problem.unbounded and problem.stiffness * _RATIO**-left > _DOUBTFUL_STIFFNESS:
-            monitor.ration(Status.UNBOUNDED)
-        last_sound, coef = coef.copy(), snapped(coef, stage.lower, stage.upper)
-        solution = _in_safe_precision(stage, coef, gram, max(tol, _STAGE_TOL), monitor, stretch)
-        gram, stretch = solution.gram, 1.0
-        if problem.n_groups > 1:  # the sums grow with the bounds, so there is no choice
-            coef *= _RATIO if solution.status == Status.CONVERGED else _RATIO**left
-        elif (
-            solution.status != Status.CONVERGED
-            and problem.unbounded
-            and monitor.exhausted() in (None, Status.UNBOUNDED)
-        ):
-            coef = last_sound
+        last_sound, coef = coef, snapped(coef, stage.lower, stage.upper)
+        solution = _in_safe_precision(stage, coef, gram, tol, monitor, stretch)
+        gram, stretch, solved = solution.gram, 1.0, solution.status == Status.CONVERGED
+        if problem.n_groups > 1:  # the sums grow with the bounds, so there is no choice of stretch
+            coef = coef * _RATIO ** (1 if solved else left)
+            if solved:
+                continue
+        at_bounds = np.count_nonzero((coef != 0) & ((coef == stage.lower) | (coef == stage.upper)))
+        if problem.unbounded and solution.status in (Status.UNBOUNDED, Status.AT_ROUNDING_LIMIT):
             monitor.give_up(Status.UNBOUNDED)
-        elif solution.status == Status.CONVERGED:
-            if not ((coef != 0) & ((coef == stage.lower) | (coef == stage.upper))).any():
-                break
-            if left == 1 and problem.unbounded:
-                monitor.give_up(Status.UNBOUNDED)
-            else:
-                stretch = _RATIO
-        if solution.status != Status.CONVERGED:
+            return last_sound, gram, 1.0
+        if not solved or not at_bounds:
+            monitor.lift_ration()
             break
-    if stages:
-        coef = snapped(coef, problem.lower, problem.upper)
-    return _in_safe_precision(problem, coef, gram, tol, monitor, stretch)
+        if problem.unbounded and left == 1:
+            monitor.give_up(Status.UNBOUNDED)
+            break
+        if problem.unbounded and at_bounds > _STUBBORN * last_at_bounds:
+            monitor.ration(Status.UNBOUNDED)
+        else:
+            monitor.lift_ration()
+        stretch, last_at_bounds = _RATIO, at_bounds
+    return snapped(coef, problem.lower, problem.upper), gram, stretch
 
 
 def _in_safe_precision(
