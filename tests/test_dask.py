@@ -1,8 +1,10 @@
 """Fits on a real cluster of two worker processes."""
 
 import os
+import signal
 import subprocess
 import sys
+import threading
 from contextlib import contextmanager
 
 import joblib
@@ -230,6 +232,26 @@ def test_fit_without_the_extra_names_it(monkeypatch):
 def test_importing_fastsvm_does_not_import_dask():
     script = "import sys, fastsvm; sys.exit('dask' in sys.modules or 'distributed' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], timeout=120).returncode == 0
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs signals")
+def test_ctrl_c_leaves_no_thread_and_a_usable_cluster(client):
+    X, y = task("SVC", LARGE, n_classes=3)
+    model, once = SVC(n_jobs=3), threading.Lock()
+
+    def press(asked):
+        if products(asked) >= 2 and once.acquire(blocking=False):
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with watching(press), pytest.raises(KeyboardInterrupt):
+            model.fit(spread(X), y)
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    assert not [thread for thread in threading.enumerate() if thread.name.startswith("fastsvm")]
+    assert not hasattr(model, "support_")
+    assert_optimal(model.fit(spread(X[:300]), y[:300]), X[:300], y[:300])
 
 
 def killer(client, killed):
