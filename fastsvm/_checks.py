@@ -68,6 +68,8 @@ def formula(name: str, gamma: Any = 1.0, coef0: Any = 0.0, degree: Any = 1) -> F
 
 def matrix(X: Any, name: str = "X") -> Data:
     """Finite real rows: a NumPy array, which is never copied, or canonical CSR."""
+    if sp.issparse(X):
+        return _canonical(X, name)
     if not (
         isinstance(X, np.ndarray)
         and type(X) is not np.matrix
@@ -76,8 +78,7 @@ def matrix(X: Any, name: str = "X") -> Data:
         and X.dtype.kind in "fiub"
         and not isinstance(X, np.ma.MaskedArray)
     ):
-        if np.ma.is_masked(X):
-            raise ValueError(f"{name} has masked entries. Fill them in, or drop their rows.")
+        unmasked(name, X)
         X = check_array(X, accept_sparse=["csr"], dtype=[np.float64, np.float32], input_name=name)
         return _canonical(X, name) if sp.issparse(X) else X
     X = np.asarray(X)
@@ -88,6 +89,11 @@ def matrix(X: Any, name: str = "X") -> Data:
             if not np.isfinite(piece).all():
                 check_array(piece, input_name=name)  # raises scikit-learn's message
     return X
+
+
+def unmasked(name: str, values: Any) -> None:
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        raise ValueError(f"{name} has masked entries. Fill them in, or drop their rows.")
 
 
 def foreign_matrix(X: Any) -> Data:
@@ -102,27 +108,51 @@ def foreign_matrix(X: Any) -> Data:
 
 
 def _canonical(X: Data, name: str) -> Data:
-    """A fresh matrix object, so that SciPy's cached flags are neither trusted nor set on the caller's."""
+    """SciPy's conversions trust their input and tidy it in place, so they get a checked object of their own."""
+    if X.ndim != 2:
+        raise ValueError(f"{name} must be a 2D array; got a sparse one of shape {X.shape}.")
     try:
-        X = type(X)((X.data, X.indices, X.indptr), shape=X.shape)
-        X.check_format(full_check=True)
+        X = _checked_twin(X).tocsr()
     except ValueError as error:
         raise ValueError(f"{name} is not a valid sparse matrix: {error}") from error
     if not X.has_canonical_format:
-        X = X.astype(np.float64, copy=False).copy()
-        X.sum_duplicates()
-        check_array(X, accept_sparse=True, input_name=name)
-    return X
+        X = X.copy()
+        X.sum_duplicates()  # in its own dtype, as `toarray` does
+    return check_array(X, accept_sparse=["csr"], dtype=[np.float64, np.float32], input_name=name)
+
+
+def _checked_twin(X: Data) -> Data:
+    """The same arrays without SciPy's cached flags, which go stale when the caller edits the indices."""
+    if X.format == "coo":
+        return type(X)((X.data, (X.row, X.col)), shape=X.shape)
+    if X.format not in ("csr", "csc", "bsr"):
+        return X
+    if (X.indptr[1:] < X.indptr[:-1]).any():  # SciPy skips this when the last pointer is 0 or less
+        raise ValueError("indptr must never decrease")
+    twin = type(X)((X.data, X.indices, X.indptr), shape=X.shape)
+    twin.check_format(full_check=True)
+    return twin
+
+
+def is_sequence(X: Any) -> bool:
+    return isinstance(X, list | tuple) or (getattr(X, "ndim", 2) == 1 and not sp.issparse(X))
+
+
+def objects(X: Any) -> Data:
+    """One object a row, even if they are sequences that happen to have one length."""
+    if not (is_sequence(X) or isinstance(X, np.ndarray)) or not len(X):
+        raise ValueError("X must be a sequence of at least one object, as it was in fit.")
+    return np.fromiter(X, object, len(X))
 
 
 def rows_for_function(X: Any) -> Data:
     """A matrix or, as a kernel function may take anything, a sequence of objects such as strings."""
-    if isinstance(X, list | tuple) or getattr(X, "ndim", 2) == 1:
+    if is_sequence(X):
         items = list(X)
         numeric = all(isinstance(item, Real) for item in items)
         tabular = all(isinstance(item, list | tuple | np.ndarray) and len(item) == len(items[0]) for item in items)
         if not numeric and not (tabular and np.asarray(items).dtype.kind in "fiub"):
-            return np.fromiter(items, object, len(items))
+            return objects(items)
     X = matrix(X)
     return X if X.dtype in (np.float32, np.float64) else X.astype(np.float64)
 
@@ -130,6 +160,7 @@ def rows_for_function(X: Any) -> Data:
 def weights(sample_weight: Any, count: int) -> Vector:
     if sample_weight is None:
         return np.ones(count)
+    unmasked("sample_weight", sample_weight)
     if isinstance(sample_weight, Real):
         sample_weight = np.full(count, sample_weight)
     values = check_array(sample_weight, ensure_2d=False, dtype=np.float64, copy=True, input_name="sample_weight")
@@ -137,6 +168,8 @@ def weights(sample_weight: Any, count: int) -> Vector:
         raise ValueError(f"sample_weight has shape {values.shape}, but there are {count} rows.")
     if (values < 0).any():
         raise ValueError(f"sample_weight must not be negative, but row {values.argmin()} has weight {values.min():g}.")
+    if values.max() > 1e140:
+        raise ValueError("sample_weight is so large that the objective overflows float64. Scale it down.")
     if not values.any():
         raise ValueError("Every sample weight is zero, so there is nothing to fit.")
     return values

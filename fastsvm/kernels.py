@@ -33,11 +33,19 @@ class _Kernel:
         Y = X if Y is None else _checks.matrix(Y, "Y")
         if X.shape[1] != Y.shape[1]:
             raise ValueError(f"X has {X.shape[1]} features, but Y has {Y.shape[1]}.")
+        _checks.fits_in_memory(
+            8.0 * X.shape[0] * Y.shape[0], f"A {X.shape[0]:,} by {Y.shape[0]:,} Gram matrix", "Ask for it in pieces."
+        )
         with _Team(None) as team:
             values = _kernel_matrix(self._formula(), X, Y, team)
         if not _np.isfinite(values).all():
             raise ValueError(f"{self} overflows float64 on this data.")
         return values
+
+
+def _is_function(kernel: object) -> bool:
+    """Whether a kernel's values come from the user's code, as they do for a subclass with its own `__call__`."""
+    return callable(kernel) and type(kernel).__call__ is not _Kernel.__call__
 
 
 @_dataclasses.dataclass(frozen=True)
@@ -64,7 +72,7 @@ class Polynomial(_Kernel):
 
 @_dataclasses.dataclass(frozen=True)
 class RBF(_Kernel):
-    """``exp(-gamma * |x - y|**2)``. Give `gamma`, or `sigma` for ``gamma = 1 / (2 * sigma**2)``; by default gamma is 1."""
+    """``exp(-gamma * |x - y|**2)``. Give `gamma` (by default 1), or `sigma` for ``gamma = 1 / (2 * sigma**2)``."""
 
     gamma: float | None = None
     sigma: float | None = None
@@ -128,10 +136,12 @@ def check_kernel(kernel: _Callable[..., _Data], X: _Data) -> KernelReport:
     """
     if not callable(kernel):
         raise ValueError(f"kernel must be a kernel object such as RBF(gamma=1.0), or a function; got {kernel!r}.")
-    X = _checks.matrix(X) if isinstance(kernel, _Kernel) else _checks.rows_for_function(X)
+    X = _checks.rows_for_function(X) if _is_function(kernel) else _checks.matrix(X)
     _checks.fits_in_memory(
         3 * 8 * X.shape[0] ** 2, f"The Gram matrix of {X.shape[0]:,} rows", "Check a sample of them."
     )
+    if X.dtype == _np.float32:  # a function would round in float32, and fail for that alone
+        X = X.astype(_np.float64)
     gram = _call_kernel(kernel, X, X)
     eigenvalues = _np.linalg.eigvalsh((gram + gram.T) / 2)
     symmetric = bool(_np.abs(gram - gram.T).max() <= 1e-10 * _np.abs(gram).max())

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -32,7 +33,7 @@ from fastsvm._native.machine import memory_bytes
 from fastsvm._native.threads import Team
 from fastsvm._solver.formulations import Answer, Formulation
 from fastsvm._solver.problem import Status
-from fastsvm.kernels import _Kernel
+from fastsvm.kernels import _is_function, _Kernel
 
 AUTO_CACHE_SHARE = 0.25
 _GREATEST_SCORE_ERROR = 5e-4
@@ -140,8 +141,12 @@ class BaseSVM(BaseEstimator, ABC):
         start, limits = _start_for(earlier, plan), self._limits(began)
         results = session.solve(self._formulation(), plan.tasks, plan.solved_weights, limits, progress, start)
         self._adopt(session, plan.targets, results)
-        self._calibrate(session, plan, results, limits, progress)
-        return [result.answer for result in results]
+        answers = [result.answer for result in results]
+        cut_short = self._calibrate(session, plan, results, limits, progress)
+        if cut_short and not self.fit_status_:
+            self.fit_status_ = int(max(answer.status for answer in cut_short))
+            return answers + cut_short
+        return answers
 
     def _rounds(self) -> int:
         """How many times a fit solves each binary problem."""
@@ -149,8 +154,9 @@ class BaseSVM(BaseEstimator, ABC):
 
     def _calibrate(
         self, session: Session, plan: Plan, results: list[Result], limits: Limits, progress: Progress
-    ) -> None:
-        """Only classifiers have anything to do here."""
+    ) -> list[Answer]:
+        """Only classifiers have anything to do here. Returns the held-out fits that a limit cut short."""
+        return []
 
     def _check_parameters(self) -> None:
         self._formulation()
@@ -170,8 +176,9 @@ class BaseSVM(BaseEstimator, ABC):
 
     def _check_machine(self) -> None:
         _checks.option("device", self.device, ["cpu", "cuda"])
-        if self.n_jobs is not None and _checks.integer("n_jobs", self.n_jobs, least=-(2**31)) == 0:
-            raise ValueError("n_jobs must not be 0. Use None or -1 for all cores.")
+        whole = isinstance(self.n_jobs, Integral) and not isinstance(self.n_jobs, bool)
+        if not (self.n_jobs is None or (whole and self.n_jobs != 0)):
+            raise ValueError(f"n_jobs must be a nonzero integer, or None for all cores; got {self.n_jobs!r}.")
 
     def _cache_bytes(self) -> int:
         if isinstance(self.cache_size, str):
@@ -184,16 +191,17 @@ class BaseSVM(BaseEstimator, ABC):
         return Limits(float(self.tol), most_steps, began + (self.max_time or math.inf), bool(self.shrinking))
 
     def _training_data(self, X: Any, y: Any, sample_weight: Any) -> tuple[Dataset, Targets, Vector]:
-        any_objects = callable(self.kernel) and not isinstance(self.kernel, _Kernel)
-        dataset = inputs.training_set(self, X, any_objects, self.device)
+        dataset = inputs.training_set(self, X, _is_function(self.kernel), self.device)
         count = dataset.shape[0]
+        if self._is_precomputed() and sp.issparse(dataset.X):
+            _checks.fits_in_memory(8.0 * math.prod(dataset.shape), "The kernel matrix, made dense,", "Use fewer rows.")
         return dataset, self._targets(inputs.on_host(y), count), _checks.weights(inputs.on_host(sample_weight), count)
 
     def _resolved_kernel(self, dataset: Dataset, weights: Vector) -> AnyKernel:
+        if _is_function(self.kernel) or self._is_precomputed():
+            return self.kernel
         if isinstance(self.kernel, _Kernel):
             return self.kernel._formula()
-        if callable(self.kernel) or self._is_precomputed():
-            return self.kernel
         if self.kernel == "linear":
             return Formula(LINEAR)
         return _checks.formula(self.kernel, self._resolved_gamma(dataset, weights), self.coef0, self.degree)

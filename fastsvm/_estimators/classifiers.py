@@ -126,6 +126,6 @@ class NuSVC(BaseClassifier):
             task = tasks[limits.argmin()]
             rival = "the rest" if task.negative is None else f"class {classes[int(task.negative)]}"
             raise ValueError(
-                f"The specified nu is infeasible: for class {classes[int(task.positive or 0)]} against {rival}, nu must be at "
-                f"most 2 * min(W+, W-) / (W+ + W-) = {limits.min():.6g} in total weights; got {self.nu}."
+                f"The specified nu is infeasible: for class {classes[int(task.positive or 0)]} against {rival}, nu "
+                f"must be at most 2 * min(W+, W-) / (W+ + W-) = {limits.min():.6g} in total weights; got {self.nu}."
             )

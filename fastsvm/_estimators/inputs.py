@@ -32,14 +32,19 @@ def checked_rows(estimator: BaseEstimator, X: Any, any_objects: bool, reset: boo
     """Check X, and record or compare its width and column names. A Dask array's values are checked on its workers."""
     if is_dask(X) or is_cupy(X):
         rows = _checks.foreign_matrix(X)
+    elif any_objects and not reset and not hasattr(estimator, "n_features_in_"):
+        rows = _checks.objects(X)
     else:
         rows = _checks.rows_for_function(X) if any_objects else _checks.matrix(X)
     named = hasattr(X, "columns")
-    plainly_right = not (reset or named or hasattr(estimator, "feature_names_in_"))
-    if rows.ndim == 2 and not (plainly_right and rows.shape[1] == getattr(estimator, "n_features_in_", None)):
-        validate_data(
-            estimator, X if named else np.broadcast_to(0.0, (1, rows.shape[1])), reset=reset, skip_check_array=True
-        )
+    if rows.ndim != 2:
+        return rows
+    # validate_data costs as much as a small prediction, so it gets only column names and faults.
+    if reset and not named:
+        vars(estimator)["n_features_in_"] = rows.shape[1]
+    elif named or hasattr(estimator, "feature_names_in_") or rows.shape[1] != vars(estimator).get("n_features_in_"):
+        stand_in = X if named else np.broadcast_to(0.0, (1, rows.shape[1]))
+        validate_data(estimator, stand_in, reset=reset, skip_check_array=True)
     return rows
 
 
@@ -60,6 +65,7 @@ def target_column(estimator: BaseEstimator, y: Any, count: int) -> Array:
     if y is None:
         raise ValueError(f"{type(estimator).__name__} requires y to be passed, but the target y is None.")
     if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind != "c"):
+        _checks.unmasked("y", y)
         y = column_or_1d(y, warn=True)
     if len(y) != count:
         raise ValueError(f"Found input variables with inconsistent numbers of samples: X has {count}, y has {len(y)}.")

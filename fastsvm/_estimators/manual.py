@@ -57,6 +57,7 @@ _ATTRIBUTES = """support_ : ndarray of shape (n_SV,)
 
 _CLASSIFIER_PARAMETERS = """probability : bool, default=False
         Calibrate on held-out scores, for `predict_proba`. `predict` then returns the most probable class.
+        The probabilities are those of the data as given, so they undo most of `class_weight`'s shift.
     class_weight : dict or "balanced", default=None
         Multiplies the weight of each row, by the row's own class.
     decision_function_shape : "ovr" or "ovo", default="ovr"
@@ -72,7 +73,8 @@ _CLASSIFIER_ATTRIBUTES = """classes_, class_weight_, n_support_ : ndarray of sha
         Shape (1, n_SV) for two classes, (n_classes, n_SV) for one-vs-rest, and (n_classes - 1, n_SV) in
         LIBSVM's layout for one-vs-one.
     probA_, probB_ : ndarray of shape (n_problems,)
-        The calibration, or empty without `probability`.
+        The calibration, or empty without `probability`. For one-vs-rest the probabilities are
+        ``softmax(-(scores * probA_ + probB_))``, or with ``scores @ probA_`` where `probA_` is a square matrix.
     n_iter_ : ndarray of shape (n_problems,)
         Updates made."""
 
@@ -99,10 +101,11 @@ def documented(classifier: bool) -> Callable[[Class], Class]:
 _SEARCH_SECTIONS = """Parameters
     ----------
     Cs : sequence of float, int or None, default=None
-        The values of C. An integer asks for that many from 0.1 to 1000 on a log scale; None is 5.
+        The values of C. An integer asks for that many from 1/16 to 1024 on a log scale; None is 8, in steps
+        of 4.
     gammas : sequence, int or None, default=None
         The values of gamma, for the kernels named that have one. An integer asks for that many from 1/64 to
-        16 times ``gamma="scale"`` on a log scale; None is 6.
+        16 times ``gamma="scale"`` on a log scale; None is 6, in steps of 4.
     kernels : sequence, default=("linear", "rbf")
         Anything that the plain estimator's `kernel` takes. Of candidates that tie, the first wins.
     cv, scoring, refit

@@ -1,6 +1,7 @@
 """What the classifiers share: labels, class weights, and the reduction to binary problems."""
 
 from collections.abc import Mapping
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -18,6 +19,7 @@ from fastsvm._estimators.inputs import target_column
 from fastsvm._estimators.progress import Progress
 from fastsvm._estimators.session import Limits, Result, Session, Task
 from fastsvm._native.arrays import Array, Index, Vector
+from fastsvm._solver.formulations import Answer
 
 _BYTES_A_PROBLEM = 2000
 
@@ -132,10 +134,12 @@ class BaseClassifier(ClassifierMixin, BaseSVM):
             raise ValueError(
                 f"The labels in y cannot be sorted: some are missing, or of mixed types ({error})."
             ) from error
-        if y.dtype.kind == "f" and (classes != np.rint(classes)).any():
+        if y.dtype.kind == "O" and all(isinstance(label, Real) for label in classes):
+            classes = np.array(classes.tolist())  # scikit-learn's splitters and metrics refuse numbers as objects
+        if classes.dtype.kind == "f" and (classes != np.rint(classes)).any():
             check_classification_targets(classes)  # raises scikit-learn's message
-        if y.dtype.kind == "O" and all(isinstance(label, float) for label in classes):
-            check_classification_targets(classes.astype(float)[:20])
+        if classes.dtype.kind in "mM" and np.isnat(classes).any():
+            raise ValueError("Input y contains NaT.")
         return Targets(labels.astype(np.float64), classes)
 
     def _plan(self, targets: Targets, weights: Vector) -> Plan:
@@ -160,20 +164,14 @@ class BaseClassifier(ClassifierMixin, BaseSVM):
 
     def _calibrate(
         self, session: Session, plan: Plan, results: list[Result], limits: Limits, progress: Progress
-    ) -> None:
-        if self.probability:
-            random = check_random_state(self.random_state)
-            self.probA_, self.probB_ = held_out.calibrate(
-                session,
-                self._formulation(),
-                plan.tasks,
-                plan.weights,
-                plan.solved_weights,
-                limits,
-                results,
-                random,
-                progress,
-            )
+    ) -> list[Answer]:
+        if not self.probability:
+            return []
+        random = check_random_state(self.random_state)
+        self.probA_, self.probB_, cut_short = held_out.calibrate(
+            session, self._formulation(), plan, limits, results, random, progress
+        )
+        return cut_short
 
     def _class_multipliers(self, classes: Array, totals: Vector) -> Vector:
         if self.class_weight is None:
@@ -181,7 +179,8 @@ class BaseClassifier(ClassifierMixin, BaseSVM):
         if isinstance(self.class_weight, str):
             return totals.sum() / (np.count_nonzero(totals) * np.where(totals > 0, totals, np.inf))
         labels = classes.tolist()
-        unknown = [label for label in self.class_weight if label not in set(labels)]
+        known = set(labels)
+        unknown = [label for label in self.class_weight if label not in known]
         if unknown and any(label not in self.class_weight for label in labels):
             raise ValueError(f"class_weight names {unknown}, which are not among the classes of y.")
         return np.array([float(self.class_weight.get(label, 1)) for label in labels])

@@ -53,6 +53,8 @@ class _Search(BaseEstimator):
         kernels = self._kernels()
         template = self._estimator(kernel=kernels[0], verbose=False)
         scorer = check_scoring(template, self.scoring)
+        if isinstance(self.scoring, list | tuple | set | dict):
+            self._metric_among(list(self.scoring))
         with all_or_nothing(self):
             y, sample_weight = inputs.on_host(y), inputs.on_host(sample_weight)
             dataset, targets, weights = template._training_data(X, y, sample_weight)
@@ -61,7 +63,7 @@ class _Search(BaseEstimator):
             y = targets.labels if targets.classes is None else targets.classes[targets.labels.astype(np.int64)]
             candidates = self._candidates(kernels, dataset, weights)
             splitter = check_cv(self.cv, y, classifier=is_classifier(self))
-            rows = dataset.X if isinstance(dataset.X, np.ndarray) else np.empty((len(y), 0))
+            rows = X if hasattr(X, "columns") else dataset.X if dataset.portable else np.empty((len(y), 0))
             splits = [
                 (np.arange(len(y))[train], np.arange(len(y))[test])
                 for train, test in splitter.split(rows, y, inputs.on_host(groups))
@@ -116,9 +118,9 @@ class _Search(BaseEstimator):
         return kernels
 
     def _candidates(self, kernels: list[Any], dataset: Dataset, weights: Vector) -> list[dict[str, Any]]:
-        grids = []
+        grids, Cs = [], _grid("Cs", self.Cs, 8, 1 / 16, 1024)
         for kernel in kernels:
-            grid = {"kernel": [kernel], "C": _grid("Cs", self.Cs, 5, 0.1, 1000)}
+            grid = {"kernel": [kernel], "C": Cs}
             if isinstance(kernel, str) and kernel in _KERNELS_WITH_GAMMA:
                 unit = 1.0
                 if self.gammas is None or isinstance(self.gammas, Integral):
@@ -131,7 +133,10 @@ class _Search(BaseEstimator):
         return candidates
 
     def _metric(self) -> str:
-        several = [key.removeprefix("rank_test_") for key in self.cv_results_ if key.startswith("rank_test_")]
+        ranks = [key for key in self.cv_results_ if key.startswith("rank_test_")]
+        return self._metric_among([key.removeprefix("rank_test_") for key in ranks])
+
+    def _metric_among(self, several: list[str]) -> str:
         if several == ["score"] or not self.refit or callable(self.refit):
             return several[0]
         return _checks.option("With several metrics, refit", self.refit, several)
@@ -140,7 +145,10 @@ class _Search(BaseEstimator):
         means = self.cv_results_[f"mean_test_{self._metric()}"]
         if np.isnan(means).all():
             raise ValueError("Every candidate scored NaN. Are the test folds too small for this scoring?")
-        self.best_index_ = int(self.refit(self.cv_results_) if callable(self.refit) else np.nanargmax(means))
+        best = self.refit(self.cv_results_) if callable(self.refit) else np.nanargmax(means)
+        if not (isinstance(best, Integral) and 0 <= int(best) < len(candidates)):
+            raise ValueError(f"refit must return the index of one of the {len(candidates)} candidates; got {best!r}.")
+        self.best_index_ = int(best)
         self.best_params_, self.best_score_ = candidates[self.best_index_], float(means[self.best_index_])
 
 

@@ -24,6 +24,7 @@ from fastsvm._estimators.session import Session
 from fastsvm._native.arrays import Array, Index, Vector
 from fastsvm._native.threads import Team
 from fastsvm._solver.formulations import Answer
+from fastsvm.kernels import _is_function
 
 Candidate = dict[str, Any]
 
@@ -63,9 +64,8 @@ class Trials:
         """An outcome for each candidate and split."""
         by_setting: dict[Any, list[int]] = {}
         for number in sorted(range(len(candidates)), key=lambda number: candidates[number]["C"]):
-            by_setting.setdefault((id(candidates[number]["kernel"]), candidates[number].get("gamma")), []).append(
-                number
-            )
+            setting = id(candidates[number]["kernel"]), candidates[number].get("gamma")
+            by_setting.setdefault(setting, []).append(number)
         paths = [[candidates[number] for number in numbers] for numbers in by_setting.values()]
         if joblib.effective_n_jobs(None) > 1 and self.dataset.portable:  # the user has chosen a joblib back end
             walked = joblib.Parallel()(joblib.delayed(_run_elsewhere)(self, path) for path in paths)
@@ -90,7 +90,7 @@ class Trials:
                 path, split = divmod(job, n_splits)
                 outcomes[path][split] = self._walk(paths[path], *self.splits[split], sessions[path], progress)
 
-            if all(isinstance(path[0]["kernel"], str) or hasattr(path[0]["kernel"], "_formula") for path in paths):
+            if not any(_is_function(path[0]["kernel"]) for path in paths):
                 team.run(walk, len(paths) * n_splits)
             else:  # the user's kernel function need not be thread-safe
                 for job in range(len(paths) * n_splits):
@@ -106,7 +106,11 @@ class Trials:
             raise ValueError("A training fold has no row with any weight.")
         planned = copy.copy(self.template)
         vars(planned).update(path[0], n_jobs=1 if shared.team.size <= len(self.splits) else self.template.n_jobs)
-        plan = planned._plan(self.targets, weights)
+        try:
+            plan = planned._plan(self.targets, weights)
+        except ValueError as error:
+            error.args = (f"A training fold cannot be fitted. {error}",)
+            raise
         session = shared.take(planned._resolved_kernel(self.dataset, weights))
         held_out = self.dataset.rows_to_score(test), self.y[test], self.weights[test] if self.weighted else None
         outcomes: list[Outcome] = []
@@ -114,6 +118,8 @@ class Trials:
         for candidate in path:
             model = copy.copy(planned)
             vars(model).update(candidate)
+            if isinstance(random := getattr(model, "random_state", None), np.random.RandomState):
+                vars(model)["random_state"] = copy.deepcopy(random)  # or the threads' order would decide its draws
             answers = model._learn(session, plan, start, began, Progress())
             fitted = time.perf_counter()
             scores = apply_scorer(self.scorer, model, *held_out)

@@ -154,9 +154,10 @@ def _set_up_classifier(model: BaseClassifier, parts: Parts) -> int:
         if (np.sort(order) != np.arange(count)).any() or not (model._pairwise or count == 2):
             raise ValueError("LIBSVM's order of labels does not match classes_")
     problems = count * (count - 1) // 2 if model._pairwise or count == 2 else count
-    calibrated = len(_checked(model, "probA_", "f", None)) > 0
-    for name in ("probA_", "probB_"):
-        _checked(model, name, "f", problems * calibrated)
+    calibrated = len(_checked(model, "probB_", "f", None)) > 0
+    mixed = calibrated and count > 2 and not model._pairwise and np.ndim(vars(model).get("probA_", 0)) == 2
+    _checked(model, "probA_", "f", *([count, count] if mixed else [problems * calibrated]))
+    _checked(model, "probB_", "f", problems * calibrated)
     return problems
 
 
