@@ -99,6 +99,8 @@ class BaseSVM(BaseEstimator, ABC):
     precision: str
     n_jobs: int | None
     device: str
+    fit_status_: int
+    dual_coef_: Data
 
     @abstractmethod
     def _formulation(self) -> Formulation:

@@ -19,7 +19,7 @@ class DistinctRows:
 
     def merge(self, rows: Index, values: Vector) -> Vector:
         """Sum the values of some of the caller's rows over each distinct row."""
-        return np.bincount(self.place_of[rows] + 1, values, len(self.rows) + 1)[1:]
+        return np.bincount(self.place_of[rows] + 1, values, len(self.rows) + 1)[1:].astype(float, copy=False)
 
     def share_out(self, places: Index, coef: Vector, bound: float, weights: Vector) -> tuple[Index, Vector]:
         """Give each nonzero coefficient to as few copies of its row as |coef| <= bound * weight allows."""

@@ -36,7 +36,7 @@ def calibrate(
     labels, distinct = session.labels, session.distinct
     own_weights = distinct.merge(np.arange(len(weights)), np.where(solved_weights > 0, weights, 0))
     firsts = _first_copies(session)
-    own_weights = np.bincount(firsts, own_weights, len(labels))
+    own_weights = np.bincount(firsts, own_weights, len(labels)).astype(float)
     folds, alone = _deal_folds(labels, own_weights > 0, random)
     folds, alone, counted = folds[firsts], alone[firsts], own_weights > 0
     members = [session.members(task) for task in tasks]

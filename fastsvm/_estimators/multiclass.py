@@ -145,7 +145,7 @@ class BaseClassifier(ClassifierMixin, BaseSVM):
     def _plan(self, targets: Targets, weights: Vector) -> Plan:
         assert targets.classes is not None
         labels = targets.labels.astype(np.int64)
-        totals = np.bincount(labels, weights, len(targets.classes))
+        totals = np.bincount(labels, weights, len(targets.classes)).astype(float)
         multipliers = self._class_multipliers(targets.classes, totals)
         present = np.flatnonzero(totals * multipliers)
         if len(present) < 2:

@@ -58,8 +58,8 @@ class _Search(BaseEstimator):
         with all_or_nothing(self):
             y, sample_weight = inputs.on_host(y), inputs.on_host(sample_weight)
             dataset, targets, weights = template._training_data(X, y, sample_weight)
-            vars(self).update({name: value for name, value in vars(template).items() if name.endswith("_in_")})
-            vars(template).pop("feature_names_in_", None)  # folds are scored on bare arrays
+            self.__dict__.update({name: value for name, value in vars(template).items() if name.endswith("_in_")})
+            template.__dict__.pop("feature_names_in_", None)  # folds are scored on bare arrays
             y = targets.labels if targets.classes is None else targets.classes[targets.labels.astype(np.int64)]
             candidates = self._candidates(kernels, dataset, weights)
             splitter = check_cv(self.cv, y, classifier=is_classifier(self))

@@ -105,7 +105,7 @@ class Trials:
         if not weights.any():
             raise ValueError("A training fold has no row with any weight.")
         planned = copy.copy(self.template)
-        vars(planned).update(path[0], n_jobs=1 if shared.team.size <= len(self.splits) else self.template.n_jobs)
+        planned.__dict__.update(path[0], n_jobs=1 if shared.team.size <= len(self.splits) else self.template.n_jobs)
         try:
             plan = planned._plan(self.targets, weights)
         except ValueError as error:
@@ -117,9 +117,9 @@ class Trials:
         start: Start | None = None
         for candidate in path:
             model = copy.copy(planned)
-            vars(model).update(candidate)
+            model.__dict__.update(candidate)
             if isinstance(random := getattr(model, "random_state", None), np.random.RandomState):
-                vars(model)["random_state"] = copy.deepcopy(random)  # or the threads' order would decide its draws
+                model.__dict__["random_state"] = copy.deepcopy(random)  # or the threads' order would decide its draws
             answers = model._learn(session, plan, start, began, Progress())
             fitted = time.perf_counter()
             scores = apply_scorer(self.scorer, model, *held_out)
