@@ -9,6 +9,7 @@ from samples import estimator, rows, task
 from scipy.special import softmax
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.metrics import log_loss
+from threadpoolctl import threadpool_limits
 
 from fastsvm import SVC, load, save
 from fastsvm._estimators import held_out
@@ -41,8 +42,9 @@ def test_log_loss_is_within_five_percent_of_libsvms(name, mode, n_classes):
     X, y = task(name, 2600, n_classes=n_classes)
     train, test = slice(600), slice(600, None)
     ours = calibrated(name, mode, gamma=0.2).fit(X[train], y[train]).predict_proba(X[test])
-    peer = svmutil.svm_train(y[train], X[train].tolist(), f"-s {int(name == 'NuSVC')} -g 0.2 -b 1 -q")
-    theirs = np.array(svmutil.svm_predict(y[test], X[test].tolist(), peer, "-b 1 -q")[2])
+    with threadpool_limits(1):  # LIBSVM's OpenMP threads crawl on a busy machine
+        peer = svmutil.svm_train(y[train], X[train].tolist(), f"-s {int(name == 'NuSVC')} -g 0.2 -b 1 -q")
+        theirs = np.array(svmutil.svm_predict(y[test], X[test].tolist(), peer, "-b 1 -q")[2])
     assert log_loss(y[test], ours) <= 1.05 * log_loss(y[test], theirs[:, np.argsort(peer.get_labels())])
 
 
