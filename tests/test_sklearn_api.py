@@ -34,7 +34,7 @@ def expected_failures(model):
         SVC(**TIGHT),
         SVC(multiclass="ovo", **TIGHT),
         SVC(kernel="precomputed", **TIGHT),
-        NuSVC(nu=0.1, break_ties=True, **TIGHT),
+        NuSVC(nu=0.2, **TIGHT),
         SVR(**TIGHT),
         NuSVR(**TIGHT),
         OneClassSVM(**TIGHT),
