@@ -16,10 +16,11 @@ from fastsvm._engines.given import call_kernel
 from fastsvm._engines.points import Layout, Points, chunk_rows
 from fastsvm._engines.spread import Spread
 from fastsvm._engines.tiles import Packed, padded
-from fastsvm._native.arrays import Array, Data, Index, Vector, spaced
+from fastsvm._native.arrays import Array, Data, Index, Vector, scattered, spaced
 from fastsvm._native.threads import Team
 
 _PROBED_ROWS = 64
+_MIXED_PROBLEMS = 8  # with more, it is quicker to keep each problem's vectors together
 _MOST_WEIGHTS = 1 << 26  # in all the weight vectors of a linear model
 
 
@@ -131,6 +132,10 @@ class TiledPredictor(Predictor):
         self._layout = Layout.choose(expansion.vectors, formula.width)
         self._points, everyone = self._layout.split(expansion.vectors), np.arange(expansion.coef.shape[1])
         self._rows, merged = np.unique(first_copies(self._points, everyone, everyone * 0.0), return_inverse=True)
+        if expansion.coef.shape[0] <= _MIXED_PROBLEMS:
+            # Vectors come grouped by class. Mixing the signs keeps partial sums, and their rounding, small.
+            order = scattered(len(self._rows))
+            self._rows, merged = self._rows[order], np.argsort(order)[merged]
         entries = expansion.coef.tocoo()
         coef = sp.csr_array((entries.data, (entries.row, merged[entries.col])), (entries.shape[0], len(self._rows)))
         entries = coef.tocoo()
@@ -171,7 +176,7 @@ class TiledPredictor(Predictor):
             return False
         noise = self._spread.noise(precise=False)[self._rows]
         bound = noise.max() * np.sqrt((coef.power(2) @ noise**2).max())
-        if bound <= allowed or bound > 100 * allowed:
+        if bound <= allowed or bound > 100 * allowed or len(noise) < 2 * _PROBED_ROWS:
             return bool(bound <= allowed)
         # The bound is cautious. Errors peak at the support vectors, so measure them there.
         feared = np.argsort(noise * np.sqrt(coef.power(2).sum(axis=0)))[-_PROBED_ROWS:]
