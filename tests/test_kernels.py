@@ -50,6 +50,7 @@ def test_the_linear_constant():
     given = OneClassSVM(kernel="precomputed", tol=1e-9).fit(Linear(3.0)(X + 1))
     assert_allclose(ours.score_samples(Y), given.score_samples(Linear(3.0)(Y, X + 1)), atol=1e-5)
     assert_allclose(ours.offset_, given.offset_)
+    assert_allclose(ours.dual_objective_, given.dual_objective_)
 
 
 def test_a_subclass_keeps_its_own_values():

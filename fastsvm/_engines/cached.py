@@ -96,7 +96,7 @@ class CachedGram(RecomputedGram):
         with self._lock:
             self._asked[at] = True
             self._requests += len(at)
-            repeats = self._requests / max(1, np.count_nonzero(self._asked)) - 1
+            repeats = self._requests / max(1, int(np.count_nonzero(self._asked))) - 1
             if self._may_open and repeats * saving_ns > _STORE_NS:
                 self._cache, self._may_open = self._open_cache(), False
 

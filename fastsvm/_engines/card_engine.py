@@ -51,7 +51,7 @@ class CardDataset(Dataset):
     def variance(self, weights: Vector) -> float:
         xp, used = self._card.xp, np.flatnonzero(weights)
         X, each, count = self._rows(used), self._card.put(weights[used]), weights.sum() * self.shape[1]
-        pieces = row_ranges(*X.shape, card_tiles.tile_values(self._card))
+        pieces = row_ranges(X.shape[0], X.shape[1], card_tiles.tile_values(self._card))
 
         def moment(origin: float, power: int) -> float:
             sums = (

@@ -24,7 +24,7 @@ def row_ranges(count: int, width: int, values: int) -> list[slice]:
 
 
 def measure(card: Card, formula: Formula, X: Data, movable: bool) -> Spread:
-    xp, pieces = card.xp, row_ranges(*X.shape, tile_values(card))
+    xp, pieces = card.xp, row_ranges(X.shape[0], X.shape[1], tile_values(card))
     centre = xp.zeros(X.shape[1], dtype=xp.float64, device=card.device)
     if Spread.is_centred(formula, movable):
         centre = sum(xp.sum(xp.astype(X[some, :], xp.float64, copy=False), axis=0) for some in pieces) / X.shape[0]
@@ -55,7 +55,7 @@ class CardTiles:
     def prepare(self, X: Data) -> Data:
         """Rows as `tile` takes them. For RBF they are extended so that one product gives the whole exponent."""
         xp, pieces = self._card.xp, []
-        for some in row_ranges(*X.shape, self.values):
+        for some in row_ranges(X.shape[0], X.shape[1], self.values):
             rows = xp.astype(X[some, :], xp.float64, copy=False) - self._centre
             if self._formula.kind == RBF and not self._by_differences:
                 rows = rows * math.sqrt(2 * self._formula.gamma)

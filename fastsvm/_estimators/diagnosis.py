@@ -37,9 +37,10 @@ def warn_unless_converged(name: str, answers: Sequence[Answer]) -> None:
         return
     worst = max(failed, key=lambda answer: (answer.status, answer.violation))
     share = f" on {len(failed)} of its {len(answers)} binary problems" if len(answers) > 1 else ""
+    aim = "" if worst.status == Status.COLLAPSED else f", against a tolerance of {worst.tolerance:.3g}"
     warnings.warn(
-        f"{name} did not converge{share}: it reached a KKT violation of {worst.violation:.3g}, against a "
-        f"tolerance of {worst.tolerance:.3g}. {_EXPLANATIONS[worst.status]}",
+        f"{name} did not converge{share}: it reached a KKT violation of {worst.violation:.3g}{aim}. "
+        f"{_EXPLANATIONS[worst.status]}",
         ConvergenceWarning,
         stacklevel=_depth_of_caller(),
     )

@@ -147,6 +147,7 @@ class Session:
         answer.intercept -= self.engine.omitted(self.distinct.rows[places], answer.coef)
         if isinstance(self.kernel, Formula) and self.kernel.kind == LINEAR and not formulation.sums_to_zero:
             answer.intercept -= self.kernel.coef0 * answer.coef.sum()
+            answer.objective -= self.kernel.coef0 * answer.coef.sum() ** 2 / 2
         rows, coef = self.distinct.share_out(places, answer.coef, answer.bound, weights)
         return Result(rows, coef, answer, np.array(monitor.trace), scores)
 

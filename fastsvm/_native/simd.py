@@ -10,10 +10,12 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic, models, register_model
+from numba import extending, types
+from numba.extending import models, register_model
 
 from fastsvm._native.machine import REGISTER_BYTES
+
+intrinsic: Any = extending.intrinsic  # its annotations miss that callers omit the first argument
 
 # 2**r on [-1/2, 1/2], constant term first: a Chebyshev fit for float32 and the Taylor series for float64.
 _EXP2_SERIES = {

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from fastsvm._engines.gram import Gram
-from fastsvm._native.arrays import Index, Vector, scattered, spaced
+from fastsvm._native.arrays import Array, Index, Vector, scattered, spaced
 from fastsvm._solver.descent import Descent
 from fastsvm._solver.level import Level
 from fastsvm._solver.monitor import Monitor
@@ -93,7 +93,7 @@ class Attempt:
         self._errors += self._noise * math.sqrt(net_energy + self._rounds.path_energy)
 
     def _support(self) -> tuple[Index, Vector]:
-        net = np.bincount(self._problem.spots, self._variables.coef)
+        net: Array = np.bincount(self._problem.spots, self._variables.coef)
         support = np.flatnonzero(net)
         return support, net[support]
 

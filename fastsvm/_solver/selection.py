@@ -63,7 +63,7 @@ def rank(variables: Variables, offsets: Vector, violation: float, ranks: Array, 
         rises, falls = coef[i] < upper[i], coef[i] > lower[i]
         downward = falls & ((excess < 0) | (not rises))
         urge = (-excess if downward else excess) * unit
-        size = (np.float32(abs(urge)).view(np.int32) >> 20) - _SMALLEST
+        size = int(np.float32(abs(urge)).view(np.int32) >> 20) - _SMALLEST
         size = 0 if size < 0 else NEUTRAL - 1 if size >= NEUTRAL else size
         ranks[i] = NEUTRAL - size if urge >= 0 else NEUTRAL + 1 + size
         sides[i] = 2 * groups[i] + downward
@@ -124,11 +124,11 @@ def choose(
             room -= quotas[bucket]
     count, first = 0, int(turn * 0.6180339887498949 % 1 * size)
     for step in range(size):
-        i = np.uint64(first + step if first + step < size else first + step - size)
-        bucket = np.uint64(sides[i] * RANKS + ranks[i])
-        if quotas[bucket] > 0 and count < len(chosen):
-            quotas[bucket] -= 1
-            chosen[count] = i
+        place = np.uint64(first + step if first + step < size else first + step - size)
+        own = np.uint64(sides[place] * RANKS + ranks[place])
+        if quotas[own] > 0 and count < len(chosen):
+            quotas[own] -= 1
+            chosen[count] = place
             count += 1
     return count
 

@@ -44,7 +44,7 @@ def _approach(problem: Problem, gram: Gram, tol: float, monitor: Monitor) -> tup
             coef = coef * _RATIO ** (1 if solved else left)
             if solved:
                 continue
-        at_bounds = np.count_nonzero((coef != 0) & ((coef == stage.lower) | (coef == stage.upper)))
+        at_bounds = int(np.count_nonzero((coef != 0) & ((coef == stage.lower) | (coef == stage.upper))))
         if problem.unbounded and solution.status in (Status.UNBOUNDED, Status.AT_ROUNDING_LIMIT):
             monitor.give_up(Status.UNBOUNDED)
             return last_sound, gram, 1.0
