@@ -14,8 +14,9 @@ from fastsvm._engines.tiles import BATCH, padded
 from fastsvm._native.arrays import Array, Index, Vector, aligned_empty
 
 _COSTLY_NS = 3.0  # a value worth storing at first sight
-_COPY_NS = 1.0  # for a value taken from a longer row
+_COPY_NS = 2.0  # for a value taken from a longer row
 _STORE_NS = 2.0  # for a value written to a page that was never touched
+_LINE_VALUES = 16
 _LEAST_CAPACITY = 4 * BATCH
 
 
@@ -51,13 +52,17 @@ class CachedGram(RecomputedGram):
     def product(self, at: Index, weights: Vector, needed: Index | None = None) -> Vector:
         if self._may_open:
             self._watch_for_reuse(at)
-        cache, few_needed = self._cache, needed is not None and 2 * len(needed) < len(self.rows)
-        if cache is not None and not few_needed:
+        cache, count = self._cache, len(self.rows if needed is None else needed)
+        if cache is not None and (2 * count >= len(self.rows) or self._reads_whole_rows(at, count)):
             totals = np.zeros(padded(len(self.rows)))
             step = max(1, min(cache.directory.capacity // 2, 4096) // BATCH) * BATCH
             for start in range(0, len(at), step):
                 self._add_cached_product(cache, at[start : start + step], weights[start : start + step], totals)
             return totals[: len(self.rows)] if needed is None else totals[needed]
+        if cache is None and self._root is not None:
+            root, places = self._root
+            if root._reads_whole_rows(places[at], count):
+                return root.product(places[at], weights, places if needed is None else places[needed])
         if not self._costly or (cache is None and (self._root is None or self._root[0]._cache is None)):
             return super().product(at, weights, needed)
         targets = np.arange(len(self.rows)) if needed is None else needed
@@ -86,19 +91,33 @@ class CachedGram(RecomputedGram):
         dtype, width = np.dtype(working_dtype(self.precise)), padded(len(self.rows))
         row_bytes = width * dtype.itemsize
         least = max(min(len(self.rows), _LEAST_CAPACITY), 0 if self._costly else np.count_nonzero(self._asked))
-        lent = self.engine.budget.lend(self, len(self.rows) * row_bytes, int(least) * row_bytes, share=0.7)
+        lent = self.engine.budget.lend(
+            self,
+            len(self.rows) * row_bytes,
+            int(least) * row_bytes,
+            share=0.9 if self._costly and self._root is None else 0.7,
+        )
         capacity = lent // row_bytes
         return _Cache(RowDirectory(len(self.rows), capacity), aligned_empty((capacity, width), dtype)) if lent else None
 
     def _watch_for_reuse(self, at: Index) -> None:
         fed = self._root is not None and self._root[0]._has_vacancies(len(at))
-        saving_ns = (_COPY_NS if fed else self.engine.value_ns(self.precise)) - stored.READ_NS
+        cost_ns = self.engine.value_ns(self.precise)
+        if fed and self._root is not None:
+            cost_ns = min(2 * _COPY_NS, stored.READ_NS * len(self._root[0].rows) / len(self.rows))
+        saving_ns = cost_ns - stored.READ_NS
         with self._lock:
             self._asked[at] = True
             self._requests += len(at)
             repeats = self._requests / max(1, int(np.count_nonzero(self._asked))) - 1
-            if self._may_open and repeats * saving_ns > _STORE_NS:
+            if self._may_open and repeats * saving_ns > _STORE_NS + fed * _COPY_NS:
                 self._cache, self._may_open = self._open_cache(), False
+
+    def _reads_whole_rows(self, at: Index, count: int) -> bool:
+        """Whether to sum whole cached rows for `count` targets, which would touch all their cache lines anyway."""
+        if self._cache is None or not self._costly or _LINE_VALUES * count < len(self.rows):
+            return False
+        return self._has_vacancies(len(self._cache.directory.absent(at)))
 
     def _has_vacancies(self, count: int) -> bool:
         return self._cache is not None and self._cache.directory.vacancies >= count

@@ -27,6 +27,7 @@ TILE = REGISTER_COUNT // 8  # six columns of these take three quarters of the re
 _MATH = 4
 
 TILE_COLUMNS = 6
+_RUN = 128  # features summed from zero at a time; short sums round less
 BATCH = 48  # columns summed in working precision before the total moves to float64
 PADDING = 64  # rows of results are a multiple of this long, so that every panel is whole
 
@@ -148,26 +149,26 @@ def _head_comparer(step: Any) -> Any:
         width, narrow, depth = lanes(tile, PANEL), lanes(tile, TILE), targets.shape[1]
         for column in range(0, count, TILE_COLUMNS):
             for lane in range(0, live, narrow):
-                at, x_at, y_at = column * width + lane, (first + lane) * depth, (start + column) * depth
-                a, b, c = load(tile, at, TILE), load(tile, at + width, TILE), load(tile, at + 2 * width, TILE)
-                d, e = load(tile, at + 3 * width, TILE), load(tile, at + 4 * width, TILE)
-                f = load(tile, at + 5 * width, TILE)
-                for _ in range(depth):
-                    x = load(targets, x_at, TILE)
-                    a = step(a, x, element(columns, y_at))
-                    b = step(b, x, element(columns, y_at + 1))
-                    c = step(c, x, element(columns, y_at + 2))
-                    d = step(d, x, element(columns, y_at + 3))
-                    e = step(e, x, element(columns, y_at + 4))
-                    f = step(f, x, element(columns, y_at + 5))
-                    x_at += narrow
-                    y_at += TILE_COLUMNS
-                store(tile, at, a)
-                store(tile, at + width, b)
-                store(tile, at + 2 * width, c)
-                store(tile, at + 3 * width, d)
-                store(tile, at + 4 * width, e)
-                store(tile, at + 5 * width, f)
+                x_at, y_at = (first + lane) * depth, (start + column) * depth
+                for done in range(0, depth, _RUN):
+                    a = b = c = d = e = f = simd.filled(tile, 0, TILE)
+                    for _ in range(min(_RUN, depth - done)):
+                        x = load(targets, x_at, TILE)
+                        a = step(a, x, element(columns, y_at))
+                        b = step(b, x, element(columns, y_at + 1))
+                        c = step(c, x, element(columns, y_at + 2))
+                        d = step(d, x, element(columns, y_at + 3))
+                        e = step(e, x, element(columns, y_at + 4))
+                        f = step(f, x, element(columns, y_at + 5))
+                        x_at += narrow
+                        y_at += TILE_COLUMNS
+                    at = column * width + lane
+                    simd.add_into(tile, at, a)
+                    simd.add_into(tile, at + width, b)
+                    simd.add_into(tile, at + 2 * width, c)
+                    simd.add_into(tile, at + 3 * width, d)
+                    simd.add_into(tile, at + 4 * width, e)
+                    simd.add_into(tile, at + 5 * width, f)
 
     return compare
 

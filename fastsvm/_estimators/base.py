@@ -29,13 +29,13 @@ from fastsvm._estimators.diagnosis import warn_unless_converged
 from fastsvm._estimators.progress import Progress
 from fastsvm._estimators.session import Limits, Result, Session, Task
 from fastsvm._native.arrays import Array, Data, Index, Vector
-from fastsvm._native.machine import memory_bytes
+from fastsvm._native.machine import memory_bytes, worker_share
 from fastsvm._native.threads import Team
 from fastsvm._solver.formulations import Answer, Formulation
 from fastsvm._solver.problem import Status
 from fastsvm.kernels import _is_function, _Kernel
 
-AUTO_CACHE_SHARE = 0.25
+AUTO_CACHE_SHARE = 1 / 3
 _GREATEST_SCORE_ERROR = 5e-4
 
 Start = Sequence[tuple[Index, Vector]]
@@ -185,7 +185,7 @@ class BaseSVM(BaseEstimator, ABC):
     def _cache_bytes(self) -> int:
         if isinstance(self.cache_size, str):
             _checks.option("cache_size", self.cache_size, ["auto"])
-            return int(AUTO_CACHE_SHARE * memory_bytes())
+            return int(AUTO_CACHE_SHARE * memory_bytes() * worker_share())
         return int(min(_checks.number("cache_size", self.cache_size, above=0) * 2**20, 0.75 * memory_bytes()))
 
     def _limits(self, began: float) -> Limits:

@@ -21,7 +21,7 @@ _PARAMETERS = """kernel : str, kernel object or callable, default="rbf"
     shrinking : bool, default=True
         Set settled rows aside for a while. This changes the time taken, not the optimum.
     cache_size : "auto" or float, default="auto"
-        Megabytes for cached kernel rows, taken only as needed. "auto" is a quarter of the memory of the
+        Megabytes for cached kernel rows, taken only as needed. "auto" is a third of the memory of the
         machine or container.
     verbose : bool, default=False
         Show a progress bar.

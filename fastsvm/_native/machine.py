@@ -1,5 +1,6 @@
 """The cores, memory and vector registers that this process may use."""
 
+import multiprocessing
 import os
 import platform
 import sys
@@ -25,6 +26,12 @@ def thread_count(n_jobs: int | None) -> int:
         if limit.isdecimal() and int(limit) > 0:
             available = min(available, int(limit))
     return max(1, available + 1 + (n_jobs or -1))
+
+
+def worker_share() -> float:
+    """1, or in a worker process its share of the cores, which stands for its share of the memory too."""
+    limited = multiprocessing.parent_process() is not None and "OMP_NUM_THREADS" in os.environ
+    return thread_count(None) / joblib.cpu_count() if limited else 1.0
 
 
 @cache

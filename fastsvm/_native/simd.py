@@ -134,15 +134,15 @@ def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
 
 @intrinsic
 def add_into(_: Any, totals: Any, offset: Any, vector: Any) -> Any:
-    """Add a vector of either precision to a float64 array."""
+    """Add a vector to an array of the same or a greater precision."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        wide = ir.VectorType(ir.DoubleType(), vector.lanes)
+        wide = ir.VectorType(context.get_value_type(totals.dtype), vector.lanes)
         address = _address(context, builder, signature, values, wide)
-        term = values[2] if vector.dtype == types.float64 else builder.fpext(values[2], wide)
-        builder.store(builder.fadd(builder.load(address, align=8), term), address, align=8)
+        term = values[2] if vector.dtype == totals.dtype else builder.fpext(values[2], wide)
+        builder.store(builder.fadd(builder.load(address, align=4), term), address, align=4)
 
-    return (types.void(totals, offset, vector), emit) if totals.dtype == types.float64 else None
+    return (types.void(totals, offset, vector), emit) if totals.dtype.bitwidth >= vector.dtype.bitwidth else None
 
 
 def _lanewise(operation: Callable[..., Any], *given: Any) -> Any:
