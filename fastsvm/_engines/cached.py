@@ -8,12 +8,11 @@ import numpy as np
 from fastsvm._engines import stored
 from fastsvm._engines.cache import RowDirectory
 from fastsvm._engines.evaluator import working_dtype
-from fastsvm._engines.gram import Gram
+from fastsvm._engines.gram import COSTLY_NS, Gram
 from fastsvm._engines.rowwise import RecomputedGram, RowEngine, RowSource
 from fastsvm._engines.tiles import BATCH, padded
 from fastsvm._native.arrays import Array, Index, Vector, aligned_empty
 
-_COSTLY_NS = 3.0  # a value worth storing at first sight
 _COPY_NS = 2.0  # for a value taken from a longer row
 _STORE_NS = 2.0  # for a value written to a page that was never touched
 _LINE_VALUES = 16
@@ -37,7 +36,7 @@ class CachedGram(RecomputedGram):
         self, engine: RowEngine, rows: Index, precise: bool, root: "tuple[CachedGram, Index] | None" = None
     ) -> None:
         super().__init__(engine, rows, precise)
-        self._root, self._costly = root, engine.value_ns(precise) >= _COSTLY_NS
+        self._root, self._costly = root, engine.value_ns(precise) >= COSTLY_NS
         self._asked, self._requests, self._lock = np.zeros(len(rows), bool), 0, threading.Lock()
         self._may_open = root is not None or not self._costly
         self._cache = None if self._may_open else self._open_cache()

@@ -12,6 +12,7 @@ from fastsvm._engines.tiles import padded
 from fastsvm._native.arrays import Array, Index, Vector, aligned_empty
 from fastsvm._native.threads import Team
 
+COSTLY_NS = 3.0  # a kernel value worth storing at first sight
 _LARGEST_STORED = 2048
 
 

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from fastsvm._engines.gram import COSTLY_NS
 from fastsvm._native.arrays import Index, Vector
 from fastsvm._solver import pacing, selection
 from fastsvm._solver.level import Level
@@ -36,6 +37,8 @@ class Rounds:
         self.path_energy = 0.0
         self._loudest = 0.0  # noise, among the variables that last moved
         self._objective = 0.0
+        # Sampling gives weight to more rows that end with none, so costly rows wait until the worst ones crawl.
+        self._sampling = top.gram.engine.through_w or top.gram.engine.value_ns(self._precise) < COSTLY_NS
 
     def resolution(self) -> float:
         """The violation that rounding alone could cause."""
@@ -76,6 +79,8 @@ class Rounds:
         monitor.steps += steps
         monitor.work_ns += cost_ns + pacing.overhead_ns(level)
         self.count += 1
+        if 2 * violators > 3 * size and 8 * np.count_nonzero(part.coef != before) < len(chosen):
+            self._sampling = True
 
         if newton_size:
             self.switch.after_newton(improvement / (monitor.work_ns - began_ns), monitor.work_ns, rank)
@@ -92,7 +97,7 @@ class Rounds:
             kept = np.flatnonzero((variables.coef > variables.lower) & (variables.coef < variables.upper))
         else:
             kept = level.recent[: size // 2]
-        if 2 * violators > 3 * size:
+        if self._sampling and 2 * violators > 3 * size:
             selection.shuffle_violators(level.ranks, self.count)
         chosen = np.empty(size, np.int64)
         chosen = chosen[
