@@ -247,5 +247,5 @@ def test_the_cache_is_a_share_of_the_containers_memory(tmp_path, monkeypatch, re
     machine.memory_bytes.cache_clear()
     request.addfinalizer(machine.memory_bytes.cache_clear)
     memory = megabytes << 20 if megabytes else os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    assert SVC()._cache_bytes() == memory // 4
+    assert SVC()._cache_bytes() == pytest.approx(memory / 3, abs=1)
     assert SVC(cache_size=1e9)._cache_bytes() < memory
