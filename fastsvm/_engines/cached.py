@@ -36,7 +36,7 @@ class CachedGram(RecomputedGram):
         self, engine: RowEngine, rows: Index, precise: bool, root: "tuple[CachedGram, Index] | None" = None
     ) -> None:
         super().__init__(engine, rows, precise)
-        self._root, self._costly = root, engine.value_ns(precise) >= COSTLY_NS
+        self._root, self._costly = root, engine.value_ns(precise) * engine.density(precise) >= COSTLY_NS
         self._asked, self._requests, self._lock = np.zeros(len(rows), bool), 0, threading.Lock()
         self._may_open = root is not None or not self._costly
         self._cache = None if self._may_open else self._open_cache()
@@ -101,7 +101,7 @@ class CachedGram(RecomputedGram):
 
     def _watch_for_reuse(self, at: Index) -> None:
         fed = self._root is not None and self._root[0]._has_vacancies(len(at))
-        cost_ns = self.engine.value_ns(self.precise)
+        cost_ns = self.engine.value_ns(self.precise) * self.engine.density(self.precise)
         if fed and self._root is not None:
             cost_ns = min(2 * _COPY_NS, stored.READ_NS * len(self._root[0].rows) / len(self.rows))
         saving_ns = cost_ns - stored.READ_NS

@@ -12,8 +12,9 @@ from fastsvm._engines.budget import Budget
 from fastsvm._engines.duplicates import first_copies
 from fastsvm._engines.formula import LINEAR, AnyKernel, Formula
 from fastsvm._engines.given import CallableEngine, PrecomputedEngine
-from fastsvm._engines.gram import Engine
+from fastsvm._engines.gram import LARGEST_STORED, Engine
 from fastsvm._engines.linear import LinearEngine
+from fastsvm._engines.ordering import order_rows
 from fastsvm._engines.points import Layout, Points, chunks, is_native
 from fastsvm._engines.spread import Spread
 from fastsvm._engines.tiled import TiledEngine
@@ -66,6 +67,11 @@ def is_mapped(X: Data) -> bool:
     while X is not None and not isinstance(X, mmap.mmap):
         X = X.obj if isinstance(X, memoryview) else getattr(X, "base", None)
     return X is not None
+
+
+def _is_streamed(X: Data, budget: Budget) -> bool:
+    """Whether X is a file so large that even its nonzeros might not fit in memory."""
+    return is_mapped(X) and X.nbytes > budget.size // 8
 
 
 def _mapped_copy(X: Array, rows: Index) -> Array:
@@ -134,11 +140,21 @@ class HostDataset(Dataset):
             return PrecomputedEngine(matrix, team, budget), np.arange(len(rows))
         points = self._points(kernel, budget)
         spread = Spread.measure(require_formula(kernel, "This engine"), points, rows, movable)
-        return local_engine(points, spread, team, budget), first_copies(points, rows, labels)
+        firsts = first_copies(points, rows, labels)
+        distinct = rows[firsts == np.arange(len(rows))]
+        # A file is best read in its own order.
+        if (
+            kernel.kind == LINEAR
+            or len(distinct) <= LARGEST_STORED
+            or _is_streamed(self.X, budget)
+            or not is_native(points.head)
+        ):
+            return local_engine(points, spread, team, budget), firsts
+        return TiledEngine(points, spread, team, budget, order_rows(points, distinct)), firsts
 
     def _points(self, formula: Formula, budget: Budget) -> Points:
         X, mapped = self.X, is_mapped(self.X)
-        if mapped and X.nbytes > budget.size // 8:  # even its nonzeros might not fit
+        if _is_streamed(X, budget):
             return Points(X)
         layout = Layout.choose(X, formula.width)
         if layout.columns is None and not mapped and not is_native(X):

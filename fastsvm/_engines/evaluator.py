@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fastsvm._engines import tiles
+from fastsvm._engines import lattice, tiles
+from fastsvm._engines.cells import Cells
 from fastsvm._engines.formula import LAPLACIAN, RBF
 from fastsvm._engines.points import NO_TAIL, Points, chunk_rows
 from fastsvm._engines.spread import Spread
@@ -18,6 +19,7 @@ from fastsvm._native.threads import Team
 _PACKED_VALUES = 1 << 19  # packed at a time when the targets are not kept
 _MIRROR_NS = 1.5
 _NOWHERE = np.zeros(0, np.int64)
+_NO_CELLS = np.zeros((0, 0), np.uint64)
 _NO_TOTALS = np.zeros((0, 0))
 
 
@@ -51,25 +53,35 @@ _NO_TERMS = single_sum(np.zeros(0))
 class Evaluator:
     """One kernel in one precision, for points that share a layout."""
 
-    def __init__(self, spread: Spread, tail_width: int, precise: bool) -> None:
+    def __init__(self, spread: Spread, tail_width: int, precise: bool, cells: Cells | None = None) -> None:
+        self._cells = None if precise else cells
         self.formula, self.comparison = spread.formula, spread.comparison(precise)
         self.dtype, self._tail_width = np.dtype(working_dtype(precise)), tail_width
         self._centre = np.zeros_like(spread.centre) if precise and self.formula.by_distance else spread.centre
         self._expands = self.formula.kind == RBF and self.comparison == tiles.PRODUCTS
+        # On a lattice, all lengths are counted in its steps.
+        self._on_lattice = bool(spread.step) and self.comparison == tiles.PRODUCTS and not precise
+        self._scale = 1 / spread.step if self._on_lattice else 1.0
+        self.formula = self.formula._replace(gamma=self.formula.gamma / self._scale**2)
+        self._depth = -(-len(self._centre) // 2) if self._on_lattice else len(self._centre)
         self._no_matrix = np.zeros((0, 0), self.dtype)
         self._no_tail = NO_TAIL.starts, NO_TAIL.features, np.zeros(0, self.dtype)
         # One core's time for a value. A model, never a measurement, so that decisions built on it are repeatable.
-        self.value_ns = (0.5 + 0.024 * len(self._centre) + 0.04 * spread.tail_length) * (2.2 if precise else 1)
-        self.row_bytes = int((len(self._centre) + 1 + 2 * spread.tail_length) * self.dtype.itemsize)
+        head_ns = (0.032 if self._on_lattice else 0.024) * self._depth
+        self.value_ns = (0.5 + head_ns + 0.04 * spread.tail_length) * (2.2 if precise else 1)
+        self.density = 1.0 if self._cells is None else min(1.0, 0.05 + 1.3 * self._cells.density)  # in a product
+        self.row_bytes = int((self._depth + 1 + 2 * spread.tail_length) * self.dtype.itemsize)
 
     def pack_targets(self, points: Points, rows: Index, team: Team | None = None) -> Packed:
         group = tiles.TILE * REGISTER_BYTES // self.dtype.itemsize
-        return self._pack(points, rows, padded(len(rows)), group, 1.0, 1.0, team)
+        cells = _NO_CELLS if self._cells is None else self._cells.holding(rows, PADDING)
+        return self._pack(points, rows, padded(len(rows)), group, cells, 1.0, 1.0, team)
 
     def pack_columns(self, points: Points, rows: Index) -> Packed:
         group = tiles.TILE_COLUMNS
         factors = (-2.0 if self._expands else 1.0), (-2.0 if self.formula.kind == RBF else 1.0)
-        return self._pack(points, rows, -(-len(rows) // group) * group, group, *factors)
+        cells = _NO_CELLS if self._cells is None else self._cells.reached(rows, BATCH)
+        return self._pack(points, rows, -(-len(rows) // group) * group, group, cells, *factors)
 
     def _pack(
         self,
@@ -77,31 +89,44 @@ class Evaluator:
         rows: Index,
         room: int,
         group: int,
+        cells: Array,
         head_by: float,
         tail_by: float,
         team: Team | None = None,
     ) -> Packed:
-        head = aligned_empty((room // group, len(self._centre), group), self.dtype)
-        norms = np.empty(room, self.dtype)
+        head = aligned_empty((room // group, self._depth, group), np.int32 if self._on_lattice else self.dtype)
+        norms, unit = np.empty(room, self.dtype), self._scale**2
+        pack, factors = (
+            lattice.pack_levels if self._on_lattice else tiles.pack_heads,
+            (head_by * self._scale, unit * self._expands),
+        )
 
         def pack_heads(first: int, last: int) -> None:
             some = slice(first * group, last * group)
-            tiles.pack_heads(
-                head[first:last], *points.readable(rows[some]), self._centre, head_by, self._expands, norms[some]
-            )
+            pack(head[first:last], *points.readable(rows[some]), self._centre, *factors, norms[some])
 
         if team is None:
             pack_heads(0, len(head))
         else:
             team.split(pack_heads, len(head), 2.0 * group * len(self._centre), chunk_rows(group * len(self._centre)))
         if not self._tail_width:
-            return Packed(head, norms, *self._no_tail, len(rows))
+            return Packed(head, norms, *self._no_tail, len(rows), cells)
         starts = np.zeros(room + 1, np.int64)
         starts[1 : len(rows) + 1] = points.tail.starts[rows + 1] - points.tail.starts[rows]
         starts.cumsum(out=starts)
         features, values = np.empty(starts[-1], np.int32), np.empty(starts[-1], self.dtype)
-        tiles.pack_tails(values, features, starts, norms, points.tail, rows, tail_by, self.formula.kind)
-        return Packed(head, norms, starts, features, values, len(rows))
+        tiles.pack_tails(
+            values,
+            features,
+            starts,
+            norms,
+            points.tail,
+            rows,
+            tail_by * self._scale,
+            unit * self.formula.by_distance,
+            self.formula.kind,
+        )
+        return Packed(head, norms, starts, features, values, len(rows), cells)
 
     def add_sums(self, targets: "Targets", columns: Packed, terms: Terms, totals: Array, team: Team) -> None:
         """totals[output, target] += sum over columns of weight * K. Rows of `totals` are padded."""
@@ -143,12 +168,12 @@ class Evaluator:
             begin, end = first * PADDING, min(last * PADDING, count)
             if targets.packed is None:
                 packed = self.pack_targets(targets.points, targets.rows[begin:end])
-                tiles.sweep(*outputs, packed, *kernel, 0, end - begin, begin)
+                tiles.sweep(packed, *outputs, *kernel, 0, end - begin, begin)
             else:
-                tiles.sweep(*outputs, targets.packed, *kernel, begin, end, 0)
+                tiles.sweep(targets.packed, *outputs, *kernel, begin, end, 0)
 
         most = None if targets.packed else max(1, _PACKED_VALUES * self.dtype.itemsize // self.row_bytes // PADDING)
-        team.split(task, padded(count) // PADDING, PADDING * (columns.rows + 16) * self.value_ns, most)
+        team.split(task, padded(count) // PADDING, PADDING * (columns.rows * self.density + 16) * self.value_ns, most)
 
 
 @dataclass

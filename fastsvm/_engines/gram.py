@@ -13,7 +13,7 @@ from fastsvm._native.arrays import Array, Index, Vector, aligned_empty
 from fastsvm._native.threads import Team
 
 COSTLY_NS = 3.0  # a kernel value worth storing at first sight
-_LARGEST_STORED = 2048
+LARGEST_STORED = 2048
 
 
 class Engine(ABC):
@@ -24,6 +24,7 @@ class Engine(ABC):
     concurrent = True  # whether several problems may be solved at once
     call_ns = 0.0  # what a request costs before any work is done
     working_set: int | None = None  # a size for engines whose requests are best few and large
+    order: Index | None = None  # the distinct rows, neighbours together, if the engine has found such an order
 
     def __init__(self, team: Team, budget: Budget) -> None:
         self.team, self.budget = team, budget
@@ -48,12 +49,16 @@ class Engine(ABC):
     def value_ns(self, precise: bool) -> float:
         """The modelled cost of one value of a block."""
 
+    def density(self, precise: bool) -> float:
+        """The share of a product's values that must be computed, the rest being known to vanish."""
+        return 1.0
+
     def product_ns(self, targets: int, columns: int, precise: bool) -> float:
-        return self.call_ns + targets * columns * self.value_ns(precise)
+        return self.call_ns + targets * columns * self.density(precise) * self.value_ns(precise)
 
     def worth_storing(self, precise: bool) -> int:
         """How many rows are better held as a whole matrix than asked for product by product."""
-        most = _LARGEST_STORED
+        most = LARGEST_STORED
         while most > 256 and most**2 * self.value_ns(precise) > 16 * (self.product_ns(most, most // 2, precise) + 2e5):
             most = most * 3 // 4
         return most

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -22,6 +22,8 @@ from fastsvm._native.threads import Team
 _PROBED_ROWS = 64
 _MIXED_PROBLEMS = 8  # with more, it is quicker to keep each problem's vectors together
 _MOST_WEIGHTS = 1 << 26  # in all the weight vectors of a linear model
+
+_Columns = tuple[Evaluator, Packed]
 
 
 @dataclass(frozen=True)
@@ -144,28 +146,45 @@ class TiledPredictor(Predictor):
         )
         self._spread = Spread.measure(formula, self._points, self._rows)
         self.rough = self._float32_is_safe(coef)
-        evaluator = (self._in_float32 if self.rough else self._in_float64)[0]
+        evaluator = Evaluator(self._spread, self._points.tail_width, precise=not self.rough)
         self.row_ns = (len(self._rows) + 32) * evaluator.value_ns + 0.1 * coef.nnz + 2 * coef.shape[0]
 
     @cached_property
-    def _in_float32(self) -> tuple[Evaluator, Packed]:
-        evaluator = Evaluator(self._spread, self._points.tail_width, precise=False)
-        return evaluator, evaluator.pack_columns(self._points, self._rows)
+    def _on_lattice(self) -> _Columns:
+        return self._columns(self._spread, precise=False)
 
     @cached_property
-    def _in_float64(self) -> tuple[Evaluator, Packed]:
-        evaluator = Evaluator(self._spread, self._points.tail_width, precise=True)
+    def _in_float32(self) -> _Columns:
+        return self._columns(replace(self._spread, step=0.0), precise=False)
+
+    @cached_property
+    def _in_float64(self) -> _Columns:
+        return self._columns(self._spread, precise=True)
+
+    def _columns(self, spread: Spread, precise: bool) -> _Columns:
+        evaluator = Evaluator(spread, self._points.tail_width, precise)
         return evaluator, evaluator.pack_columns(self._points, self._rows)
 
     def sums(self, X: Data, team: Team) -> Array:
         points, rows = self._layout.split(X), np.arange(X.shape[0])
-        sums = self._evaluate(points, rows, not self.rough, team)
-        if self.rough and len(unusual := self._unusual(points, rows)):
-            sums[:, unusual] = self._evaluate(points, unusual, True, team)
+        if not self.rough:
+            return self._evaluate(points, rows, self._in_float64, team)
+        sums = self._rough_sums(points, rows, team)
+        if len(unusual := self._unusual(points, rows)):
+            sums[:, unusual] = self._evaluate(points, unusual, self._in_float64, team)
         return sums
 
-    def _evaluate(self, points: Points, rows: Index, precise: bool, team: Team) -> Array:
-        evaluator, columns = self._in_float64 if precise else self._in_float32
+    def _rough_sums(self, points: Points, rows: Index, team: Team) -> Array:
+        if not self._spread.step or (strays := self._spread.off_lattice(points, rows)).all():
+            return self._evaluate(points, rows, self._in_float32, team)
+        sums = np.empty((self.expansion.coef.shape[0], len(rows)))
+        sums[:, ~strays] = self._evaluate(points, rows[~strays], self._on_lattice, team)
+        if strays.any():
+            sums[:, strays] = self._evaluate(points, rows[strays], self._in_float32, team)
+        return sums
+
+    def _evaluate(self, points: Points, rows: Index, prepared: _Columns, team: Team) -> Array:
+        evaluator, columns = prepared
         totals = np.zeros((self.expansion.coef.shape[0], padded(len(rows))))
         evaluator.add_sums(Targets(points, rows), columns, self._terms, totals, team)
         return totals[:, : len(rows)]
@@ -183,7 +202,9 @@ class TiledPredictor(Predictor):
         noisiest = np.argsort(noise)[-_PROBED_ROWS:]
         probed = self._rows[np.unique(np.concatenate([feared, noisiest, spaced(len(noise), _PROBED_ROWS)]))]
         with Team(1) as team:
-            rough, precise = (self._evaluate(self._points, probed, precise, team) for precise in (False, True))
+            rough, precise = (
+                self._evaluate(self._points, probed, way, team) for way in (self._in_float32, self._in_float64)
+            )
         return bool(np.abs(rough - precise).max() <= allowed / 2)
 
     def _unusual(self, points: Points, rows: Index) -> Index:

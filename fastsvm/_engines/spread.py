@@ -5,10 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
-from fastsvm._engines import tiles
+from fastsvm._engines import lattice, tiles
 from fastsvm._engines.formula import LAPLACIAN, LINEAR, POLYNOMIAL, RBF, SIGMOID, Formula
 from fastsvm._engines.points import Points
-from fastsvm._native.arrays import Index, Vector
+from fastsvm._native.arrays import Array, Index, Vector
+from fastsvm._native.machine import MULTIPLIES_PAIRS
+
+_LATTICE_ROWS, _LATTICE_WIDTH = 512, 96  # with fewer, a lattice is not worth finding
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,7 @@ class Spread:
     tail_length: float = 0.0
     whole_tail: bool = True
     reach: float = 0.0  # a head norm to allow for, though no row here may have it
+    step: float = 0.0  # of a lattice through the centre on which all heads lie, or 0
 
     @staticmethod
     def is_centred(formula: Formula, movable: bool) -> bool:
@@ -28,13 +32,33 @@ class Spread:
 
     @classmethod
     def measure(cls, formula: Formula, points: Points, rows: Index, movable: bool = False) -> "Spread":
-        centre = points.centre(rows) if cls.is_centred(formula, movable) else np.zeros(points.head.shape[1])
+        centred, width = cls.is_centred(formula, movable), points.head.shape[1]
+        step, centre = 0.0, points.centre(rows) if centred else np.zeros(width)
+        if (
+            MULTIPLIES_PAIRS
+            and formula.kind not in (LINEAR, LAPLACIAN)
+            and len(rows) >= _LATTICE_ROWS
+            and width >= _LATTICE_WIDTH
+        ):
+            step, centre = lattice.guess_lattice(points, rows, centre, centred) or (step, centre)
         head_norms, tail_norms = np.zeros((2, len(points.head)))
         head_norms[rows] = points.head_norms(centre, rows)
-        if not points.tail_width:
-            return cls(formula, centre, head_norms, tail_norms)
-        tail_norms[rows] = points.tail_norms()[rows]
-        return cls(formula, centre, head_norms, tail_norms, points.tail_length, points.whole_tail)
+        spread = cls(formula, centre, head_norms, tail_norms)
+        if points.tail_width:
+            tail_norms[rows] = points.tail_norms()[rows]
+            spread = replace(spread, tail_length=points.tail_length, whole_tail=points.whole_tail)
+        if step and spread.fits_float32 and spread.largest_norm < 1e15 * step**2:
+            guess = replace(spread, step=step)
+            if not guess.off_lattice(points, rows).any():
+                return guess
+        return spread
+
+    def off_lattice(self, points: Points, rows: Index) -> Array:
+        return lattice.off_lattice(points, rows, self.centre, self.step, self._typical_offset)
+
+    @cached_property
+    def _typical_offset(self) -> float:
+        return float(np.sqrt(self.head_norms.sum() / max(1, np.count_nonzero(self.head_norms)) / len(self.centre)))
 
     def take(self, rows: Index) -> "Spread":
         """The spread of a copy of some rows, which are to be evaluated just as they are here."""

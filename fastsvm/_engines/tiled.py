@@ -4,8 +4,10 @@ from functools import cached_property
 
 from fastsvm._engines.budget import Budget
 from fastsvm._engines.cached import CachedGram
+from fastsvm._engines.cells import find_cells
 from fastsvm._engines.evaluator import Evaluator, Targets, single_sum
 from fastsvm._engines.gram import FormulaEngine, Gram
+from fastsvm._engines.ordering import Ordering
 from fastsvm._engines.points import Points
 from fastsvm._engines.rowwise import RowEngine, RowSource
 from fastsvm._engines.spread import Spread
@@ -17,10 +19,14 @@ _COLUMN_BYTES = 1 << 22  # packed at a time
 
 
 class TiledEngine(FormulaEngine, RowEngine):
-    def __init__(self, points: Points, spread: Spread, team: Team, budget: Budget) -> None:
+    def __init__(
+        self, points: Points, spread: Spread, team: Team, budget: Budget, ordering: Ordering | None = None
+    ) -> None:
         super().__init__(spread, team, budget)
-        self.points = points
-        self.evaluators = {precise: Evaluator(spread, points.tail_width, precise) for precise in (False, True)}
+        self.points, cells = points, None
+        if ordering is not None:
+            self.order, cells = ordering.rows, find_cells(spread.formula, points, ordering)
+        self.evaluators = {precise: Evaluator(spread, points.tail_width, precise, cells) for precise in (False, True)}
 
     def source(self, targets: Index, precise: bool, reused: bool = False) -> RowSource:
         return _TiledSource(self, targets, self.evaluators[precise], reused)
@@ -33,6 +39,9 @@ class TiledEngine(FormulaEngine, RowEngine):
 
     def value_ns(self, precise: bool) -> float:
         return self.evaluators[precise].value_ns
+
+    def density(self, precise: bool) -> float:
+        return self.evaluators[precise].density
 
 
 class _TiledSource(RowSource):

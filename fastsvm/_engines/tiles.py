@@ -17,7 +17,7 @@ from fastsvm._engines.formula import LAPLACIAN, RBF, SIGMOID, Formula
 from fastsvm._engines.points import Tail
 from fastsvm._native import simd
 from fastsvm._native.arrays import Array, Index, Vector
-from fastsvm._native.jit import compiled, helper
+from fastsvm._native.jit import compiled, helper, helper_for_dtype
 from fastsvm._native.machine import REGISTER_BYTES, REGISTER_COUNT
 from fastsvm._native.simd import add_product, element, lanes, load, store
 
@@ -40,12 +40,17 @@ _LOG2_E = math.log2(math.e)
 class Packed(NamedTuple):
     """Rows in working precision, their heads interleaved in groups as the tile reads them."""
 
-    head: Array  # (groups, head width, rows in a group)
+    head: Array  # (groups, head width, rows in a group); on a lattice, int32 and half as wide
     norms: Array  # what each row adds to a distance that is expanded into products
     starts: Index
     features: Array
     values: Array
     rows: int
+    cells: Array  # sets of bits: where each PADDING targets lie, or what each BATCH of columns reaches; or empty
+
+    @property
+    def dtype(self) -> Any:
+        return self.head.dtype
 
 
 class Terms(NamedTuple):
@@ -63,8 +68,8 @@ def padded(count: int) -> int:
 
 
 @compiled(variants=2, reorder_sums=True)
-def pack_heads(head: Array, X: Array, rows: Index, centre: Vector, factor: float, squares: bool, norms: Array) -> None:
-    """Write factor * (X[rows] - centre), and the squared lengths if `squares`. Spare lanes get zeros."""
+def pack_heads(head: Array, X: Array, rows: Index, centre: Vector, factor: float, unit: float, norms: Array) -> None:
+    """Write factor * (X[rows] - centre), and `unit` times the squared lengths. Spare lanes get zeros."""
     groups, width, group_size = head.shape
     for group in range(groups):
         for lane in range(group_size):
@@ -73,27 +78,34 @@ def pack_heads(head: Array, X: Array, rows: Index, centre: Vector, factor: float
                 row = rows[place]
                 for feature in range(width):
                     head[group, feature, lane] = factor * (X[row, feature] - centre[feature])
-                for feature in range(width if squares else 0):
+                for feature in range(width if unit else 0):
                     norm += (X[row, feature] - centre[feature]) ** 2
             else:
                 for feature in range(width):
                     head[group, feature, lane] = 0
-            norms[place] = norm
+            norms[place] = unit * norm
 
 
 @compiled(variants=1)
 def pack_tails(
-    values: Array, features: Array, starts: Index, norms: Array, tail: Tail, rows: Index, factor: float, kind: int
+    values: Array,
+    features: Array,
+    starts: Index,
+    norms: Array,
+    tail: Tail,
+    rows: Index,
+    factor: float,
+    unit: float,
+    kind: int,
 ) -> None:
-    """Copy factor * tail[rows], and add each row's share of the distance to `norms`."""
+    """Copy factor * tail[rows], and add `unit` times each row's share of the distance to `norms`."""
     for place in range(len(rows)):
         source, norm = tail.starts[rows[place]] - starts[place], 0.0
         for entry in range(starts[place], starts[place + 1]):
             value = element(tail.values, source + entry)
             features[entry], values[entry] = element(tail.features, source + entry), factor * value
             norm += value * value if kind == RBF else abs(value)
-        if kind >= RBF:
-            norms[place] += norm
+        norms[place] += unit * norm
 
 
 @helper
@@ -151,7 +163,7 @@ def _head_comparer(step: Any) -> Any:
             for lane in range(0, live, narrow):
                 x_at, y_at = (first + lane) * depth, (start + column) * depth
                 for done in range(0, depth, _RUN):
-                    a = b = c = d = e = f = simd.filled(tile, 0, TILE)
+                    a = b = c = d = e = f = simd.filled(targets, 0, TILE)
                     for _ in range(min(_RUN, depth - done)):
                         x = load(targets, x_at, TILE)
                         a = step(a, x, element(columns, y_at))
@@ -176,6 +188,27 @@ def _head_comparer(step: Any) -> Any:
 _add_products = _head_comparer(add_product)
 _add_squared_differences = _head_comparer(simd.add_squared_difference)
 _add_absolute_differences = _head_comparer(simd.add_absolute_difference)
+_add_pair_products = _head_comparer(simd.add_pair_products)
+
+
+def _compare_floats(
+    targets: Array, tile: Array, first: int, columns: Array, start: int, count: int, live: int, comparison: int
+) -> None:
+    if comparison == PRODUCTS:
+        _add_products(tile, targets, first, columns, start, count, live)
+    elif comparison == SQUARED_DIFFERENCES:
+        _add_squared_differences(tile, targets, first, columns, start, count, live)
+    else:
+        _add_absolute_differences(tile, targets, first, columns, start, count, live)
+
+
+def _compare_levels(
+    targets: Array, tile: Array, first: int, columns: Array, start: int, count: int, live: int, comparison: int
+) -> None:
+    _add_pair_products(tile, targets, first, columns, start, count, live)
+
+
+_compare_heads = helper_for_dtype(_compare_floats, _compare_levels)
 
 
 @helper
@@ -214,14 +247,22 @@ def _add_terms(tile: Array, terms: Terms, weights: Array, batch: int, totals: Ar
         simd.add_into(totals, element(terms.outputs, run) * totals.shape[1] + at, total)
 
 
-@compiled(variants=1)
+@helper
+def _out_of_reach(targets: Packed, first: int, columns: Packed, start: int) -> bool:
+    shared = np.uint64(0)
+    for word in range(targets.cells.shape[1]):
+        shared |= targets.cells[first // PADDING, word] & columns.cells[start // BATCH, word]
+    return targets.cells.shape[1] > 0 and shared == 0
+
+
+@compiled(variants=2)
 def sweep(
+    targets: Packed,
     matrix: Array,
     matrix_rows: Index,
     totals: Array,
     terms: Terms,
     weights: Array,
-    targets: Packed,
     columns: Packed,
     formula: Formula,
     comparison: int,
@@ -255,14 +296,14 @@ def sweep(
         n_columns = min(columns.rows, first + shift + width) if upper_only else columns.rows
         for start in range(0, n_columns, BATCH):
             count = min(BATCH, n_columns - start)
+            if _out_of_reach(targets, first, columns, start):
+                for column in range(count if len(matrix_rows) else 0):
+                    at = element(matrix_rows, start + column) * matrix.shape[1] + first + shift
+                    store(matrix, at, simd.filled(tile, 0, PANEL))
+                continue
             whole = -(-count // TILE_COLUMNS) * TILE_COLUMNS
             _compare_tails(tile, targets.norms, first, columns, start, whole, slots, spread, formula.kind == LAPLACIAN)
-            if comparison == PRODUCTS:
-                _add_products(tile, targets.head, first, columns.head, start, count, live)
-            elif comparison == SQUARED_DIFFERENCES:
-                _add_squared_differences(tile, targets.head, first, columns.head, start, count, live)
-            else:
-                _add_absolute_differences(tile, targets.head, first, columns.head, start, count, live)
+            _compare_heads(targets.head, tile, first, columns.head, start, count, live, comparison)
             _apply_formula(tile, count, formula)
             if len(matrix_rows):
                 for column in range(count):

@@ -6,13 +6,16 @@ from fastsvm._native.arrays import Index, Vector
 
 
 class DistinctRows:
-    def __init__(self, rows: Index, firsts: Index, count: int) -> None:
-        """`firsts` gives, for each of `rows`, the position of its first copy. The caller has `count` rows."""
-        is_first = firsts == np.arange(len(rows))
-        self.rows = rows[is_first]
+    def __init__(self, rows: Index, firsts: Index, count: int, order: Index | None = None) -> None:
+        """`firsts` gives, for each of `rows`, the position of its first copy. The caller has `count` rows.
+
+        `order` lists the first copies in the order wanted, by default the caller's.
+        """
+        self.rows = rows[firsts == np.arange(len(rows))] if order is None else order
         self._repeated = len(self.rows) < len(rows)
         self.place_of = np.full(count, -1)
-        self.place_of[rows] = (is_first.cumsum() - 1)[firsts]
+        self.place_of[self.rows] = np.arange(len(self.rows))
+        self.place_of[rows] = self.place_of[rows[firsts]]
         self._copies = rows[np.argsort(self.place_of[rows], kind="stable")] if self._repeated else rows
         self._counts = np.bincount(self.place_of[rows])
         self._starts = self._counts.cumsum() - self._counts

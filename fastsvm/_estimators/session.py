@@ -65,7 +65,7 @@ class Session:
         """Only `rows` may ever have weight. `reused` keeps the kernel rows of class pairs from fit to fit."""
         self.dataset, self.kernel, self.team, self._reused = dataset, kernel, team, reused
         self.engine, firsts = dataset.engine(kernel, rows, labels[rows], movable, team, budget)
-        self.distinct = DistinctRows(rows, firsts, len(labels))
+        self.distinct = DistinctRows(rows, firsts, len(labels), self.engine.order)
         self.labels, self._lengths = labels[self.distinct.rows], self.engine.lengths(self.distinct.rows)
         self._precise = precise or not self.engine.fits_float32
         self._grams: dict[Hashable, Gram] = {}

@@ -16,7 +16,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.extending import register_jitable
+from numba.extending import overload, register_jitable
 
 from fastsvm._native.machine import TARGET
 
@@ -45,6 +45,19 @@ dispatchers: list[Any] = []  # all that were used, so that tests can hold each t
 def helper(function: Function) -> Function:
     """A function that compiled code may call."""
     return cast(Function, register_jitable(error_model="numpy", fastmath=False)(function))
+
+
+def helper_for_dtype(for_floats: Function, for_integers: Function) -> Function:
+    """A helper that is one of two, by the dtype of its first argument. Only that one is compiled."""
+
+    def either(*arguments: Any) -> None:
+        raise TypeError("Only compiled code may call this.")
+
+    @overload(either, jit_options={"error_model": "numpy", "fastmath": False}, strict=False)
+    def choose(*arguments: Any) -> Function:
+        return for_integers if isinstance(arguments[0].dtype, numba.types.Integer) else for_floats
+
+    return cast(Function, either)
 
 
 def compiled(variants: int = 0, reorder_sums: bool = False) -> Callable[[Function], Function]:

@@ -82,3 +82,4 @@ def _registers(features: list[str]) -> tuple[int, int]:
 
 TARGET = f"{getattr(numba.config, 'CPU_NAME', None) or llvm.get_host_cpu_name()},{_target_features()}"
 REGISTER_BYTES, REGISTER_COUNT = _registers(TARGET.split(","))
+MULTIPLIES_PAIRS = "+avx2" in TARGET.split(",")  # of 16-bit integers, in one instruction

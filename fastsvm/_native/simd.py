@@ -30,8 +30,10 @@ _EXP2_SERIES = {
     ],
     64: [math.log(2) ** power / math.factorial(power) for power in range(14)],
 }
-# float32 stops at 2**-64, far below its rounding error, so that later products are never slow subnormals.
-_LEAST_EXPONENT = {32: -64.0, 64: -1023.0}
+# In float32, powers from 2**-36 down are exactly zero. That is far below the rounding error of any sum, lets
+# far-apart rows be skipped without changing a bit, and keeps later products clear of slow subnormals.
+VANISHING_EXPONENT = 36.0
+_LEAST_EXPONENT = {32: -VANISHING_EXPONENT, 64: -1023.0}
 
 
 class _Vector(types.Type):
@@ -134,12 +136,13 @@ def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
 
 @intrinsic
 def add_into(_: Any, totals: Any, offset: Any, vector: Any) -> Any:
-    """Add a vector to an array of the same or a greater precision."""
+    """Add a vector to an array of the same or a greater precision. Integers become floats."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         wide = ir.VectorType(context.get_value_type(totals.dtype), vector.lanes)
         address = _address(context, builder, signature, values, wide)
-        term = values[2] if vector.dtype == totals.dtype else builder.fpext(values[2], wide)
+        convert = builder.sitofp if isinstance(vector.dtype, types.Integer) else builder.fpext
+        term = values[2] if vector.dtype == totals.dtype else convert(values[2], wide)
         builder.store(builder.fadd(builder.load(address, align=4), term), address, align=4)
 
     return (types.void(totals, offset, vector), emit) if totals.dtype.bitwidth >= vector.dtype.bitwidth else None
@@ -189,7 +192,8 @@ def _exp2(builder: Any, power: Any) -> Any:
         series = _call(builder, "fmuladd", series, fraction, term)
     integers = ir.VectorType(ir.IntType(bits), kind.count)
     whole = builder.shl(builder.bitcast(shifted, integers), _constant(integers, mantissa))
-    return builder.fmul(series, builder.bitcast(whole, kind))
+    floor = _constant(kind, -(2.0**-VANISHING_EXPONENT) if bits == 32 else 0.0)
+    return _call(builder, "fmuladd", series, builder.bitcast(whole, kind), floor)
 
 
 add = _binary(ir.IRBuilder.fadd)
@@ -209,6 +213,16 @@ def _add_squared_difference(builder: Any, total: Any, x: Any, y: Any) -> Any:
     return _call(builder, "fmuladd", difference, difference, total)
 
 
+def _add_pair_products(builder: Any, total: Any, x: Any, y: Any) -> Any:
+    """Each 32-bit lane of x and y holds two 16-bit integers. LLVM knows this pattern as x86's pmaddwd."""
+    count = 2 * x.type.count
+    halves, wide = (ir.VectorType(ir.IntType(bits), count) for bits in (16, 32))
+    products = builder.mul(*(builder.sext(builder.bitcast(factor, halves), wide) for factor in (x, y)))
+    even, odd = (builder.shuffle_vector(products, products, _lane_numbers(range(at, count, 2))) for at in (0, 1))
+    return builder.add(total, builder.add(even, odd))
+
+
+add_pair_products = _ternary(_add_pair_products)
 add_product = _ternary(lambda builder, total, x, y: _call(builder, "fmuladd", x, y, total))
 add_squared_difference = _ternary(_add_squared_difference)
 add_absolute_difference = _ternary(

@@ -16,6 +16,8 @@ from fastsvm._solver.smo import smo
 
 _PARTIAL, _THOROUGH = 0.1, 1e-4  # how far a block's violation is reduced: a part of the level, or all that matters
 _IDLE_ROUNDS = 40
+_STRETCH, _STRIDE = 0.9, 0.7  # of a working set, and of a stretch from one round to the next
+_GLOBAL_EVERY = 5  # rounds; stretches alone are slow to agree on one offset
 _TOLERABLE_DRIFT = 200  # in targets; the bound is cautious, and what remains is corrected before stopping
 
 
@@ -38,7 +40,13 @@ class Rounds:
         self._loudest = 0.0  # noise, among the variables that last moved
         self._objective = 0.0
         # Sampling gives weight to more rows that end with none, so costly rows wait until the worst ones crawl.
-        self._sampling = top.gram.engine.through_w or top.gram.engine.value_ns(self._precise) < COSTLY_NS
+        engine = top.gram.engine
+        self._sampling = engine.through_w or engine.value_ns(self._precise) < COSTLY_NS
+        # Rows too wide for that are also too wide to have near neighbours, unless the kernel vanishes between most.
+        self._by_stretches = engine.order is not None and (
+            engine.value_ns(False) < COSTLY_NS or engine.density(False) < 1
+        )
+        self._stretch_start = 0.0
 
     def resolution(self) -> float:
         """The violation that rounding alone could cause."""
@@ -97,7 +105,11 @@ class Rounds:
             kept = np.flatnonzero((variables.coef > variables.lower) & (variables.coef < variables.upper))
         else:
             kept = level.recent[: size // 2]
-        if self._sampling and 2 * violators > 3 * size:
+        if self._by_stretches and not all_free and 2 * found.free > size and self.count % _GLOBAL_EVERY:
+            # Free neighbours are coupled the most tightly, so it pays to solve for them together.
+            covered = selection.favour_stretch(variables, level.ranks, int(_STRETCH * size), self._stretch_start)
+            self._stretch_start, kept = self._stretch_start + _STRIDE * covered, kept[:0]
+        elif self._sampling and 2 * violators > 3 * size:
             selection.shuffle_violators(level.ranks, self.count)
         chosen = np.empty(size, np.int64)
         chosen = chosen[

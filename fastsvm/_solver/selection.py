@@ -133,6 +133,18 @@ def choose(
     return count
 
 
+def favour_stretch(variables: Variables, ranks: Array, count: int, start: float) -> float:
+    """Give rank 0 to `count` consecutive ones of the free and violating variables, from the fraction `start` on.
+
+    Returns what fraction of them that is.
+    """
+    free = (variables.coef > variables.lower) & (variables.coef < variables.upper)
+    wanted = np.flatnonzero(free | (ranks <= NEUTRAL))
+    first = int(start % 1 * len(wanted))
+    ranks[wanted.take(np.arange(first, first + min(count, len(wanted))), mode="wrap")] = 0
+    return count / len(wanted)
+
+
 def most_relevant(ranks: Array, count: int, extremes: Index) -> Index:
     """At least the `count` best-ranked variables and the extremes, in rising order."""
     keep = ranks <= np.searchsorted(np.bincount(ranks).cumsum(), count)

@@ -1,0 +1,70 @@
+"""Finds whether rows lie on a lattice, as pixels and counts do.
+
+Their heads are then whole numbers of steps from a centre. As 16-bit integers these take half the room of
+float32, and multiply faster and without rounding.
+"""
+
+import numpy as np
+
+from fastsvm._engines.points import Points, chunks
+from fastsvm._native.arrays import Array, Index, Vector, spaced
+from fastsvm._native.jit import compiled
+
+MOST_LEVELS = 2047  # from the centre; a run of products of these, doubled, just fits 32 bits
+_SAMPLE_ROWS = 32
+_SLACK = 2.0**-21  # of a typical value: what float32 may already have done to the input
+
+
+def guess_lattice(points: Points, rows: Index, centre: Vector, centred: bool) -> tuple[float, Vector] | None:
+    """The step that a sample suggests, and the lattice's point nearest to `centre`. Unless `centred`, that is zero."""
+    sample = np.asarray(points.head[rows[spaced(len(rows), _SAMPLE_ROWS)]], np.float64)
+    origin = sample[0] if centred else centre
+    with np.errstate(all="ignore"):
+        offsets = np.abs(sample - origin)
+        widest = offsets.max()
+        offsets = offsets[offsets > widest / (8 * MOST_LEVELS)]
+        if not len(offsets):
+            return None
+        levels = np.rint(offsets * (np.rint(widest / offsets.min()) / widest))
+        step = float((levels * offsets).sum() / (levels * levels).sum())
+        if not np.abs(offsets - levels * step).max() <= _SLACK * widest:
+            return None
+        return step, origin + step * np.rint((centre - origin) / step)
+
+
+def off_lattice(points: Points, rows: Index, centre: Vector, step: float, typical: float) -> Array:
+    """For each row, whether its head is other than whole steps from `centre`. `typical` is a usual distance."""
+    strays = np.empty(len(rows), np.int64)
+    for chunk in chunks(len(rows), len(centre)):
+        _count_strays(*points.readable(rows[chunk]), centre, 1 / step, _SLACK * typical / step, strays[chunk])
+    return strays > 0
+
+
+@compiled(variants=1)
+def _count_strays(X: Array, rows: Index, centre: Vector, per_step: float, slack: float, strays: Index) -> None:
+    for place in range(len(rows)):
+        row, count = rows[place], 0
+        for column in range(len(centre)):
+            level = (X[row, column] - centre[column]) * per_step
+            count += not ((abs(level - np.rint(level)) <= slack) & (abs(level) <= MOST_LEVELS))
+        strays[place] = count
+
+
+@compiled(variants=2, reorder_sums=True)
+def pack_levels(head: Array, X: Array, rows: Index, centre: Vector, factor: float, unit: float, norms: Array) -> None:
+    """As `tiles.pack_heads`, but with two 16-bit integers in each element of `head`."""
+    groups, pairs, group_size = head.shape
+    levels = np.zeros(2 * pairs, np.int16)
+    paired = levels.view(np.int32)
+    for group in range(groups):
+        for lane in range(group_size):
+            place, norm = group * group_size + lane, 0.0
+            if place < len(rows):
+                row = rows[place]
+                for feature in range(len(centre)):
+                    offset = X[row, feature] - centre[feature]
+                    levels[feature] = np.int32(np.rint(factor * offset))
+                    norm += offset * offset
+            for pair in range(pairs):
+                head[group, pair, lane] = paired[pair] * (place < len(rows))
+            norms[place] = unit * norm
