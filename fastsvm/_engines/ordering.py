@@ -8,7 +8,7 @@ from fastsvm._engines.points import Points, Tail
 from fastsvm._native.arrays import Array, Index, Vector, read_only
 from fastsvm._native.jit import compiled, helper
 
-_LEAF_ROWS = 64
+_LEAVES, _LEAST_LEAF_ROWS, _MOST_LEAF_ROWS = 256, 64, 512
 _SAMPLE_ROWS = 24  # that choose a node's cut
 _DEEPEST = 64
 _MOST_LOPSIDED = 64  # cutting off a smaller share than this says nothing about the rest
@@ -24,18 +24,23 @@ def order_rows(points: Points, rows: Index) -> Ordering:
     """The head must be readable in place."""
     width = points.head.shape[1] + points.tail_width
     ordering = Ordering(rows.copy(), np.zeros(len(rows), np.int64), np.zeros(width, np.int64))
+    leaf_rows = min(max(len(rows) // _LEAVES, _LEAST_LEAF_ROWS), _MOST_LEAF_ROWS)
     pending = np.array([[0, len(rows), 0]] * (_DEEPEST + 1))
-    _cut_nodes(read_only(points.head), points.tail, ordering, pending, np.empty(len(rows)), np.zeros((2, width)))
+    _cut_nodes(
+        read_only(points.head), points.tail, ordering, leaf_rows, pending, np.empty(len(rows)), np.zeros((2, width))
+    )
     return ordering
 
 
 @compiled(variants=1)
-def _cut_nodes(head: Array, tail: Tail, ordering: Ordering, pending: Array, values: Vector, moments: Array) -> None:
+def _cut_nodes(
+    head: Array, tail: Tail, ordering: Ordering, leaf_rows: int, pending: Array, values: Vector, moments: Array
+) -> None:
     rows, waiting = ordering.rows, 1
     while waiting:
         waiting -= 1
         begin, end, depth = pending[waiting, 0], pending[waiting, 1], pending[waiting, 2]
-        if end - begin <= _LEAF_ROWS or depth == _DEEPEST:
+        if end - begin <= leaf_rows or depth == _DEEPEST:
             continue
         feature, total = _widest_feature(head, tail, rows, begin, end, moments), 0.0
         for place in range(begin, end):

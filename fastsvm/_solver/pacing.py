@@ -12,6 +12,7 @@ from fastsvm._solver.level import Level
 from fastsvm._solver.newton import newton_ns
 
 _SMALLEST_SET, _LARGEST_SET = 128, 2048
+_LARGEST_CLOSING_SET = 2816
 _LARGEST_NEWTON = 4096
 
 
@@ -37,6 +38,15 @@ def working_set_size(level: Level) -> int:
     return max(_SMALLEST_SET, 64 * round(size / 64))
 
 
+def closing_set_size(level: Level, free: int, violators: int, usual: int) -> int:
+    """The size of one block for all the free variables, if few others want to move and it is affordable; or 0.
+
+    It does in a few rounds what sets of the `usual` size would take dozens of rounds to share out.
+    """
+    size = min(level.size, free + free // 4 + 64)
+    return size if violators < free and usual < size <= _LARGEST_CLOSING_SET else 0
+
+
 def stored_size(level: Level) -> int:
     """The most rows for which a narrower level should hold its whole kernel matrix."""
     if isinstance(level.gram, StoredGram):
@@ -52,7 +62,7 @@ class NewtonSwitch:
 
     def __init__(self, memory_bytes: int) -> None:
         self._largest = min(_LARGEST_NEWTON, max(1024, math.isqrt(memory_bytes // 32)))
-        self._milestone, self._since_ns = np.inf, 0.0
+        self._milestone, self._since_ns, self._support = np.inf, 0.0, 0
         self._patience, self._smo_rate, self._smo_gave_up = 1.0, 0.0, False
         self._rank = 32  # SMO leaves many variables free, but only this many were independent when last counted
 
@@ -60,8 +70,10 @@ class NewtonSwitch:
     def is_on(self) -> bool:
         return self._patience == 0
 
-    def observe(self, violation: float, work_ns: float) -> bool:
+    def observe(self, violation: float, support: int, work_ns: float) -> bool:
         """Whether the violation has halved, or has jumped because other rows have joined."""
+        if support > 1.1 * self._support and not self._smo_gave_up:  # still gathering support vectors, not stalled
+            self._support, self._since_ns = support, work_ns
         if self._milestone / 2 <= violation <= 4 * self._milestone:
             return False
         self._milestone, self._since_ns = violation, work_ns

@@ -14,7 +14,8 @@ from fastsvm._solver.problem import Problem, Status
 from fastsvm._solver.selection import Survey
 from fastsvm._solver.smo import smo
 
-_PARTIAL, _THOROUGH = 0.1, 1e-4  # how far a block's violation is reduced: a part of the level, or all that matters
+# How far a block's violation is reduced: for a part of the level, for all its free variables, and at the most.
+_PARTIAL, _CLOSING, _THOROUGH = 0.1, 0.02, 1e-4
 _IDLE_ROUNDS = 40
 _STRETCH, _STRIDE = 0.9, 0.7  # of a working set, and of a stretch from one round to the next
 _GLOBAL_EVERY = 5  # rounds; stretches alone are slow to agree on one offset
@@ -58,15 +59,17 @@ class Rounds:
         self.status = monitor.exhausted()
         if self.status is not None:
             return
-        if self.switch.observe(found.violation, monitor.work_ns):
+        if self.switch.observe(found.violation, self.support, monitor.work_ns):
             self._idle = 0
         size, began_ns = pacing.working_set_size(level), monitor.work_ns
         newton_size, allowance_ns = self.switch.plan(level, found.free, size, began_ns)
-        chosen = self._choose(level, found, violators, newton_size or size, all_free=bool(newton_size))
+        free_size = newton_size or pacing.closing_set_size(level, found.free, violators, size)
+        chosen = self._choose(level, found, violators, free_size or size, all_free=bool(free_size))
         part, whole = level.variables.take(chosen), len(chosen) == level.size
         before = part.coef.copy()
+        reduction = _CLOSING if free_size and not newton_size else _PARTIAL
         goal = max(target, self.resolution(), _THOROUGH * found.violation)
-        goal = max(goal, min(enough if whole or newton_size else np.inf, _PARTIAL * found.violation))
+        goal = max(goal, min(enough if whole or newton_size else np.inf, reduction * found.violation))
 
         if newton_size:
             most_steps = monitor.steps_left(4 * len(chosen) + 64)
@@ -80,7 +83,7 @@ class Rounds:
                 monitor.may_go_on,
             )
         else:
-            most_steps = monitor.steps_left(1000 + 4 * len(chosen))
+            most_steps = monitor.steps_left(1000 + (12 if free_size else 4) * len(chosen))
             steps, solved = smo(level.block(chosen), part, found.offsets, found.violation, goal, most_steps)
             cost_ns = pacing.smo_ns(steps, len(chosen), self._precise)
         improvement = self._commit(level, chosen, before, part.coef, found.offsets)
@@ -105,7 +108,7 @@ class Rounds:
             kept = np.flatnonzero((variables.coef > variables.lower) & (variables.coef < variables.upper))
         else:
             kept = level.recent[: size // 2]
-        if self._by_stretches and not all_free and 2 * found.free > size and self.count % _GLOBAL_EVERY:
+        if self._by_stretches and not all_free and 2 * found.free > max(size, violators) and self.count % _GLOBAL_EVERY:
             # Free neighbours are coupled the most tightly, so it pays to solve for them together.
             covered = selection.favour_stretch(variables, level.ranks, int(_STRETCH * size), self._stretch_start)
             self._stretch_start, kept = self._stretch_start + _STRIDE * covered, kept[:0]
