@@ -8,13 +8,12 @@ import scipy.sparse as sp
 from fastsvm._engines.formula import RBF, Formula
 from fastsvm._engines.ordering import Ordering
 from fastsvm._engines.points import Points, chunks
-from fastsvm._native.arrays import Array, Index, spaced
+from fastsvm._native.arrays import Array, Index
 from fastsvm._native.simd import VANISHING_EXPONENT
 
 _CELLS, _LEAST_CELL_ROWS = 256, 64
 _BOX_FEATURES = 64  # a distance in some of the features is still a lower bound
-_SAMPLE_ROWS = 48
-_MOST_DENSITY = 0.7
+MOST_DENSITY = 0.7  # of nonzero values, for skipping the others to pay
 _REACH = 1.05 * VANISHING_EXPONENT * np.log(2)  # gamma times the distance, with room for rounding
 
 
@@ -40,14 +39,9 @@ class Cells:
 
 
 def find_cells(formula: Formula, points: Points, ordering: Ordering) -> Cells | None:
-    """None if too few float32 kernel values vanish to be worth skipping."""
-    if not formula.by_distance:
-        return None
+    """For a kernel of distance. None if too few pairs of cells are out of each other's reach."""
     rows, features = ordering.rows, np.flatnonzero(ordering.cuts)
     features = np.sort(features[np.argsort(-ordering.cuts[features], kind="stable")[:_BOX_FEATURES]])
-    sample = _coordinates(points, rows[spaced(len(rows), _SAMPLE_ROWS)], features)
-    if _within_reach(formula, sample, sample).mean() > _MOST_DENSITY:
-        return None
     begins = ordering.node_sizes > max(_LEAST_CELL_ROWS, len(rows) // _CELLS)
     cell_of = np.zeros(len(points.head), np.int32)
     cell_of[rows] = cells = begins.cumsum()
@@ -59,7 +53,7 @@ def find_cells(formula: Formula, points: Points, ordering: Ordering) -> Cells | 
         highs[met] = np.maximum(highs[met], np.maximum.reduceat(values, starts))
     near = _within_reach(formula, lows, highs)
     density = int((near * sizes * sizes[:, None]).sum()) / len(rows) ** 2
-    if density > _MOST_DENSITY:
+    if density > MOST_DENSITY:
         return None
     return Cells(cell_of, _as_bits(np.eye(len(sizes), dtype=bool)), _as_bits(near), density)
 

@@ -12,9 +12,8 @@ from fastsvm._engines.budget import Budget
 from fastsvm._engines.duplicates import first_copies
 from fastsvm._engines.formula import LINEAR, AnyKernel, Formula
 from fastsvm._engines.given import CallableEngine, PrecomputedEngine
-from fastsvm._engines.gram import LARGEST_STORED, Engine
+from fastsvm._engines.gram import Engine
 from fastsvm._engines.linear import LinearEngine
-from fastsvm._engines.ordering import order_rows
 from fastsvm._engines.points import Layout, Points, chunks, is_native
 from fastsvm._engines.spread import Spread
 from fastsvm._engines.tiled import TiledEngine
@@ -58,8 +57,10 @@ def require_formula(kernel: AnyKernel, needed_by: str) -> Formula:
     return Formula(LINEAR) if kernel.kind == LINEAR else kernel
 
 
-def local_engine(points: Points, spread: Spread, team: Team, budget: Budget) -> Engine:
-    return (LinearEngine if spread.formula.kind == LINEAR else TiledEngine)(points, spread, team, budget)
+def local_engine(points: Points, spread: Spread, team: Team, budget: Budget, rows: Index | None = None) -> Engine:
+    if spread.formula.kind == LINEAR:
+        return LinearEngine(points, spread, team, budget)
+    return TiledEngine(points, spread, team, budget, rows)
 
 
 def is_mapped(X: Data) -> bool:
@@ -141,16 +142,9 @@ class HostDataset(Dataset):
         points = self._points(kernel, budget)
         spread = Spread.measure(require_formula(kernel, "This engine"), points, rows, movable)
         firsts = first_copies(points, rows, labels)
-        distinct = rows[firsts == np.arange(len(rows))]
-        # A file is best read in its own order.
-        if (
-            kernel.kind == LINEAR
-            or len(distinct) <= LARGEST_STORED
-            or _is_streamed(self.X, budget)
-            or not is_native(points.head)
-        ):
-            return local_engine(points, spread, team, budget), firsts
-        return TiledEngine(points, spread, team, budget, order_rows(points, distinct)), firsts
+        in_any_order = is_native(points.head) and not _is_streamed(self.X, budget)
+        distinct = rows[firsts == np.arange(len(rows))] if in_any_order else None
+        return local_engine(points, spread, team, budget, distinct), firsts
 
     def _points(self, formula: Formula, budget: Budget) -> Points:
         X, mapped = self.X, is_mapped(self.X)

@@ -24,7 +24,7 @@ class Engine(ABC):
     concurrent = True  # whether several problems may be solved at once
     call_ns = 0.0  # what a request costs before any work is done
     working_set: int | None = None  # a size for engines whose requests are best few and large
-    order: Index | None = None  # the distinct rows, neighbours together, if the engine has found such an order
+    order: Index | None = None  # of the distinct rows, if products are quicker with the rows in this order
 
     def __init__(self, team: Team, budget: Budget) -> None:
         self.team, self.budget = team, budget
@@ -65,6 +65,10 @@ class Engine(ABC):
 
     def gram(self, rows: Index, precise: bool) -> "Gram":
         return Gram(self, rows, precise)
+
+    def locality(self, rows: Index) -> Index | None:
+        """Each row's place in an order that keeps neighbours together, if there is a useful one."""
+        return None
 
     def omitted(self, rows: Index, weights: Vector) -> float:
         """The constant that centring has left out of every K @ weights, for the intercept to absorb."""

@@ -2,31 +2,55 @@
 
 from functools import cached_property
 
+import numpy as np
+
 from fastsvm._engines.budget import Budget
 from fastsvm._engines.cached import CachedGram
-from fastsvm._engines.cells import find_cells
+from fastsvm._engines.cells import MOST_DENSITY, find_cells
 from fastsvm._engines.evaluator import Evaluator, Targets, single_sum
-from fastsvm._engines.gram import FormulaEngine, Gram
-from fastsvm._engines.ordering import Ordering
+from fastsvm._engines.gram import COSTLY_NS, LARGEST_STORED, FormulaEngine, Gram
+from fastsvm._engines.ordering import Ordering, order_rows
 from fastsvm._engines.points import Points
 from fastsvm._engines.rowwise import RowEngine, RowSource
 from fastsvm._engines.spread import Spread
-from fastsvm._engines.tiles import BATCH
-from fastsvm._native.arrays import Array, Index, Vector
+from fastsvm._engines.tiles import BATCH, PADDING
+from fastsvm._native.arrays import Array, Index, Vector, spaced
 from fastsvm._native.threads import Team
 
 _COLUMN_BYTES = 1 << 22  # packed at a time
 
 
 class TiledEngine(FormulaEngine, RowEngine):
-    def __init__(
-        self, points: Points, spread: Spread, team: Team, budget: Budget, ordering: Ordering | None = None
-    ) -> None:
+    def __init__(self, points: Points, spread: Spread, team: Team, budget: Budget, rows: Index | None = None) -> None:
+        """`rows` are the distinct rows in use, if they are quick to read in any order."""
         super().__init__(spread, team, budget)
-        self.points, cells = points, None
-        if ordering is not None:
-            self.order, cells = ordering.rows, find_cells(spread.formula, points, ordering)
-        self.evaluators = {precise: Evaluator(spread, points.tail_width, precise, cells) for precise in (False, True)}
+        self.points, self._rows = points, rows
+        self.evaluators = {precise: Evaluator(spread, points.tail_width, precise) for precise in (False, True)}
+        if self._often_vanishes() and (cells := find_cells(spread.formula, points, self._ordering)):
+            self.order, self.evaluators[False] = self._ordering.rows, Evaluator(spread, points.tail_width, False, cells)
+
+    def _often_vanishes(self) -> bool:
+        if (
+            self._rows is None
+            or len(self._rows) <= LARGEST_STORED
+            or not (self.spread.formula.by_distance and self.fits_float32)
+        ):
+            return False
+        sample = self.block(self._rows[spaced(len(self._rows), PADDING)], precise=False)
+        return np.count_nonzero(sample) <= MOST_DENSITY * sample.size
+
+    @cached_property
+    def _ordering(self) -> Ordering:
+        assert self._rows is not None
+        return order_rows(self.points, self._rows)
+
+    def locality(self, rows: Index) -> Index | None:
+        # Rows wide enough to be costly have no near neighbours, unless the kernel says otherwise.
+        if self._rows is None or (self.value_ns(False) >= COSTLY_NS and self.order is None):
+            return None
+        places = np.empty(len(self.points.head), np.int64)
+        places[self._ordering.rows] = np.arange(len(self._rows))
+        return places[rows]
 
     def source(self, targets: Index, precise: bool, reused: bool = False) -> RowSource:
         return _TiledSource(self, targets, self.evaluators[precise], reused)

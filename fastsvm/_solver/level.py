@@ -1,5 +1,7 @@
 """A set of variables that the solver works on while all others are held still."""
 
+from functools import cached_property
+
 import numpy as np
 
 from fastsvm._engines.gram import Gram, StoredGram
@@ -23,6 +25,12 @@ class Level:
         rows = spots[first]
         gram = StoredGram(self.gram, rows) if len(rows) <= stored_rows else self.gram.subset(rows)
         return Level(self.variables.take(keep), self.noise[keep], gram, first.cumsum() - 1)
+
+    @cached_property
+    def by_locality(self) -> Index | None:
+        """The variables with neighbours together, if the engine knows such an order."""
+        places = self.gram.engine.locality(self.gram.rows[self.spots])
+        return None if places is None else np.argsort(places, kind="stable")
 
     def block(self, chosen: Index) -> Array:
         return self.gram.block(self.spots[chosen])

@@ -43,10 +43,6 @@ class Rounds:
         # Sampling gives weight to more rows that end with none, so costly rows wait until the worst ones crawl.
         engine = top.gram.engine
         self._sampling = engine.through_w or engine.value_ns(self._precise) < COSTLY_NS
-        # Rows too wide for that are also too wide to have near neighbours, unless the kernel vanishes between most.
-        self._by_stretches = engine.order is not None and (
-            engine.value_ns(False) < COSTLY_NS or engine.density(False) < 1
-        )
         self._stretch_start = 0.0
 
     def resolution(self) -> float:
@@ -108,9 +104,12 @@ class Rounds:
             kept = np.flatnonzero((variables.coef > variables.lower) & (variables.coef < variables.upper))
         else:
             kept = level.recent[: size // 2]
-        if self._by_stretches and not all_free and 2 * found.free > max(size, violators) and self.count % _GLOBAL_EVERY:
+        crowded = not all_free and 2 * found.free > max(size, violators)
+        if crowded and self.count % _GLOBAL_EVERY and level.by_locality is not None:
             # Free neighbours are coupled the most tightly, so it pays to solve for them together.
-            covered = selection.favour_stretch(variables, level.ranks, int(_STRETCH * size), self._stretch_start)
+            covered = selection.favour_stretch(
+                variables, level.ranks, level.by_locality, int(_STRETCH * size), self._stretch_start
+            )
             self._stretch_start, kept = self._stretch_start + _STRIDE * covered, kept[:0]
         elif self._sampling and 2 * violators > 3 * size:
             selection.shuffle_violators(level.ranks, self.count)

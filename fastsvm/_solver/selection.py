@@ -133,13 +133,13 @@ def choose(
     return count
 
 
-def favour_stretch(variables: Variables, ranks: Array, count: int, start: float) -> float:
-    """Give rank 0 to `count` consecutive ones of the free and violating variables, from the fraction `start` on.
+def favour_stretch(variables: Variables, ranks: Array, order: Index, count: int, start: float) -> float:
+    """Give rank 0 to `count` of the free and violating variables, consecutive in `order` from the fraction `start` on.
 
     Returns what fraction of them that is.
     """
     free = (variables.coef > variables.lower) & (variables.coef < variables.upper)
-    wanted = np.flatnonzero(free | (ranks <= NEUTRAL))
+    wanted = order[(free | (ranks <= NEUTRAL))[order]]
     first = int(start % 1 * len(wanted))
     ranks[wanted.take(np.arange(first, first + min(count, len(wanted))), mode="wrap")] = 0
     return count / len(wanted)
