@@ -248,6 +248,16 @@ def _add_terms(tile: Array, terms: Terms, weights: Array, batch: int, totals: Ar
 
 
 @helper
+def _store_tile(tile: Array, matrix: Array, matrix_rows: Index, start: int, count: int, at: int) -> None:
+    width, stride = lanes(tile, PANEL), matrix.shape[1]
+    for column in range(start, start + count):
+        store(matrix, element(matrix_rows, column) * stride + at, load(tile, (column - start) * width, PANEL))
+        if column + BATCH < len(matrix_rows):  # the processor cannot foresee such scattered stores
+            for line in range(0, width, 64 // tile.itemsize):
+                simd.prefetch(matrix, element(matrix_rows, column + BATCH) * stride + at + line)
+
+
+@helper
 def _out_of_reach(targets: Packed, first: int, columns: Packed, start: int) -> bool:
     shared = np.uint64(0)
     for word in range(targets.cells.shape[1]):
@@ -306,9 +316,7 @@ def sweep(
             _compare_heads(targets.head, tile, first, columns.head, start, count, live, comparison)
             _apply_formula(tile, count, formula)
             if len(matrix_rows):
-                for column in range(count):
-                    at = element(matrix_rows, start + column) * matrix.shape[1] + first + shift
-                    store(matrix, at, load(tile, column * width, PANEL))
+                _store_tile(tile, matrix, matrix_rows, start, count, first + shift)
             else:
                 _add_terms(tile, terms, weights, start // BATCH, totals, first + shift)
         if tail_width:
@@ -320,7 +328,9 @@ def sweep(
 def mirror(matrix: Array) -> None:
     """Copy the upper triangle of a padded square to the lower, in strips that use whole cache lines."""
     size, stride = matrix.shape
-    for strip in range(0, size, 8):
+    height = 16 if stride % 512 else 8  # rows a power of two apart compete for the same few lines
+    for strip in range(0, size, height):
         for row in range(strip + 1, size):
-            for column in range(strip, min(strip + 8, row)):
+            simd.prefetch(matrix, (row + 16) * stride + strip)
+            for column in range(strip, min(strip + height, row)):
                 matrix[np.uint64(row), np.uint64(column)] = element(matrix, column * stride + row)

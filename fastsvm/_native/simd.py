@@ -135,6 +135,19 @@ def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Ask for a cache line that is soon to be written. The offset may be out of bounds."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address, number = _address(context, builder, signature, values, ir.IntType(8)), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, number, number, number])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
+        builder.call(function, [address, number(1), number(2), number(1)])
+
+    return types.void(array, offset), emit
+
+
+@intrinsic
 def add_into(_: Any, totals: Any, offset: Any, vector: Any) -> Any:
     """Add a vector to an array of the same or a greater precision. Integers become floats."""
 
