@@ -30,6 +30,7 @@ from fastsvm._native.arrays import Array, Data, Index, Vector, spaced
 from fastsvm._native.threads import Team
 
 _LOCAL_ROWS = 4096  # a level this small is fetched as one working set
+_LOCAL_SHARE = 0.2  # of all rows: the most that a larger one may have, to be fetched too
 _REQUEST_BYTES = 1 << 22
 _POLL_SECONDS = 0.2
 _RELOCATE_SECONDS = 5  # workers come and go
@@ -162,8 +163,8 @@ class ClusterDataset(Dataset):
 
 
 class ClusterEngine(FormulaEngine):
-    call_ns = 8e6
-    working_set = 2048
+    call_ns = 20e6
+    working_set: int = 2048
 
     def __init__(self, dataset: ClusterDataset, spread: Spread, team: Team, budget: Budget) -> None:
         super().__init__(spread, team, budget)
@@ -214,6 +215,11 @@ class ClusterEngine(FormulaEngine):
     def product_ns(self, targets: int, columns: int, precise: bool) -> float:
         return super().product_ns(targets, 8 if self.spread.formula.kind == LINEAR else columns, precise)
 
+    def worth_fetching(self, precise: bool) -> int:
+        """The most rows on which a round costs this process less than the waits for the workers would."""
+        quicker_here = 3 * self.call_ns / (self.working_set / 2 * self.value_ns(precise))
+        return max(_LOCAL_ROWS, int(min(quicker_here, self._dataset.shape[0] * _LOCAL_SHARE)))
+
     def omitted(self, rows: Index, weights: Vector) -> float:
         if self.spread.formula.kind != LINEAR:
             return 0.0
@@ -227,8 +233,8 @@ class _ClusterGram(Gram):
     engine: ClusterEngine
 
     def subset(self, at: Index) -> Gram:
-        if len(at) > _LOCAL_ROWS:
-            return super().subset(at)
         engine, rows = self.engine, self.rows[at]
+        if len(rows) > engine.worth_fetching(self.precise):
+            return super().subset(at)
         local = local_engine(engine.fetch(rows), engine.spread.take(rows), engine.team, engine.budget)
         return local.gram(np.arange(len(rows)), self.precise)
