@@ -68,20 +68,29 @@ def test_a_cache_of_any_size_changes_no_bit(width):
 
 
 def test_the_directory_evicts_the_least_recently_used_and_never_a_pinned_row():
-    directory = RowDirectory(n_rows=9, capacity=3)
+    directory, filled = RowDirectory(n_rows=9, capacity=3), []
 
     def add(row):
-        with directory.writing(1) as slots:
-            directory.publish(np.array([row]), slots)
+        with directory.holding(np.array([row]), lambda missing, slots: filled.extend(missing)) as slots:
+            return slots
 
     for row in (0, 1, 2):
         add(row)
-    with directory.reading(np.array([0])):
-        pass
+    add(0)
     add(3)
     assert directory.absent(np.arange(4)).tolist() == [1]
-    with directory.reading(np.array([0, 2, 3])), directory.writing(1) as slots:
-        assert slots is None
+    with directory.reading(np.array([0, 2, 3])):
+        assert add(4) is None
+    assert filled == [0, 1, 2, 3]
+
+
+def test_the_directory_forgets_rows_whose_fill_fails():
+    directory = RowDirectory(n_rows=9, capacity=3)
+    with pytest.raises(ZeroDivisionError), directory.holding(np.arange(3), lambda *_: 1 / 0):
+        pass
+    assert directory.absent(np.arange(3)).tolist() == [0, 1, 2]
+    with directory.holding(np.array([5, 4, 5, 3]), lambda *_: None) as slots:
+        assert slots.tolist() == [2, 1, 2, 0]
 
 
 def test_the_budget_is_repaid_when_the_borrower_goes():

@@ -4,6 +4,7 @@ import os
 import platform
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -27,13 +28,17 @@ X86_TARGETS = {
 }
 
 
-def check_tiles(kernel, width, density, precise):
+def check_tiles(kernel, width, density, precise, step=0.0):
     X, options = rows(203, width, density)[0], {"gamma": 0.5 / width, "coef0": 0.5 * (kernel != "linear"), "degree": 3}
+    X = np.rint(X / step) * step if step else X
     data = X if density == 1 else sp.csr_array(X)
     formula, everyone = _checks.formula(kernel, **options), np.arange(len(X))
     points = Layout.choose(data, formula.width).split(data)
     assert bool(points.tail_width) == (density < 1)
-    evaluator = Evaluator(Spread.measure(formula, points, everyone), points.tail_width, precise)
+    spread = Spread.measure(formula, points, everyone)
+    if step:
+        spread = replace(spread, step=step, centre=np.zeros(width))
+    evaluator = Evaluator(spread, points.tail_width, precise)
     weights, totals = np.cos(np.arange(101)), np.zeros((1, tiles.padded(len(X))))
     with Team(1) as team:
         square = evaluator.square(points, everyone, team)
@@ -51,6 +56,7 @@ def check_every_tile():
         for width, density in [(3, 1), (70, 1), (70, 0.1)]:
             for precise in (False, True):
                 check_tiles(kernel, width, density, precise)
+    check_tiles("rbf", 301, 1, False, step=0.01)
 
 
 def check_solvers():
@@ -72,10 +78,10 @@ def compile_without_running():
     signatures, jit._compile = [], compile_only
     X = rows(64, 20)[0]
     points, everyone, formula = Layout().split(X), np.arange(len(X)), _checks.formula("rbf")
-    for precise in (False, True):
+    for precise, step in [(False, 0.0), (True, 0.0), (False, 0.1)]:
         with Team(1) as team:
-            Evaluator(Spread(formula, X[0], X[:, 0], X[:, 0]), 0, precise).square(points, everyone, team)
-    assert len(signatures) >= 4
+            Evaluator(Spread(formula, X[0], X[:, 0], X[:, 0], step=step), 0, precise).square(points, everyone, team)
+    assert len(signatures) >= 6
 
 
 def run_for(name, features, register_bytes, action):

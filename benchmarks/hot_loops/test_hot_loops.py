@@ -95,11 +95,8 @@ def test_row_cache(benchmark, capacity):
 
     def look_up():
         rows = rng.choice(2 * capacity, 256, replace=False)
-        with directory.reading(rows) as slots:
-            missed = rows[slots < 0]
-            with directory.writing(len(missed)) as vacant:
-                directory.publish(missed, vacant)
-        return rows
+        with directory.holding(rows, lambda missing, slots: None):
+            return rows
 
     with directory.reading(timed(benchmark, look_up, len)) as slots:
         assert (slots >= 0).all()

@@ -1,7 +1,7 @@
 """The LRU cache of kernel rows."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -42,28 +42,39 @@ class RowDirectory:
         try:
             yield slots
         finally:
-            with self._lock:
-                self._pins[held] -= 1
+            self._unpin(held)
 
     @contextmanager
-    def writing(self, count: int) -> Iterator[Index | None]:
-        """Slots for `count` new rows, or None if too many are pinned. Call `publish` once they are filled."""
-        with self._lock:
-            slots = self._vacate(count)
-            if slots is not None:
-                self._pin(slots)
-        try:
-            yield slots
-        finally:
-            if slots is not None:
-                with self._lock:
-                    self._pins[slots] -= 1
+    def holding(self, rows: Index, fill: Callable[[Index, Index], None]) -> Iterator[Index | None]:
+        """The slots of `rows`, once fill(missing rows, their rising slots) has run; or None if too many are pinned."""
+        with self.reading(rows) as slots:
+            absent = slots < 0
+            missing, repeats = np.unique(rows[absent], return_inverse=True)
+            with self._lock:
+                vacant = self._vacate(len(missing))
+                if vacant is not None:
+                    self._pin(vacant)
+            if vacant is None:
+                yield None
+                return
+            try:
+                if len(missing):
+                    fill(missing, vacant)
+                    self._publish(missing, vacant)
+                    slots[absent] = vacant[repeats]
+                yield slots
+            finally:
+                self._unpin(vacant)
 
-    def publish(self, rows: Index, slots: Index) -> None:
+    def _publish(self, rows: Index, slots: Index) -> None:
         with self._lock:
             new = self._slot_of[rows] < 0  # another thread may have been quicker
             self._slot_of[rows[new]], self._row_in[slots[new]] = slots[new], rows[new]
             self._last_used[slots[~new]] = 0
+
+    def _unpin(self, slots: Index) -> None:
+        with self._lock:
+            self._pins[slots] -= 1
 
     def _pin(self, slots: Index) -> None:
         self._clock += 1
@@ -78,7 +89,7 @@ class RowDirectory:
         unpinned = np.flatnonzero(self._pins == 0)
         if len(unpinned) < count:
             return None
-        slots = unpinned[np.argpartition(self._last_used[unpinned], count - 1)[:count]]
+        slots = np.sort(unpinned[np.argpartition(self._last_used[unpinned], count - 1)[:count]])
         evicted = self._row_in[slots]
         self._slot_of[evicted[evicted >= 0]] = -1
         self._row_in[slots] = -1

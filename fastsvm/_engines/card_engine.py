@@ -5,17 +5,14 @@ import threading
 from functools import cached_property
 
 import numpy as np
-import scipy.sparse as sp
 
-from fastsvm._engines import card_tiles
 from fastsvm._engines.budget import Budget
 from fastsvm._engines.cache import RowDirectory
 from fastsvm._engines.card import Card
-from fastsvm._engines.card_tiles import CardTiles, row_ranges
-from fastsvm._engines.datasets import Dataset, HostDataset, require_formula
-from fastsvm._engines.formula import LINEAR, AnyKernel, Formula
-from fastsvm._engines.gram import Engine, FormulaEngine, Gram
-from fastsvm._engines.predictors import Expansion, Predictor
+from fastsvm._engines.card_tiles import CardTiles
+from fastsvm._engines.formula import LINEAR
+from fastsvm._engines.gram import FormulaEngine, Gram
+from fastsvm._engines.points import chunks
 from fastsvm._engines.spread import Spread
 from fastsvm._engines.tiles import padded
 from fastsvm._native.arrays import Array, Data, Index, Vector
@@ -23,64 +20,6 @@ from fastsvm._native.threads import Team
 
 _CACHED_FEATURES = 128  # with fewer, a product is bound by memory, and recomputing a row is as quick as reading it
 _FILL_ROWS = 256  # every fill has this shape, so that a value does not depend on what else was missing
-
-
-def _to_card(card: Card, X: Data) -> Data:
-    """A dense array of floats on the card."""
-    xp = card.xp
-    if sp.issparse(X) or isinstance(X, np.ndarray):
-        needed = 3 * 8 * X.shape[0] * X.shape[1]
-        if needed > card.free_bytes():
-            raise MemoryError(
-                f"X would take {needed / 2**30:,.1f} GiB on the GPU, as a dense array with its working copies, but "
-                f'{card.free_bytes() / 2**30:,.1f} GiB is free. Use device="cpu".'
-            )
-        X = X.toarray() if sp.issparse(X) else X
-        return card.put(np.ascontiguousarray(X, np.float32 if X.dtype == np.float32 else np.float64))
-    X = X if X.dtype == xp.float32 else xp.astype(X, xp.float64, copy=False)
-    if not bool(xp.all(xp.isfinite(X))):
-        raise ValueError("Input X contains NaN or infinity.")
-    return X
-
-
-class CardDataset(Dataset):
-    def __init__(self, X: Data, card: Card) -> None:
-        super().__init__(X)
-        self._card, self._on_card = card, _to_card(card, X)
-
-    def variance(self, weights: Vector) -> float:
-        xp, used = self._card.xp, np.flatnonzero(weights)
-        X, each, count = self._rows(used), self._card.put(weights[used]), weights.sum() * self.shape[1]
-        pieces = row_ranges(X.shape[0], X.shape[1], card_tiles.tile_values(self._card))
-
-        def moment(origin: float, power: int) -> float:
-            sums = (
-                xp.sum((xp.astype(X[some, :], xp.float64) - origin) ** power, axis=1) @ each[some] for some in pieces
-            )
-            return sum(map(float, sums)) / float(count)
-
-        return moment(moment(0.0, 1), 2)
-
-    def take(self, rows: Index) -> Data:
-        if sp.issparse(self.X) or isinstance(self.X, np.ndarray):
-            return HostDataset(self.X).take(rows)
-        return np.array(self._card.get(self._card.xp.take(self._on_card, self._card.put(rows), axis=0)), np.float64)
-
-    def engine(
-        self, kernel: AnyKernel, rows: Index, labels: Vector, movable: bool, team: Team, budget: Budget
-    ) -> tuple[Engine, Index]:
-        used = card_tiles.measure(self._card, require_formula(kernel, 'device="cuda"'), self._rows(rows), movable)
-        norms = np.zeros(self.shape[0])
-        norms[rows] = used.head_norms
-        spread = Spread(used.formula, used.centre, norms, np.zeros_like(norms))
-        return CardEngine(self._card, self._on_card, spread, team, budget), np.arange(len(rows))
-
-    def _rows(self, rows: Index) -> Data:
-        return (
-            self._on_card
-            if len(rows) == self.shape[0]
-            else self._card.xp.take(self._on_card, self._card.put(rows), axis=0)
-        )
 
 
 class CardEngine(FormulaEngine):
@@ -166,7 +105,7 @@ class _CachedCardGram(_CardGram):
             return super().product(at, weights, needed)
         card, xp = self.engine.card, self.engine.card.xp
         cast, totals = xp.astype(card.put(weights), self._tiles.dtype), 0.0
-        for some in row_ranges(len(at), 1, self._step):
+        for some in chunks(len(at), 1, self._step):
             self.engine.team.check()
             with self._lock:
                 totals = totals + xp.astype(cast[some] @ self._kernel_rows(at[some]), xp.float64)
@@ -177,18 +116,15 @@ class _CachedCardGram(_CardGram):
         return _Window(self, at) if roomy else super().subset(at)
 
     def _kernel_rows(self, at: Index) -> Data:
-        card, xp = self.engine.card, self.engine.card.xp
-        with self._directory.reading(at) as slots:
-            missing, repeats = np.unique(at[slots < 0], return_inverse=True)
-            with self._directory.writing(len(missing)) as vacant:
-                assert vacant is not None  # the capacity is at least one step
-                vacant = np.sort(vacant)
-                for some in row_ranges(len(missing), 1, _FILL_ROWS):
-                    columns = xp.take(self._targets, card.put(np.resize(missing[some], _FILL_ROWS)), axis=0)
-                    self._store(self._tiles.tile(columns, self._targets), vacant[some])
-                self._directory.publish(missing, vacant)
-                slots[slots < 0] = vacant[repeats]
-            return xp.take(self._values, card.put(slots), axis=0)
+        with self._directory.holding(at, self._fill) as slots:
+            assert slots is not None  # the capacity is at least one step
+            return self.engine.card.xp.take(self._values, self.engine.card.put(slots), axis=0)
+
+    def _fill(self, missing: Index, slots: Index) -> None:
+        card = self.engine.card
+        for some in chunks(len(missing), 1, _FILL_ROWS):
+            columns = card.xp.take(self._targets, card.put(np.resize(missing[some], _FILL_ROWS)), axis=0)
+            self._store(self._tiles.tile(columns, self._targets), slots[some])
 
     def _store(self, values: Data, slots: Index) -> None:
         """The array API can assign only to slices, so go by runs of adjacent slots."""
@@ -209,28 +145,3 @@ class _Window(Gram):
 
     def subset(self, at: Index) -> Gram:
         return _Window(self._whole, self._places[at])
-
-
-class CardPredictor(Predictor):
-    """Always float64."""
-
-    concurrent = False
-
-    @staticmethod
-    def suits(kernel: AnyKernel, vectors: Data) -> bool:
-        return isinstance(kernel, Formula) and kernel.kind != LINEAR and not sp.issparse(vectors) and len(vectors) > 0
-
-    def __init__(self, expansion: Expansion, card: Card) -> None:
-        super().__init__(expansion)
-        vectors = _to_card(card, expansion.vectors)
-        spread = card_tiles.measure(card, require_formula(expansion.kernel, 'device="cuda"'), vectors, movable=False)
-        self._card, self._tiles = card, CardTiles(card, spread, precise=True)
-        self._columns, self._weights = self._tiles.prepare(vectors), card.put(expansion.coef.toarray())
-
-    def most_rows(self, X: Data) -> int:
-        return max(1, self._tiles.values // (8 * max(X.shape[1], self.expansion.coef.shape[0])))
-
-    def sums(self, X: Data, team: Team) -> Array:
-        return self._card.get(
-            self._tiles.sums(self._weights, self._columns, self._tiles.prepare(_to_card(self._card, X)))
-        )

@@ -7,6 +7,7 @@ import numpy as np
 from fastsvm._engines import tiles
 from fastsvm._engines.card import Card
 from fastsvm._engines.formula import LAPLACIAN, POLYNOMIAL, RBF, SIGMOID, Formula
+from fastsvm._engines.points import chunks
 from fastsvm._engines.spread import Spread
 from fastsvm._native.arrays import Data, Vector
 
@@ -18,13 +19,8 @@ def tile_values(card: Card) -> int:
     return max(1 << 10, min(1 << 27, card.free_bytes() // (64 * 8)))
 
 
-def row_ranges(count: int, width: int, values: int) -> list[slice]:
-    step = max(1, values // max(1, width))
-    return [slice(start, min(start + step, count)) for start in range(0, count, step)]
-
-
 def measure(card: Card, formula: Formula, X: Data, movable: bool) -> Spread:
-    xp, pieces = card.xp, row_ranges(X.shape[0], X.shape[1], tile_values(card))
+    xp, pieces = card.xp, chunks(X.shape[0], X.shape[1], tile_values(card))
     centre = xp.zeros(X.shape[1], dtype=xp.float64, device=card.device)
     if Spread.is_centred(formula, movable):
         centre = sum(xp.sum(xp.astype(X[some, :], xp.float64, copy=False), axis=0) for some in pieces) / X.shape[0]
@@ -55,7 +51,7 @@ class CardTiles:
     def prepare(self, X: Data) -> Data:
         """Rows as `tile` takes them. For RBF they are extended so that one product gives the whole exponent."""
         xp, pieces = self._card.xp, []
-        for some in row_ranges(X.shape[0], X.shape[1], self.values):
+        for some in chunks(X.shape[0], X.shape[1], self.values):
             rows = xp.astype(X[some, :], xp.float64, copy=False) - self._centre
             if self._formula.kind == RBF and not self._by_differences:
                 rows = rows * math.sqrt(2 * self._formula.gamma)
@@ -80,13 +76,13 @@ class CardTiles:
     def sums(self, weights: Data, columns: Data, targets: Data) -> Data:
         """weights @ K in float64, for `weights` of shape (outputs, columns)."""
         xp, weights = self._card.xp, self._card.xp.astype(weights, self.dtype, copy=False)
-        batches = row_ranges(columns.shape[0], 1, min(2048, math.isqrt(self.values)))
+        batches = chunks(columns.shape[0], 1, min(2048, math.isqrt(self.values)))
         pieces = [
             sum(
                 xp.astype(weights[:, batch] @ self.tile(columns[batch, :], targets[some, :]), xp.float64)
                 for batch in batches
             )
-            for some in row_ranges(targets.shape[0], batches[0].stop, self.values)
+            for some in chunks(targets.shape[0], batches[0].stop, self.values)
         ]
         return pieces[0] if len(pieces) == 1 else xp.concat(pieces, axis=1)
 

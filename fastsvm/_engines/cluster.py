@@ -176,18 +176,13 @@ class ClusterEngine(FormulaEngine):
         self._directory, self._fetched = RowDirectory(count, capacity), np.empty((capacity, width))
 
     def fetch(self, rows: Index) -> Points:
-        with self._directory.reading(rows) as slots:
-            absent, copies = slots < 0, np.empty((len(rows), self._fetched.shape[1]))
-            copies[~absent] = self._fetched[slots[~absent]]
-        if absent.any():
-            missing, repeats = np.unique(rows[absent], return_inverse=True)
-            arrived = self._dataset.ask(tasks.copy_rows, missing, team=self.team)
-            copies[absent] = arrived[repeats]
-            with self._directory.writing(len(missing)) as vacant:
-                if vacant is not None:
-                    self._fetched[vacant] = arrived
-                    self._directory.publish(missing, vacant)
-        return Points(copies)
+        def keep(missing: Index, slots: Index) -> None:
+            self._fetched[slots] = self._dataset.ask(tasks.copy_rows, missing, team=self.team)
+
+        with self._directory.holding(rows, keep) as slots:
+            return Points(
+                self._dataset.ask(tasks.copy_rows, rows, team=self.team) if slots is None else self._fetched[slots]
+            )
 
     def block(self, rows: Index, precise: bool) -> Array:
         return self._evaluators[precise].square(self.fetch(rows), np.arange(len(rows)), self.team)

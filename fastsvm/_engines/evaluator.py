@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from fastsvm._engines import lattice, tiles
+from fastsvm._engines import packing, tiles
 from fastsvm._engines.cells import Cells
 from fastsvm._engines.formula import LAPLACIAN, RBF
+from fastsvm._engines.packing import Packed
 from fastsvm._engines.points import NO_TAIL, Points, chunk_rows
 from fastsvm._engines.spread import Spread
-from fastsvm._engines.tiles import BATCH, PADDING, Packed, Terms, padded
+from fastsvm._engines.tiles import BATCH, PADDING, Terms, padded
 from fastsvm._native.arrays import Array, Index, Vector, aligned_empty
 from fastsvm._native.machine import REGISTER_BYTES
 from fastsvm._native.threads import Team
@@ -96,10 +97,8 @@ class Evaluator:
     ) -> Packed:
         head = aligned_empty((room // group, self._depth, group), np.int32 if self._on_lattice else self.dtype)
         norms, unit = np.empty(room, self.dtype), self._scale**2
-        pack, factors = (
-            lattice.pack_levels if self._on_lattice else tiles.pack_heads,
-            (head_by * self._scale, unit * self._expands),
-        )
+        pack = packing.pack_levels if self._on_lattice else packing.pack_heads
+        factors = head_by * self._scale, unit * self._expands
 
         def pack_heads(first: int, last: int) -> None:
             some = slice(first * group, last * group)
@@ -115,17 +114,8 @@ class Evaluator:
         starts[1 : len(rows) + 1] = points.tail.starts[rows + 1] - points.tail.starts[rows]
         starts.cumsum(out=starts)
         features, values = np.empty(starts[-1], np.int32), np.empty(starts[-1], self.dtype)
-        tiles.pack_tails(
-            values,
-            features,
-            starts,
-            norms,
-            points.tail,
-            rows,
-            tail_by * self._scale,
-            unit * self.formula.by_distance,
-            self.formula.kind,
-        )
+        tail_factors = tail_by * self._scale, unit * self.formula.by_distance
+        packing.pack_tails(values, features, starts, norms, points.tail, rows, *tail_factors, self.formula.kind)
         return Packed(head, norms, starts, features, values, len(rows), cells)
 
     def add_sums(self, targets: "Targets", columns: Packed, terms: Terms, totals: Array, team: Team) -> None:

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 from fastsvm._engines import stored
 from fastsvm._engines.budget import Budget
-from fastsvm._engines.cached import CachedGram
+from fastsvm._engines.cached import cached_gram
 from fastsvm._engines.gram import Gram
 from fastsvm._engines.points import chunks, is_native
 from fastsvm._engines.rowwise import RowEngine, RowSource
@@ -129,7 +129,7 @@ class CallableEngine(_GivenEngine):
         matrix[matrix_rows, len(targets) :] = 0
 
     def gram(self, rows: Index, precise: bool) -> Gram:
-        return CachedGram(self, rows, precise)
+        return cached_gram(self, rows, precise)
 
     def value_ns(self, precise: bool) -> float:
         return 20.0

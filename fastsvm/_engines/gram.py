@@ -13,6 +13,7 @@ from fastsvm._native.arrays import Array, Index, Vector, aligned_empty
 from fastsvm._native.threads import Team
 
 COSTLY_NS = 3.0  # a kernel value worth storing at first sight
+ROUND_NS = 200e3  # of Python, in one round of the solver
 LARGEST_STORED = 2048
 
 
@@ -59,7 +60,9 @@ class Engine(ABC):
     def worth_storing(self, precise: bool) -> int:
         """How many rows are better held as a whole matrix than asked for product by product."""
         most = LARGEST_STORED
-        while most > 256 and most**2 * self.value_ns(precise) > 16 * (self.product_ns(most, most // 2, precise) + 2e5):
+        while most > 256 and most**2 * self.value_ns(precise) > 16 * (
+            self.product_ns(most, most // 2, precise) + ROUND_NS
+        ):
             most = most * 3 // 4
         return most
 

@@ -48,23 +48,3 @@ def _count_strays(X: Array, rows: Index, centre: Vector, per_step: float, slack:
             level = (X[row, column] - centre[column]) * per_step
             count += not ((abs(level - np.rint(level)) <= slack) & (abs(level) <= MOST_LEVELS))
         strays[place] = count
-
-
-@compiled(variants=2, reorder_sums=True)
-def pack_levels(head: Array, X: Array, rows: Index, centre: Vector, factor: float, unit: float, norms: Array) -> None:
-    """As `tiles.pack_heads`, but with two 16-bit integers in each element of `head`."""
-    groups, pairs, group_size = head.shape
-    levels = np.zeros(2 * pairs, np.int16)
-    paired = levels.view(np.int32)
-    for group in range(groups):
-        for lane in range(group_size):
-            place, norm = group * group_size + lane, 0.0
-            if place < len(rows):
-                row = rows[place]
-                for feature in range(len(centre)):
-                    offset = X[row, feature] - centre[feature]
-                    levels[feature] = np.int32(np.rint(factor * offset))
-                    norm += offset * offset
-            for pair in range(pairs):
-                head[group, pair, lane] = paired[pair] * (place < len(rows))
-            norms[place] = unit * norm

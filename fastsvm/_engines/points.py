@@ -37,14 +37,14 @@ def is_native(X: Data) -> bool:
     return X.flags.c_contiguous and X.flags.aligned and X.dtype in (np.float32, np.float64)
 
 
-def chunk_rows(width: int) -> int:
+def chunk_rows(width: int, values: int = _CHUNK_VALUES) -> int:
     """How many rows are few enough to copy."""
-    return max(1, _CHUNK_VALUES // max(1, width))
+    return max(1, values // max(1, width))
 
 
-def chunks(count: int, width: int) -> list[slice]:
-    step = chunk_rows(width)
-    return [slice(start, start + step) for start in range(0, count, step)]
+def chunks(count: int, width: int, values: int = _CHUNK_VALUES) -> list[slice]:
+    step = chunk_rows(width, values)
+    return [slice(start, min(start + step, count)) for start in range(0, count, step)]
 
 
 @dataclass(frozen=True)

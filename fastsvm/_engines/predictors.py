@@ -13,9 +13,10 @@ from fastsvm._engines.duplicates import first_copies
 from fastsvm._engines.evaluator import Evaluator, Targets, many_sums
 from fastsvm._engines.formula import LINEAR, AnyKernel, Formula
 from fastsvm._engines.given import call_kernel
+from fastsvm._engines.packing import Packed
 from fastsvm._engines.points import Layout, Points, chunk_rows
 from fastsvm._engines.spread import Spread
-from fastsvm._engines.tiles import Packed, padded
+from fastsvm._engines.tiles import padded
 from fastsvm._native.arrays import Array, Data, Index, Vector, scattered, spaced
 from fastsvm._native.threads import Team
 

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from fastsvm._engines.budget import Budget
-from fastsvm._engines.cached import CachedGram
+from fastsvm._engines.cached import cached_gram
 from fastsvm._engines.cells import MOST_DENSITY, find_cells
 from fastsvm._engines.evaluator import Evaluator, Targets, single_sum
 from fastsvm._engines.gram import COSTLY_NS, LARGEST_STORED, FormulaEngine, Gram
@@ -37,7 +37,7 @@ class TiledEngine(FormulaEngine, RowEngine):
         ):
             return False
         sample = self.block(self._rows[spaced(len(self._rows), PADDING)], precise=False)
-        return np.count_nonzero(sample) <= MOST_DENSITY * sample.size
+        return int(np.count_nonzero(sample)) <= MOST_DENSITY * sample.size
 
     @cached_property
     def _ordering(self) -> Ordering:
@@ -59,7 +59,7 @@ class TiledEngine(FormulaEngine, RowEngine):
         return self.evaluators[precise].square(self.points, rows, self.team)
 
     def gram(self, rows: Index, precise: bool) -> Gram:
-        return CachedGram(self, rows, precise)
+        return cached_gram(self, rows, precise)
 
     def value_ns(self, precise: bool) -> float:
         return self.evaluators[precise].value_ns

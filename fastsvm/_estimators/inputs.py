@@ -9,7 +9,7 @@ from sklearn.utils.validation import column_or_1d, validate_data
 
 from fastsvm import _checks
 from fastsvm._engines import card
-from fastsvm._engines.card_engine import CardDataset
+from fastsvm._engines.card_dataset import CardDataset
 from fastsvm._engines.cluster import ClusterDataset
 from fastsvm._engines.datasets import Dataset, HostDataset
 from fastsvm._native.arrays import Array, Data

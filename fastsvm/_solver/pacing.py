@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from fastsvm._engines.gram import StoredGram
+from fastsvm._engines.gram import ROUND_NS, StoredGram
 from fastsvm._solver.level import Level
 from fastsvm._solver.newton import newton_ns
 
@@ -18,7 +18,7 @@ _LARGEST_NEWTON = 4096
 
 def overhead_ns(level: Level) -> float:
     """What a round costs besides kernel values and steps: Python, and ranking the variables."""
-    return 200e3 + 6.0 * level.size
+    return ROUND_NS + 6.0 * level.size
 
 
 def smo_ns(steps: int, size: int, precise: bool) -> float:

@@ -44,22 +44,27 @@ def _approach(problem: Problem, gram: Gram, tol: float, monitor: Monitor) -> tup
             coef = coef * _RATIO ** (1 if solved else left)
             if solved:
                 continue
-        at_bounds = int(np.count_nonzero((coef != 0) & ((coef == stage.lower) | (coef == stage.upper))))
         if problem.unbounded and solution.status in (Status.UNBOUNDED, Status.AT_ROUNDING_LIMIT):
             monitor.give_up(Status.UNBOUNDED)
             return last_sound, gram, 1.0
-        if not solved or not at_bounds:
-            monitor.lift_ration()
+        at_bounds = int(np.count_nonzero((coef != 0) & ((coef == stage.lower) | (coef == stage.upper))))
+        _ration_hard_margin(problem.unbounded and solved, at_bounds, last_at_bounds, left, monitor)
+        if not solved or not at_bounds or (problem.unbounded and left == 1):
             break
-        if problem.unbounded and left == 1:
-            monitor.give_up(Status.UNBOUNDED)
-            break
-        if problem.unbounded and at_bounds > _STUBBORN * last_at_bounds:
-            monitor.ration(Status.UNBOUNDED)
-        else:
-            monitor.lift_ration()
         stretch, last_at_bounds = _RATIO, at_bounds
     return snapped(coef, problem.lower, problem.upper), gram, stretch
+
+
+def _ration_hard_margin(
+    is_hard: bool, at_bounds: int, last_at_bounds: float, stages_left: int, monitor: Monitor
+) -> None:
+    """Limit the work on a hard margin while its stages suggest that there is none."""
+    if is_hard and at_bounds and stages_left == 1:
+        monitor.give_up(Status.UNBOUNDED)
+    elif is_hard and at_bounds > _STUBBORN * last_at_bounds:
+        monitor.ration(Status.UNBOUNDED)
+    else:
+        monitor.lift_ration()
 
 
 def _in_safe_precision(

@@ -11,8 +11,9 @@ from sklearn.pipeline import Pipeline
 
 from fastsvm import _checks
 from fastsvm._engines.formula import KINDS, LINEAR, AnyKernel, Formula
-from fastsvm._estimators.base import BaseSVM, PredictorSlot
+from fastsvm._estimators.base import BaseSVM
 from fastsvm._estimators.classifiers import SVC, NuSVC
+from fastsvm._estimators.fitted import PredictorSlot
 from fastsvm._estimators.multiclass import BaseClassifier
 from fastsvm._estimators.one_class import OneClassSVM
 from fastsvm._estimators.regressors import SVR, NuSVR

@@ -15,7 +15,7 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.preprocessing import LabelBinarizer
 
 from fastsvm._engines.formula import Formula
-from fastsvm._estimators.base import PredictorSlot
+from fastsvm._estimators.fitted import PredictorSlot
 from fastsvm._native.arrays import Array, Data, Index, Vector, spaced
 from fastsvm.io._parts import Parts, dense, plain_model, take_apart
 

@@ -1,0 +1,91 @@
+"""Pixels and counts, which are multiplied as 16-bit integers."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose, assert_array_equal
+from oracle import assert_optimal, gram
+
+from fastsvm import SVC, _checks
+from fastsvm._engines import spread
+from fastsvm._engines.evaluator import Evaluator
+from fastsvm._engines.lattice import MOST_LEVELS
+from fastsvm._engines.points import Layout
+from fastsvm._native.threads import Team
+
+ROWS, WIDTH = 600, 301
+EVERYONE = np.arange(ROWS)
+LEVELS = np.random.default_rng(0).integers(256, size=(ROWS, WIDTH))
+LABELS = LEVELS[:, :5].sum(axis=1) > 640
+ON_A_LATTICE = {
+    "pixels": LEVELS / 255,
+    "float32 pixels": np.float32(LEVELS / 255),
+    "bytes": LEVELS.astype(np.uint8),
+    "binary": 1.0 * (LEVELS > 100),
+    "with a tail": sp.hstack([LEVELS / 255, sp.random_array((ROWS, 200), density=0.03, rng=0)], format="csr"),
+}
+
+
+@pytest.fixture(autouse=True)
+def on_any_processor(monkeypatch):
+    monkeypatch.setattr(spread, "MULTIPLIES_PAIRS", True)
+
+
+def measured(X, kernel="rbf"):
+    formula = _checks.formula(kernel, gamma=1 / (WIDTH * float(X.max()) ** 2), coef0=0.5)
+    points = Layout.choose(X, formula.width).split(X)
+    return spread.Spread.measure(formula, points, EVERYONE), points
+
+
+def assert_within_noise(X, kernel, found, points):
+    with Team(1) as team:
+        block = Evaluator(found, points.tail_width, precise=False).square(points, EVERYONE, team)[:, :ROWS]
+    noise = found.noise(precise=False)
+    assert (np.abs(block - gram(X, X, kernel, *found.formula[1:])) <= np.outer(noise, noise)).all()
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "poly", "sigmoid"])
+@pytest.mark.parametrize("name", ON_A_LATTICE)
+def test_integer_products_stay_within_the_stated_noise(name, kernel):
+    found, points = measured(ON_A_LATTICE[name], kernel)
+    assert found.step
+    assert_within_noise(ON_A_LATTICE[name], kernel, found, points)
+
+
+def test_each_column_may_have_its_own_origin():
+    X = LEVELS / 255 - (LEVELS / 255).mean(axis=0)
+    found, points = measured(X)
+    assert found.step == pytest.approx(1 / 255)
+    assert_within_noise(X, "rbf", found, points)
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "poly"])
+def test_the_greatest_levels_do_not_overflow(kernel):
+    X = np.zeros((ROWS, WIDTH))
+    X[:, 0], X[1], X[2], X[3], X[4] = EVERYONE % 3 - 1, MOST_LEVELS, MOST_LEVELS, -MOST_LEVELS, -MOST_LEVELS
+    formula, points = _checks.formula(kernel, gamma=1 / (WIDTH * MOST_LEVELS**2)), Layout().split(X)
+    found = spread.Spread.measure(formula, points, EVERYONE)
+    assert found.step == 1
+    assert_within_noise(X, kernel, found, points)
+
+
+@pytest.mark.parametrize("stray", [0.5 + 1e-5, 100.0])
+@pytest.mark.parametrize("row", [0, ROWS // 2 + 1, ROWS - 1])
+def test_one_stray_value_rules_the_lattice_out(row, stray):
+    X = LEVELS / 256
+    X[row, -1] = stray
+    assert not measured(X)[0].step
+
+
+def test_rows_off_the_lattice_are_scored_as_well_and_each_by_itself():
+    X = ON_A_LATTICE["pixels"]
+    model = SVC(gamma=0.05).fit(X, LABELS)
+    assert_optimal(model, X, LABELS)
+    assert model._predictor().rough and model._predictor()._spread.step
+    new = X[:90].copy()
+    new[::3] += 0.001
+    new[1::9, 0] = 20
+    together = model.decision_function(new)
+    assert_array_equal(together, np.concatenate([model.decision_function(row[None]) for row in new]))
+    expected = gram(new, model.support_vectors_, gamma=0.05) @ model.dual_coef_[0] + model.intercept_
+    assert_allclose(together, expected, rtol=0, atol=1e-4)

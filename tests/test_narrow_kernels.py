@@ -1,0 +1,89 @@
+"""Kernels that vanish between most rows: the order of locality, skipped tiles, and local working sets."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose, assert_array_equal
+from oracle import assert_optimal, gram
+from samples import ESTIMATORS, classes, estimator
+
+from fastsvm import SVC, _checks
+from fastsvm._engines.budget import Budget
+from fastsvm._engines.datasets import HostDataset
+from fastsvm._engines.evaluator import Evaluator
+from fastsvm._engines.ordering import order_rows
+from fastsvm._engines.points import Layout, Points
+from fastsvm._native.threads import Team
+from fastsvm._solver import selection
+
+
+def grouped(count=2600, groups=30):
+    """Three measurements and a one-hot code, and a noisy target."""
+    rng = np.random.default_rng(0)
+    measured, group = rng.random((count, 3)), rng.integers(groups, size=count)
+    target = np.sin(9 * measured[:, 0] + group) + measured[:, 1] + 0.3 * rng.standard_normal(count)
+    return np.hstack([measured, np.eye(groups)[group]]), target
+
+
+def spread_out(count=2600):
+    return 1e4 + 8 * np.random.default_rng(0).random((count, 2))
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "laplacian"])
+@pytest.mark.parametrize("X", [grouped()[0], sp.csr_array(grouped()[0]), spread_out()], ids=["coded", "csr", "plane"])
+def test_skipping_tiles_changes_no_bit(X, kernel):
+    formula, everyone = _checks.formula(kernel, gamma=30.0), np.arange(X.shape[0])
+    with Team(2) as team:
+        engine, _ = HostDataset(X).engine(formula, everyone, everyone * 0.0, True, team, Budget(0))
+        assert engine.density(precise=False) < 0.6
+        assert_array_equal(np.sort(engine.order), everyone)
+        rows, weights = engine.order, np.cos(everyone)
+        skipped = engine.block(rows, False)[:, : len(rows)], engine.product(rows, rows[::3], weights[::3], False)
+        engine.evaluators[False] = Evaluator(engine.spread, engine.points.tail_width, precise=False)
+        assert_array_equal(skipped[0], engine.block(rows, False)[:, : len(rows)])
+        assert_array_equal(skipped[1], engine.product(rows, rows[::3], weights[::3], False))
+    assert_allclose(skipped[0], gram(X[rows], X[rows], kernel, 30.0), rtol=0, atol=1e-4)
+
+
+def test_a_wide_kernel_keeps_the_callers_order():
+    X, everyone = grouped()[0], np.arange(2600)
+    with Team(1) as team:
+        engine, _ = HostDataset(X).engine(_checks.formula("rbf"), everyone, everyone * 0.0, True, team, Budget(0))
+    assert engine.order is None and engine.density(precise=False) == 1
+
+
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_reordered_rows_reach_the_optimum(name):
+    X, target = grouped()
+    X, target = np.vstack([X, X[:200]]), np.r_[target, target[:200]]
+    y, weights = classes(target, 3) if "SVC" in name else target, np.random.default_rng(1).integers(12, size=len(X)) / 4
+    assert_optimal(estimator(name, gamma=30).fit(X, y, weights), X, y, weights)
+
+
+def test_many_free_vectors_are_solved_for_neighbourhood_by_neighbourhood(monkeypatch):
+    stretches, favour = [], selection.favour_stretch
+    monkeypatch.setattr(selection, "favour_stretch", lambda *given: stretches.append(1) or favour(*given))
+    X, target = grouped(6000)
+    y = classes(target)
+    first, second = (SVC(C=10, gamma=100, **options).fit(X, y) for options in ({}, {"n_jobs": 1, "cache_size": 1}))
+    assert stretches
+    assert_optimal(first, X, y)
+    assert_array_equal(first.dual_coef_, second.dual_coef_)
+
+
+def test_neighbours_in_the_order_are_neighbours_in_space():
+    X = spread_out(20_000)
+    ordered = X[order_rows(Points(X), np.arange(len(X))).rows]
+    assert (
+        np.linalg.norm(np.diff(ordered, axis=0), axis=1).mean() < np.linalg.norm(np.diff(X, axis=0), axis=1).mean() / 8
+    )
+
+
+@pytest.mark.parametrize(
+    "X",
+    [np.ones((500, 3)), 1.5 ** np.arange(1500.0)[:, None], sp.eye_array(500).tocsr(), sp.csr_array((500, 4))],
+    ids=["constant", "geometric", "one feature each", "empty"],
+)
+def test_rows_that_no_cut_divides_are_all_kept(X):
+    rows = np.arange(0, X.shape[0], 2)
+    assert_array_equal(np.sort(order_rows(Layout.choose(X).split(X), rows).rows), rows)
