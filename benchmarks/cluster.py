@@ -17,7 +17,6 @@ WORKERS = 2
 CHUNKS = 8
 KKT_ROWS = 10_000
 GREATEST_OBJECTIVE_DIFFERENCE = 1e-4
-_WARM_UP_ROWS = 10_000
 
 
 @contextmanager
@@ -50,10 +49,10 @@ def fit_on_cluster(model: fastsvm.SVC, X: np.ndarray, y: np.ndarray) -> tuple[fl
 
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None, "memory_limit": None}
     with LocalCluster(n_workers=WORKERS, **options) as cluster, Client(cluster) as client:
-        model.fit(on_workers(X[:_WARM_UP_ROWS]), y[:_WARM_UP_ROWS])
         distributed_X = on_workers(X)
         with counting_rounds() as rounds:
-            return report.best_time(lambda: model.fit(distributed_X, y), most=1)[0], rounds
+            model.fit(distributed_X, y)  # which also compiles what only this size needs
+        return report.best_time(lambda: model.fit(distributed_X, y), patience=30, most=3)[0], rounds
 
 
 def main() -> None:
@@ -63,8 +62,8 @@ def main() -> None:
     arguments = parser.parse_args()
     X, y = generated.mixture(arguments.rows, arguments.features)
     local, remote = (fastsvm.SVC(C=1, gamma=1 / arguments.features, n_jobs=WORKERS) for _ in range(2))
-    local.fit(X[:_WARM_UP_ROWS], y[:_WARM_UP_ROWS])
-    local_time, _ = report.best_time(lambda: local.fit(X, y), most=1)
+    local.fit(X, y)
+    local_time, _ = report.best_time(lambda: local.fit(X, y), patience=30, most=3)
     remote_time, rounds = fit_on_cluster(remote, X, y)
 
     lines, exact = [], True

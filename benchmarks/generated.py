@@ -38,9 +38,9 @@ def mixture(rows: int, features: int = 32, classes: int = 2) -> Rows:
     return X, cluster % classes
 
 
-def documents(rows: int, vocabulary: int = 30_000, classes: int = 2) -> Rows:
+def documents(rows: int) -> Rows:
     """Sparse bags of 80 words with Zipf's frequencies, a few of them on the class's topic. Rows have length 1."""
-    rng = np.random.default_rng(0)
+    rng, vocabulary, classes = np.random.default_rng(0), 30_000, 2
     y = rng.integers(classes, size=rows)
     words = (vocabulary ** rng.random((rows, 80))).astype(np.int32)
     topics = rng.integers(100, vocabulary, size=(classes, 100))

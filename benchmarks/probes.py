@@ -14,14 +14,17 @@ _STATUS = Path("/proc/self/status")
 
 
 def fit_and_count(model: Any, X: Any, y: Any) -> float:
-    """Fit a fastsvm model. Return the kernel values computed over the floor, which is rows x support vectors."""
+    """Fit a fastsvm model. Return the kernel values computed over the floor, which is rows x support vectors.
+
+    Values that a narrow kernel skips as zero are counted too.
+    """
     from fastsvm._engines.evaluator import Evaluator  # here, so that a peer's process never loads Numba
 
     sweep, counts = Evaluator._sweep, []
 
-    def counted(self: Evaluator, targets: Any, columns: Any, *rest: Any, **named: Any) -> Any:
-        counts.append(len(targets.rows) * columns.rows)
-        return sweep(self, targets, columns, *rest, **named)
+    def counted(self: Evaluator, targets: Any, columns: Any, *rest: Any, upper_only: bool = False) -> Any:
+        counts.append(len(targets.rows) * columns.size / (2 if upper_only else 1))
+        return sweep(self, targets, columns, *rest, upper_only=upper_only)
 
     with patch.object(Evaluator, "_sweep", counted):
         model.fit(X, y)

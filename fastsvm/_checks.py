@@ -10,8 +10,7 @@ import scipy.sparse as sp
 from sklearn.utils import check_array
 
 from fastsvm._engines.formula import KINDS, LINEAR, POLYNOMIAL, RBF, Formula
-from fastsvm._engines.points import chunks
-from fastsvm._native.arrays import Data, Vector
+from fastsvm._native.arrays import Data, Vector, chunks
 from fastsvm._native.machine import memory_bytes
 
 

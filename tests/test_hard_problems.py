@@ -106,6 +106,12 @@ def test_hard_margin(count):
     assert (y * model.decision_function(X)).min() >= 1 - 1e-3
 
 
+def test_a_hard_tube_reports_a_gap_on_the_scale_of_its_objective():
+    X, _ = rows(200)
+    model = SVR(C=np.inf).fit(X, np.sin(X[:, 0]))
+    assert 0 <= model.duality_gap_[0] < 1e-2 * model.dual_objective_[0]
+
+
 @sizes
 @pytest.mark.parametrize(
     "model, status, remedy",

@@ -158,8 +158,9 @@ def test_what_cannot_be_predicted_is_refused():
 
 
 def test_distances_passed_as_a_kernel_get_a_warning():
-    with pytest.warns(UserWarning, match="distances"):
+    with pytest.warns(UserWarning, match="distances") as caught:
         SVC(kernel="precomputed").fit(np.abs(X[:, :1] - X[:, 0]), y)
+    assert caught[0].filename == __file__
 
 
 def test_nu_is_feasible_up_to_its_limit_in_total_weights():
@@ -354,3 +355,22 @@ def test_only_verbose_prints(name, capfd):
     assert not printed.out
     for part in (f"{done}/{done}", "gap=", f"support vectors={len(model.support_)}"):
         assert part in printed.err
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "laplacian", "poly", "linear"])
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.int8, np.uint64, np.float16])
+def test_mostly_zero_rows_of_any_dtype_give_the_model_of_their_floats(dtype, kernel):
+    codes = np.random.default_rng(0).random((900, 60)) < 0.1
+    labels = codes[:, :5].any(axis=1)
+    expected = SVC(kernel=kernel).fit(codes * 1.0, labels).decision_function(codes * 1.0)
+    given = codes.astype(dtype)
+    assert_allclose(SVC(kernel=kernel).fit(given, labels).decision_function(given), expected, atol=5e-3)
+
+
+def test_precision_can_be_raised_after_a_prediction():
+    rows, labels = task("SVC", 400)
+    model = SVC(gamma=0.2).fit(rows, labels)
+    rough = model.decision_function(rows)
+    expected = oracle.gram(rows, model.support_vectors_, gamma=0.2) @ model.dual_coef_[0] + model.intercept_
+    assert np.abs(rough - expected).max() > 1e-9
+    assert_allclose(model.set_params(precision="float64").decision_function(rows), expected, rtol=0, atol=1e-11)

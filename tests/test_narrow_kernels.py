@@ -37,11 +37,11 @@ def test_skipping_tiles_changes_no_bit(X, kernel):
         engine, _ = HostDataset(X).engine(formula, everyone, everyone * 0.0, True, team, Budget(0))
         assert engine.density(precise=False) < 0.6
         assert_array_equal(np.sort(engine.order), everyone)
-        rows, weights = engine.order, np.cos(everyone)
-        skipped = engine.block(rows, False)[:, : len(rows)], engine.product(rows, rows[::3], weights[::3], False)
+        rows, columns, weights = engine.order, engine.order[::3].copy(), np.cos(everyone[::3])
+        skipped = engine.block(rows, False)[:, : len(rows)], engine.product(rows, columns, weights, False)
         engine.evaluators[False] = Evaluator(engine.spread, engine.points.tail_width, precise=False)
         assert_array_equal(skipped[0], engine.block(rows, False)[:, : len(rows)])
-        assert_array_equal(skipped[1], engine.product(rows, rows[::3], weights[::3], False))
+        assert_array_equal(skipped[1], engine.product(rows, columns, weights, False))
     assert_allclose(skipped[0], gram(X[rows], X[rows], kernel, 30.0), rtol=0, atol=1e-4)
 
 
@@ -61,12 +61,12 @@ def test_reordered_rows_reach_the_optimum(name):
 
 
 def test_many_free_vectors_are_solved_for_neighbourhood_by_neighbourhood(monkeypatch):
-    stretches, favour = [], selection.favour_stretch
-    monkeypatch.setattr(selection, "favour_stretch", lambda *given: stretches.append(1) or favour(*given))
+    patches, favour = [], selection.favour_patch
+    monkeypatch.setattr(selection, "favour_patch", lambda *given: patches.append(1) or favour(*given))
     X, target = grouped(6000)
     y = classes(target)
     first, second = (SVC(C=10, gamma=100, **options).fit(X, y) for options in ({}, {"n_jobs": 1, "cache_size": 1}))
-    assert stretches
+    assert patches
     assert_optimal(first, X, y)
     assert_array_equal(first.dual_coef_, second.dual_coef_)
 

@@ -10,10 +10,10 @@ from samples import ESTIMATORS, estimator, rows, task
 
 from fastsvm import SVC
 from fastsvm._engines.budget import Budget
-from fastsvm._engines.cache import RowDirectory
 from fastsvm._engines.datasets import HostDataset
 from fastsvm._engines.evaluator import Evaluator
 from fastsvm._engines.formula import KINDS, Formula
+from fastsvm._engines.row_directory import RowDirectory
 from fastsvm._native.threads import Team
 
 
@@ -27,9 +27,9 @@ def engine_for(X, kernel, team, budget=1 << 30):
 def values_computed(monkeypatch):
     counted, sweep = [], Evaluator._sweep
 
-    def counting(self, targets, columns, *rest):
-        counted.append(len(targets.rows) * columns.rows)
-        sweep(self, targets, columns, *rest)
+    def counting(self, targets, columns, *rest, **named):
+        counted.append(len(targets.rows) * columns.size)
+        sweep(self, targets, columns, *rest, **named)
 
     monkeypatch.setattr(Evaluator, "_sweep", counting)
     return counted

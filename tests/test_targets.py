@@ -14,7 +14,7 @@ from samples import rows, task
 
 from fastsvm import SVC, NuSVC, _checks
 from fastsvm._engines import tiles
-from fastsvm._engines.evaluator import Evaluator, Targets, single_sum
+from fastsvm._engines.evaluator import Evaluator, TargetRows, single_sum
 from fastsvm._engines.formula import KINDS
 from fastsvm._engines.points import Layout
 from fastsvm._engines.spread import Spread
@@ -43,7 +43,7 @@ def check_tiles(kernel, width, density, precise, step=0.0):
     with Team(1) as team:
         square = evaluator.square(points, everyone, team)
         columns = evaluator.pack_columns(points, everyone[:101])
-        evaluator.add_sums(Targets(points, everyone), columns, single_sum(weights), totals, team)
+        evaluator.add_sums(TargetRows(points, everyone), columns, single_sum(weights), totals, team)
     expected = gram(X, X, kernel, **options)
     error = (1e-13 if precise else 3e-6) * np.abs(expected).max()
     assert square.dtype == (np.float64 if precise else np.float32)

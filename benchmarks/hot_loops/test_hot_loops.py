@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from fastsvm import _checks
-from fastsvm._engines.cache import RowDirectory
-from fastsvm._engines.evaluator import Evaluator, Targets, single_sum
+from fastsvm._engines.evaluator import Evaluator, TargetRows, single_sum
 from fastsvm._engines.points import Points
+from fastsvm._engines.row_directory import RowDirectory
 from fastsvm._engines.spread import Spread
 from fastsvm._engines.tiles import padded
 from fastsvm._native.threads import Team
@@ -44,7 +44,7 @@ def timed(benchmark, action, units):
 def test_kernel_tile(benchmark, features, precise):
     rows, columns = np.arange(4096), np.arange(256)
     evaluator, points = rbf_evaluator(len(rows), features, precise)
-    targets = Targets(points, rows, evaluator.pack_targets(points, rows))
+    targets = TargetRows(points, rows, evaluator.pack_targets(points, rows))
     packed, terms = evaluator.pack_columns(points, columns), single_sum(np.ones(len(columns)))
 
     def sums():

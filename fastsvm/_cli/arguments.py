@@ -96,7 +96,7 @@ def _add_fitting(add: Callable[..., Any]) -> None:
     add("-d", "--degree", type=int, help="degree of the poly kernel (default: 3)")
     add("-r", "--coef0", type=float, help="constant of the poly and sigmoid kernels (default: 0)")
     add("-p", "--epsilon", type=float, help="errors of epsilon-svr up to this size cost nothing (default: 0.1)")
-    add("-m", "--cache-size", type=float, metavar="MB", help="for cached kernel values (default: a quarter of memory)")
+    add("-m", "--cache-size", type=float, metavar="MB", help="for cached kernel values (default: a third of memory)")
     add("-e", "--tol", type=float, help="the stopping tolerance (default: 0.001)")
     add("--weight", type=_weight, action="append", metavar="I:W", help="multiply class I's C by W; also as -wI W")
     add("--shrinking", type=int, choices=[0, 1], help="set settled rows aside for a while (default: 1)")

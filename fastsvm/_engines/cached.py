@@ -12,9 +12,9 @@ from functools import partial
 import numpy as np
 
 from fastsvm._engines import stored
-from fastsvm._engines.cache import RowDirectory
 from fastsvm._engines.evaluator import working_dtype
 from fastsvm._engines.gram import COSTLY_NS, Gram
+from fastsvm._engines.row_directory import RowDirectory
 from fastsvm._engines.rowwise import RecomputedGram, RowEngine, RowSource
 from fastsvm._engines.tiles import BATCH, padded
 from fastsvm._native.arrays import Array, Index, Vector, aligned_empty

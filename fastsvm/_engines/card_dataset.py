@@ -10,9 +10,8 @@ from fastsvm._engines.card_engine import CardEngine
 from fastsvm._engines.datasets import Dataset, HostDataset, require_formula
 from fastsvm._engines.formula import AnyKernel
 from fastsvm._engines.gram import Engine
-from fastsvm._engines.points import chunks
 from fastsvm._engines.spread import Spread
-from fastsvm._native.arrays import Data, Index, Vector
+from fastsvm._native.arrays import Data, Index, Vector, chunks, dense
 from fastsvm._native.threads import Team
 
 
@@ -26,7 +25,7 @@ def to_card(card: Card, X: Data) -> Data:
                 f"X would take {needed / 2**30:,.1f} GiB on the GPU, as a dense array with its working copies, but "
                 f'{card.free_bytes() / 2**30:,.1f} GiB is free. Use device="cpu".'
             )
-        X = X.toarray() if sp.issparse(X) else X
+        X = dense(X)
         return card.put(np.ascontiguousarray(X, np.float32 if X.dtype == np.float32 else np.float64))
     X = X if X.dtype == xp.float32 else xp.astype(X, xp.float64, copy=False)
     if not bool(xp.all(xp.isfinite(X))):

@@ -7,15 +7,14 @@ from functools import cached_property
 import numpy as np
 
 from fastsvm._engines.budget import Budget
-from fastsvm._engines.cache import RowDirectory
 from fastsvm._engines.card import Card
 from fastsvm._engines.card_tiles import CardTiles
 from fastsvm._engines.formula import LINEAR
 from fastsvm._engines.gram import FormulaEngine, Gram
-from fastsvm._engines.points import chunks
+from fastsvm._engines.row_directory import RowDirectory
 from fastsvm._engines.spread import Spread
 from fastsvm._engines.tiles import padded
-from fastsvm._native.arrays import Array, Data, Index, Vector
+from fastsvm._native.arrays import Array, Data, Index, Vector, chunks
 from fastsvm._native.threads import Team
 
 _CACHED_FEATURES = 128  # with fewer, a product is bound by memory, and recomputing a row is as quick as reading it

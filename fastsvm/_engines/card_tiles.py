@@ -7,9 +7,8 @@ import numpy as np
 from fastsvm._engines import tiles
 from fastsvm._engines.card import Card
 from fastsvm._engines.formula import LAPLACIAN, POLYNOMIAL, RBF, SIGMOID, Formula
-from fastsvm._engines.points import chunks
 from fastsvm._engines.spread import Spread
-from fastsvm._native.arrays import Data, Vector
+from fastsvm._native.arrays import Data, Vector, chunks
 
 _COMPACT = 1e4  # gamma * |x - centre|^2 up to which a float64 distance may be expanded into products
 

@@ -7,8 +7,8 @@ import scipy.sparse as sp
 
 from fastsvm._engines.formula import RBF, Formula
 from fastsvm._engines.ordering import Ordering
-from fastsvm._engines.points import Points, chunks
-from fastsvm._native.arrays import Array, Index
+from fastsvm._engines.points import Points
+from fastsvm._native.arrays import Array, Index, chunks
 from fastsvm._native.simd import VANISHING_EXPONENT
 
 _CELLS, _LEAST_CELL_ROWS = 256, 64

@@ -18,12 +18,12 @@ import numpy as np
 from fastsvm._engines import cluster_tasks as tasks
 from fastsvm._engines import linear
 from fastsvm._engines.budget import Budget
-from fastsvm._engines.cache import RowDirectory
 from fastsvm._engines.datasets import Dataset, local_engine, require_formula
 from fastsvm._engines.evaluator import Evaluator
 from fastsvm._engines.formula import LINEAR, AnyKernel
 from fastsvm._engines.gram import Engine, FormulaEngine, Gram
 from fastsvm._engines.points import Points
+from fastsvm._engines.row_directory import RowDirectory
 from fastsvm._engines.spread import Spread
 from fastsvm._engines.tiles import BATCH
 from fastsvm._native.arrays import Array, Data, Index, Vector, spaced

@@ -8,10 +8,10 @@ import numpy as np
 
 from fastsvm._engines import linear
 from fastsvm._engines.datasets import HostDataset
-from fastsvm._engines.evaluator import Evaluator, Targets, single_sum
-from fastsvm._engines.points import Points, chunks
+from fastsvm._engines.evaluator import Evaluator, TargetRows, single_sum
+from fastsvm._engines.points import Points
 from fastsvm._engines.tiles import padded
-from fastsvm._native.arrays import Array, Data, Index, Vector
+from fastsvm._native.arrays import Array, Data, Index, Vector, chunks
 from fastsvm._native.threads import Team
 
 
@@ -65,7 +65,7 @@ def kernel_sums(chunk: Array, rows: Index, evaluator: Evaluator, columns: Array,
     totals, evaluator = np.zeros((1, padded(len(rows)))), copy.deepcopy(evaluator)  # what arrives may be read-only
     packed = evaluator.pack_columns(Points(columns), np.arange(len(columns)))
     with Team(1) as team:
-        evaluator.add_sums(Targets(Points(chunk), rows), packed, single_sum(np.array(weights)), totals, team)
+        evaluator.add_sums(TargetRows(Points(chunk), rows), packed, single_sum(np.array(weights)), totals, team)
     return totals[0, : len(rows)]
 
 

@@ -14,10 +14,10 @@ from fastsvm._engines.formula import LINEAR, AnyKernel, Formula
 from fastsvm._engines.given import CallableEngine, PrecomputedEngine
 from fastsvm._engines.gram import Engine
 from fastsvm._engines.linear import LinearEngine
-from fastsvm._engines.points import Layout, Points, chunks, is_native
+from fastsvm._engines.points import Layout, Points
 from fastsvm._engines.spread import Spread
 from fastsvm._engines.tiled import TiledEngine
-from fastsvm._native.arrays import Array, Data, Index, Vector
+from fastsvm._native.arrays import Array, Data, Index, Vector, chunks, dense, is_native
 from fastsvm._native.threads import Team
 
 
@@ -51,10 +51,9 @@ class Dataset(ABC):
 
 
 def require_formula(kernel: AnyKernel, needed_by: str) -> Formula:
-    """The kernel to solve with. A constant in the linear one moves every score alike, so it is left out."""
     if not isinstance(kernel, Formula):
         raise ValueError(f"{needed_by} needs a built-in kernel, not a precomputed one or a function.")
-    return Formula(LINEAR) if kernel.kind == LINEAR else kernel
+    return kernel.to_solve_with()
 
 
 def local_engine(points: Points, spread: Spread, team: Team, budget: Budget, rows: Index | None = None) -> Engine:
@@ -137,10 +136,10 @@ class HostDataset(Dataset):
         if not isinstance(kernel, Formula):
             if callable(kernel):
                 return CallableEngine(kernel, self.X, team, budget), np.arange(len(rows))
-            matrix = self.X.toarray() if sp.issparse(self.X) else self.X
+            matrix = dense(self.X)
             return PrecomputedEngine(matrix, team, budget), np.arange(len(rows))
         points = self._points(kernel, budget)
-        spread = Spread.measure(require_formula(kernel, "This engine"), points, rows, movable)
+        spread = Spread.measure(kernel.to_solve_with(), points, rows, movable)
         firsts = first_copies(points, rows, labels)
         in_any_order = is_native(points.head) and not _is_streamed(self.X, budget)
         distinct = rows[firsts == np.arange(len(rows))] if in_any_order else None

@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from fastsvm._engines.points import Points, Tail, is_native
-from fastsvm._native.arrays import Array, Index, Vector, read_only
+from fastsvm._engines.points import Points, Tail
+from fastsvm._native.arrays import Array, Index, Vector, is_native, read_only
 from fastsvm._native.jit import compiled
 
-_LEAST_ROWS = 256
+LEAST_MERGED = 256  # rows
 
 
 def first_copies(points: Points, rows: Index, labels: Vector) -> Index:
     """For each of `rows`, the position of the first with the same features and label."""
     firsts = np.arange(len(rows))
-    if len(rows) >= _LEAST_ROWS and is_native(points.head):
+    if len(rows) >= LEAST_MERGED and is_native(points.head):
         table = np.full(1 << (2 * len(rows)).bit_length(), -1)
         _find_copies(read_only(points.head), points.tail, rows, np.array(labels, np.float64), table, firsts)
     return firsts

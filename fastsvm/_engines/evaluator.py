@@ -10,10 +10,10 @@ from fastsvm._engines import packing, tiles
 from fastsvm._engines.cells import Cells
 from fastsvm._engines.formula import LAPLACIAN, RBF
 from fastsvm._engines.packing import Packed
-from fastsvm._engines.points import NO_TAIL, Points, chunk_rows
+from fastsvm._engines.points import NO_TAIL, Points
 from fastsvm._engines.spread import Spread
 from fastsvm._engines.tiles import BATCH, PADDING, Terms, padded
-from fastsvm._native.arrays import Array, Index, Vector, aligned_empty
+from fastsvm._native.arrays import Array, Index, Vector, aligned_empty, chunk_rows
 from fastsvm._native.machine import REGISTER_BYTES
 from fastsvm._native.threads import Team
 
@@ -118,11 +118,11 @@ class Evaluator:
         packing.pack_tails(values, features, starts, norms, points.tail, rows, *tail_factors, self.formula.kind)
         return Packed(head, norms, starts, features, values, len(rows), cells)
 
-    def add_sums(self, targets: "Targets", columns: Packed, terms: Terms, totals: Array, team: Team) -> None:
+    def add_sums(self, targets: "TargetRows", columns: Packed, terms: Terms, totals: Array, team: Team) -> None:
         """totals[output, target] += sum over columns of weight * K. Rows of `totals` are padded."""
         self._sweep(targets, columns, team, self._no_matrix, _NOWHERE, totals, terms)
 
-    def fill(self, targets: "Targets", columns: Packed, matrix: Array, matrix_rows: Index, team: Team) -> None:
+    def fill(self, targets: "TargetRows", columns: Packed, matrix: Array, matrix_rows: Index, team: Team) -> None:
         """matrix[matrix_rows[column], target] = K. Rows of `matrix` are padded."""
         self._sweep(targets, columns, team, matrix, matrix_rows, _NO_TOTALS, _NO_TERMS)
 
@@ -132,14 +132,14 @@ class Evaluator:
         columns, places = self.pack_columns(points, rows), np.arange(len(rows))
         # Copying half of the values pays if they are costly. Only a sparse L1 distance rounds unsymmetrically.
         mirrored = self.value_ns > _MIRROR_NS and len(rows) > 2 * PADDING and self.formula.kind != LAPLACIAN
-        self._sweep(Targets(points, rows), columns, team, block, places, _NO_TOTALS, _NO_TERMS, mirrored)
+        self._sweep(TargetRows(points, rows), columns, team, block, places, _NO_TOTALS, _NO_TERMS, upper_only=mirrored)
         if mirrored:
             tiles.mirror(block)
         return block
 
     def _sweep(
         self,
-        targets: "Targets",
+        targets: "TargetRows",
         columns: Packed,
         team: Team,
         matrix: Array,
@@ -149,7 +149,7 @@ class Evaluator:
         upper_only: bool = False,
     ) -> None:
         count = len(targets.rows)
-        if not count or not columns.rows:
+        if not count or not columns.size:
             return
         outputs = matrix, at, totals, terms, terms.weights.astype(self.dtype, copy=False)
         kernel = columns, self.formula, self.comparison, self._tail_width, upper_only
@@ -163,11 +163,11 @@ class Evaluator:
                 tiles.sweep(targets.packed, *outputs, *kernel, begin, end, 0)
 
         most = None if targets.packed else max(1, _PACKED_VALUES * self.dtype.itemsize // self.row_bytes // PADDING)
-        team.split(task, padded(count) // PADDING, PADDING * (columns.rows * self.density + 16) * self.value_ns, most)
+        team.split(task, padded(count) // PADDING, PADDING * (columns.size * self.density + 16) * self.value_ns, most)
 
 
 @dataclass
-class Targets:
+class TargetRows:
     """Rows at which to evaluate. Unless `packed` is kept, they are packed piece by piece on every use."""
 
     points: Points

@@ -29,6 +29,10 @@ class Formula(NamedTuple):
             return np.inf
         return self.gamma ** (-0.5 if self.kind == RBF else -1)
 
+    def to_solve_with(self) -> "Formula":
+        """A constant in the linear kernel moves every score alike, so it is left out."""
+        return Formula(LINEAR) if self.kind == LINEAR else self
+
     def lengths(self, squared_norms: Vector) -> Vector:
         """A number for each row such that |K[i, j]| <= lengths[i] * lengths[j]."""
         if self.kind not in (LINEAR, POLYNOMIAL):

@@ -5,15 +5,14 @@ from abc import abstractmethod
 from collections.abc import Callable
 
 import numpy as np
-import scipy.sparse as sp
 
 from fastsvm._engines import stored
 from fastsvm._engines.budget import Budget
 from fastsvm._engines.cached import cached_gram
 from fastsvm._engines.gram import Gram
-from fastsvm._engines.points import chunks, is_native
 from fastsvm._engines.rowwise import RowEngine, RowSource
-from fastsvm._native.arrays import Array, Data, Index, Vector, spaced
+from fastsvm._native.arrays import Array, Data, Index, Vector, chunks, dense, is_native, spaced
+from fastsvm._native.caller import depth_of_caller
 from fastsvm._native.threads import Team
 
 _ASYMMETRY = 1e-5  # relative; a matrix computed in float32 passes
@@ -23,7 +22,7 @@ _CHECKED_ROWS = 256
 def call_kernel(kernel: Callable[..., Data], A: Data, B: Data) -> Array:
     """kernel(A, B) as a checked float64 matrix."""
     values = kernel(A, B)
-    values = np.asarray(values.toarray() if sp.issparse(values) else values, dtype=np.float64)
+    values = np.asarray(dense(values), dtype=np.float64)
     if values.shape != (A.shape[0], B.shape[0]):
         raise ValueError(
             f"The kernel function returned shape {values.shape} for {A.shape[0]} and {B.shape[0]} rows. "
@@ -63,7 +62,7 @@ class _GivenEngine(RowEngine):
                 "The kernel matrix has a zero diagonal and no negative entry, so it looks like a matrix of "
                 "distances. A kernel measures similarity: try exp(-gamma * D**2).",
                 UserWarning,
-                stacklevel=2,
+                stacklevel=depth_of_caller(),
             )
         # The diagonal bounds a positive semi-definite matrix; any other has only its largest entry.
         bounded = diagonal.min() >= 0 and largest <= diagonal.max() * (1 + _ASYMMETRY)

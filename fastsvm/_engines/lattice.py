@@ -6,8 +6,8 @@ float32, and multiply faster and without rounding.
 
 import numpy as np
 
-from fastsvm._engines.points import Points, chunks
-from fastsvm._native.arrays import Array, Index, Vector, spaced
+from fastsvm._engines.points import Points
+from fastsvm._native.arrays import Array, Index, Vector, chunks, spaced
 from fastsvm._native.jit import compiled
 
 MOST_LEVELS = 2047  # from the centre; a run of products of these, doubled, just fits 32 bits

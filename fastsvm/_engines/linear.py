@@ -5,9 +5,9 @@ import numpy as np
 from fastsvm._engines.budget import Budget
 from fastsvm._engines.evaluator import Evaluator
 from fastsvm._engines.gram import FormulaEngine
-from fastsvm._engines.points import Points, Tail, chunk_rows, chunks, is_native
+from fastsvm._engines.points import Points, Tail
 from fastsvm._engines.spread import Spread
-from fastsvm._native.arrays import Array, Index, Vector
+from fastsvm._native.arrays import Array, Index, Vector, chunk_rows, chunks, is_native
 from fastsvm._native.jit import compiled
 from fastsvm._native.simd import element
 from fastsvm._native.threads import Team

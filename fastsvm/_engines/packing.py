@@ -19,7 +19,7 @@ class Packed(NamedTuple):
     starts: Index
     features: Array
     values: Array
-    rows: int
+    size: int
     cells: Array  # sets of bits: where each PADDING targets lie, or what each BATCH of columns reaches; or empty
 
     @property

@@ -11,12 +11,11 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from fastsvm._native.arrays import Array, Data, Index, Vector, read_only, spaced
+from fastsvm._native.arrays import CHUNK_VALUES, Array, Data, Index, Vector, chunks, dense, is_native, read_only, spaced
 from fastsvm._native.jit import compiled
 
 _SPARSE_COST = 2.5  # of a nonzero in the tail, against a column of the head
 _SAMPLE_ROWS = 1024
-_CHUNK_VALUES = 1 << 20
 _MOST_PROMOTED = 64  # columns moved to the head for their size alone
 _LARGE_VALUE = 1e3  # in kernel widths: beyond it, |x|^2 + |y|^2 - 2xy cancels badly
 
@@ -30,21 +29,6 @@ class Tail(NamedTuple):
 
 
 NO_TAIL = Tail(np.zeros(0, np.int64), np.zeros(0, np.int32), np.zeros(0))
-
-
-def is_native(X: Data) -> bool:
-    """Whether compiled code can read a dense array in place."""
-    return X.flags.c_contiguous and X.flags.aligned and X.dtype in (np.float32, np.float64)
-
-
-def chunk_rows(width: int, values: int = _CHUNK_VALUES) -> int:
-    """How many rows are few enough to copy."""
-    return max(1, values // max(1, width))
-
-
-def chunks(count: int, width: int, values: int = _CHUNK_VALUES) -> list[slice]:
-    step = chunk_rows(width, values)
-    return [slice(start, min(start + step, count)) for start in range(0, count, step)]
 
 
 @dataclass(frozen=True)
@@ -114,10 +98,9 @@ class Layout:
             density = np.count_nonzero(X[spaced(len(X), _SAMPLE_ROWS)], axis=0) / min(len(X), _SAMPLE_ROWS)
             if np.minimum(1, _SPARSE_COST * density).mean() > 0.7:
                 return cls()
-            in_doubt = max(X.max(), -X.min()) > _LARGE_VALUE * width if width < np.inf else False
-            large = columns[np.maximum(X.max(0), -X.min(0)) > _LARGE_VALUE * width] if in_doubt else columns[:0]
+            large = _columns_beyond(X, _LARGE_VALUE * width)
         in_head = _SPARSE_COST * density >= 1
-        if len(large) <= _MOST_PROMOTED or len(large) * X.shape[0] <= _CHUNK_VALUES or not sp.issparse(X):
+        if len(large) <= _MOST_PROMOTED or len(large) * X.shape[0] <= CHUNK_VALUES or not sp.issparse(X):
             in_head[large] = True
         return cls(columns, in_head)
 
@@ -138,7 +121,7 @@ class Layout:
     def split(self, X: Data) -> Points:
         """X is dense, or CSR with sorted, distinct indices."""
         if self.columns is None:
-            return Points(X.toarray() if sp.issparse(X) else X)
+            return Points(dense(X))
         _, head_width, tail_width = self._places
         head = np.zeros((X.shape[0], head_width))
         if sp.issparse(X):
@@ -158,6 +141,12 @@ class Layout:
         return np.where(np.append(self.columns, -1)[found] == indices, places[found], places[-1])
 
 
+def _columns_beyond(X: Array, size: float) -> Index:
+    if size == np.inf or (-size <= float(X.min()) and float(X.max()) <= size):  # quicker than going by column
+        return np.zeros(0, np.int64)
+    return np.flatnonzero((X.min(0).astype(np.float64) < -size) | (X.max(0).astype(np.float64) > size))
+
+
 def _distinct_columns(X: Data) -> tuple[Index, Index]:
     if X.shape[1] > 4 * X.nnz:  # too wide for a table
         columns, place = np.unique(X.indices, return_inverse=True)
@@ -170,16 +159,16 @@ def _distinct_columns(X: Data) -> tuple[Index, Index]:
 def _split_sparse(X: Data, places: Array, head: Array) -> Tail:
     starts = X.indptr.astype(np.int64)
     in_tail = places >= 0
-    dense = np.flatnonzero(~in_tail)
-    dense_before = np.searchsorted(dense, starts)
-    head[np.repeat(np.arange(len(head)), np.diff(dense_before)), -1 - places[dense]] = X.data[dense]
+    in_head = np.flatnonzero(~in_tail)
+    dense_before = np.searchsorted(in_head, starts)
+    head[np.repeat(np.arange(len(head)), np.diff(dense_before)), -1 - places[in_head]] = X.data[in_head]
     return Tail(starts - dense_before, places[in_tail], X.data[in_tail].astype(np.float64, copy=False))
 
 
 def _split_dense(X: Array, places: Array, head: Array) -> Tail:
     starts, features, values = np.zeros(len(X) + 1, np.int64), [NO_TAIL.features], [NO_TAIL.values]
     head_columns = np.flatnonzero(places < 0)
-    room = min(X.size, max(_CHUNK_VALUES, X.shape[1])) + 1
+    room = min(X.size, max(CHUNK_VALUES, X.shape[1])) + 1
     scratch = np.empty(room, np.int32), np.empty(room)
     for chunk in chunks(len(X), X.shape[1]):
         rows = X[chunk] if is_native(X) else np.ascontiguousarray(X[chunk], dtype=np.float64)

@@ -10,14 +10,14 @@ import scipy.sparse as sp
 
 from fastsvm._engines import linear
 from fastsvm._engines.duplicates import first_copies
-from fastsvm._engines.evaluator import Evaluator, Targets, many_sums
+from fastsvm._engines.evaluator import Evaluator, TargetRows, many_sums
 from fastsvm._engines.formula import LINEAR, AnyKernel, Formula
 from fastsvm._engines.given import call_kernel
 from fastsvm._engines.packing import Packed
-from fastsvm._engines.points import Layout, Points, chunk_rows
+from fastsvm._engines.points import Layout, Points
 from fastsvm._engines.spread import Spread
 from fastsvm._engines.tiles import padded
-from fastsvm._native.arrays import Array, Data, Index, Vector, scattered, spaced
+from fastsvm._native.arrays import Array, Data, Index, Vector, chunk_rows, dense, scattered, spaced
 from fastsvm._native.threads import Team
 
 _PROBED_ROWS = 64
@@ -92,7 +92,7 @@ class _GivenPredictor(Predictor):
             return np.zeros((coef.shape[0], X.shape[0]))
         if not callable(kernel):
             values = X[:, vectors]
-            return coef @ (values.toarray() if sp.issparse(values) else values).T
+            return coef @ dense(values).T
         if sp.issparse(X) != sp.issparse(vectors):  # the function gets the kind of array it was trained with
             X = X.toarray() if sp.issparse(X) else type(vectors)(X)
         return coef @ call_kernel(kernel, X, vectors).T
@@ -187,7 +187,7 @@ class TiledPredictor(Predictor):
     def _evaluate(self, points: Points, rows: Index, prepared: _Columns, team: Team) -> Array:
         evaluator, columns = prepared
         totals = np.zeros((self.expansion.coef.shape[0], padded(len(rows))))
-        evaluator.add_sums(Targets(points, rows), columns, self._terms, totals, team)
+        evaluator.add_sums(TargetRows(points, rows), columns, self._terms, totals, team)
         return totals[:, : len(rows)]
 
     def _float32_is_safe(self, coef: sp.csr_array) -> bool:
@@ -227,5 +227,5 @@ def kernel_matrix(formula: Formula, X: Data, Y: Data, team: Team) -> Array:
     rows = np.arange(Y.shape[0])
     evaluator = Evaluator(Spread.measure(formula, targets, rows), targets.tail_width, precise=True)
     matrix, places = np.empty((X.shape[0], padded(len(rows)))), np.arange(X.shape[0])
-    evaluator.fill(Targets(targets, rows), evaluator.pack_columns(columns, places), matrix, places, team)
+    evaluator.fill(TargetRows(targets, rows), evaluator.pack_columns(columns, places), matrix, places, team)
     return np.ascontiguousarray(matrix[:, : len(rows)])

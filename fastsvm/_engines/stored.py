@@ -10,7 +10,7 @@ from fastsvm._native.simd import add_product, element, lanes, load, store
 from fastsvm._native.threads import Team
 
 READ_NS = 0.3  # for one stored value
-_STRETCH = 2048  # targets whose partial sums stay in the L1 cache
+_STRIP = 2048  # targets whose partial sums stay in the L1 cache
 
 
 def add_rows(matrix: Array, rows: Index, weights: Vector, totals: Vector, team: Team) -> None:
@@ -37,9 +37,9 @@ def gather(matrix: Array, rows: Index, columns: Index, out: Array, out_rows: Ind
 @compiled(variants=1)
 def _add_rows(matrix: Array, rows: Index, weights: Array, totals: Vector, begin: int, end: int) -> None:
     width, stride = lanes(matrix, PANEL), matrix.shape[1]
-    partial = np.empty(_STRETCH, matrix.dtype)
-    for first in range(begin, end, _STRETCH):
-        length = min(_STRETCH, end - first)
+    partial = np.empty(_STRIP, matrix.dtype)
+    for first in range(begin, end, _STRIP):
+        length = min(_STRIP, end - first)
         for start in range(0, len(rows), BATCH):
             stop = min(start + BATCH, len(rows))
             for at in range(0, length, width):

@@ -7,7 +7,7 @@ import numpy as np
 from fastsvm._engines.budget import Budget
 from fastsvm._engines.cached import cached_gram
 from fastsvm._engines.cells import MOST_DENSITY, find_cells
-from fastsvm._engines.evaluator import Evaluator, Targets, single_sum
+from fastsvm._engines.evaluator import Evaluator, TargetRows, single_sum
 from fastsvm._engines.gram import COSTLY_NS, LARGEST_STORED, FormulaEngine, Gram
 from fastsvm._engines.ordering import Ordering, order_rows
 from fastsvm._engines.points import Points
@@ -75,10 +75,10 @@ class _TiledSource(RowSource):
         self._step = max(1, _COLUMN_BYTES // evaluator.row_bytes // BATCH) * BATCH
 
     @cached_property
-    def _targets(self) -> Targets:
+    def _targets(self) -> TargetRows:
         size = len(self._rows) * self._evaluator.row_bytes
         kept = self._reused and (size < 1 << 20 or self._budget.lend(self, size, size, share=0.8))
-        return Targets(
+        return TargetRows(
             self._points,
             self._rows,
             self._evaluator.pack_targets(self._points, self._rows, self._team) if kept else None,

@@ -56,7 +56,7 @@ def _spread_tails(targets: Packed, first: int, width: int, slots: Array, spread:
     """Lay a panel's tails out densely, over only the features they use. Slot 0 is all zeros."""
     zero, used = simd.filled(spread, 0, PANEL), 0
     store(spread, 0, zero)
-    for lane in range(min(width, targets.rows - first)):
+    for lane in range(min(width, targets.size - first)):
         for entry in range(targets.starts[first + lane], targets.starts[first + lane + 1]):
             feature = np.uint32(element(targets.features, entry))
             if slots[feature] == 0:
@@ -234,7 +234,7 @@ def sweep(
     room = 0
     if tail_width:
         for first in range(begin, end, width):
-            room = max(room, targets.starts[min(first + width, targets.rows)] - targets.starts[first])
+            room = max(room, targets.starts[min(first + width, targets.size)] - targets.starts[first])
     scratch = np.empty((BATCH + 2 + min(room, tail_width)) * width, matrix.dtype)
     aligned = -np.int64(scratch.ctypes.data) % 64 // scratch.itemsize
     tile, spread = scratch[aligned:], scratch[aligned + BATCH * width :]
@@ -243,10 +243,10 @@ def sweep(
         slots[feature] = 0
 
     for first in range(begin, end, width):
-        live = min(width, targets.rows - first)
+        live = min(width, targets.size - first)
         if tail_width:
             _spread_tails(targets, first, width, slots, spread)
-        n_columns = min(columns.rows, first + shift + width) if upper_only else columns.rows
+        n_columns = min(columns.size, first + shift + width) if upper_only else columns.size
         for start in range(0, n_columns, BATCH):
             count = min(BATCH, n_columns - start)
             if _out_of_reach(targets, first, columns, start):

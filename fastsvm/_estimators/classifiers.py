@@ -6,7 +6,7 @@ import numpy as np
 
 from fastsvm import _checks
 from fastsvm._estimators.base import keep_parameters
-from fastsvm._estimators.manual import documented
+from fastsvm._estimators.docstrings import documented
 from fastsvm._estimators.multiclass import BaseClassifier
 from fastsvm._estimators.session import Task
 from fastsvm._native.arrays import Array, Vector

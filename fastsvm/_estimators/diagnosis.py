@@ -1,14 +1,11 @@
 """Says why a fit stopped short, and what to do about it."""
 
-import inspect
 import warnings
 from collections.abc import Sequence
-from itertools import takewhile
-from pathlib import Path
-from traceback import walk_stack
 
 from sklearn.exceptions import ConvergenceWarning
 
+from fastsvm._native.caller import depth_of_caller
 from fastsvm._solver.formulations import Answer
 from fastsvm._solver.problem import Status
 
@@ -22,7 +19,7 @@ _EXPLANATIONS = {
     ),
     Status.UNBOUNDED: (
         "With C=inf every row must be fitted, but this kernel cannot: the classes probably overlap and are "
-        "not separable. Use a finite C."
+        "not separable, or the targets are noisier than epsilon. Use a finite C."
     ),
     Status.COLLAPSED: (
         "The margin has collapsed to zero, because the classes overlap in more than a fraction nu of the "
@@ -42,11 +39,5 @@ def warn_unless_converged(name: str, answers: Sequence[Answer]) -> None:
         f"{name} did not converge{share}: it reached a KKT violation of {worst.violation:.3g}{aim}. "
         f"{_EXPLANATIONS[worst.status]}",
         ConvergenceWarning,
-        stacklevel=_depth_of_caller(),
+        stacklevel=depth_of_caller(),
     )
-
-
-def _depth_of_caller() -> int:
-    package = Path(__file__).parent.parent
-    inside = (Path(frame.f_code.co_filename).is_relative_to(package) for frame, _ in walk_stack(inspect.currentframe()))
-    return sum(1 for _ in takewhile(bool, inside))

@@ -6,10 +6,10 @@ from fastsvm._native.arrays import Index, Vector
 
 
 class DistinctRows:
-    def __init__(self, rows: Index, firsts: Index, count: int, order: Index | None = None) -> None:
+    def __init__(self, rows: Index, firsts: Index, count: int, order: Index | None) -> None:
         """`firsts` gives, for each of `rows`, the position of its first copy. The caller has `count` rows.
 
-        `order` lists the first copies in the order wanted, by default the caller's.
+        `order` lists the first copies in the order wanted, or is None for the caller's.
         """
         self.rows = rows[firsts == np.arange(len(rows))] if order is None else order
         self._repeated = len(self.rows) < len(rows)

@@ -12,8 +12,8 @@ from sklearn.exceptions import NotFittedError
 from fastsvm import _checks
 from fastsvm._engines import card
 from fastsvm._engines.card_predictor import CardPredictor
+from fastsvm._engines.cluster_predict import map_lazily
 from fastsvm._engines.formula import LINEAR, AnyKernel, Formula
-from fastsvm._engines.lazy import map_lazily
 from fastsvm._engines.predictors import Expansion, LinearPredictor, Predictor, make_predictor
 from fastsvm._estimators import inputs
 from fastsvm._native.arrays import Array, Data, Vector
@@ -64,17 +64,18 @@ class FittedModel(BaseEstimator):
 
     def _expansion(self) -> Expansion:
         vectors = self.support_ if self._kernel == "precomputed" else self.support_vectors_
-        allowed = (
-            0.0
-            if self.precision == "float64"
-            else min(self._tolerance / 2, _GREATEST_SCORE_ERROR * self._tolerance / self.tol)
-        )
-        return Expansion(self._kernel, vectors, self._coefficients(), self._sums_to_zero, allowed)
+        return Expansion(self._kernel, vectors, self._coefficients(), self._sums_to_zero, self._allowed_error())
+
+    def _allowed_error(self) -> float:
+        if self.precision == "float64":
+            return 0.0
+        return min(self._tolerance / 2, _GREATEST_SCORE_ERROR * self._tolerance / self.tol)
 
     def _predictor(self) -> Predictor:
-        if self._slot.predictor is None:
-            self._slot.predictor = make_predictor(self._expansion())
-        return self._slot.predictor
+        predictor = self._slot.predictor
+        if predictor is None or predictor.expansion.allowed_error != self._allowed_error():
+            predictor = self._slot.predictor = make_predictor(self._expansion())
+        return predictor
 
     def _apply(self, X: Any, finish: Callable[[Array], Array]) -> Array:
         """`finish` applied to the (rows, binary problems) scores of X."""

@@ -6,6 +6,7 @@ from itertools import pairwise
 import numpy as np
 import scipy.sparse as sp
 
+from fastsvm._engines.duplicates import LEAST_MERGED
 from fastsvm._estimators import calibration
 from fastsvm._estimators.base import Plan
 from fastsvm._estimators.progress import Progress
@@ -16,7 +17,6 @@ from fastsvm._solver.problem import Status
 
 FOLDS = 4
 _LOOSEST_TOL = 0.02  # these scores set only a slope and offsets
-_FEW_ROWS = 256  # from here on, the session has merged repeated rows
 
 
 def calibrate(
@@ -72,9 +72,12 @@ def calibrate(
 
 
 def _first_copies(session: Session) -> Index:
-    """Copies of a row must be left out together, or each is scored by a fit that has seen it."""
+    """Copies of a row must be left out together, or each is scored by a fit that has seen it.
+
+    With more rows, this relies on the engine to have merged them.
+    """
     rows = session.distinct.rows
-    if len(rows) >= _FEW_ROWS or session.dataset.X.dtype == object:
+    if len(rows) >= LEAST_MERGED or session.dataset.X.dtype == object:
         return np.arange(len(rows))
     X = session.dataset.take(rows)
     if sp.issparse(X):

@@ -18,7 +18,7 @@ from fastsvm._estimators.base import BaseSVM, Plan, Targets
 from fastsvm._estimators.inputs import target_column
 from fastsvm._estimators.progress import Progress
 from fastsvm._estimators.session import Limits, Result, Session, Task
-from fastsvm._native.arrays import Array, Index, Vector
+from fastsvm._native.arrays import Array, Index, Vector, dense
 from fastsvm._solver.formulations import Answer
 
 _BYTES_A_PROBLEM = 2000
@@ -222,5 +222,5 @@ class BaseClassifier(ClassifierMixin, BaseSVM):
     def _coefficients(self) -> sp.csr_array:
         if not self._pairwise:
             return super()._coefficients()
-        packed = self.dual_coef_.toarray() if sp.issparse(self.dual_coef_) else self.dual_coef_
+        packed = dense(self.dual_coef_)
         return pairs.from_libsvm_layout(packed, self._support_classes())

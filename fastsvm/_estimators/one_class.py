@@ -7,7 +7,7 @@ from sklearn.base import OutlierMixin
 
 from fastsvm import _checks
 from fastsvm._estimators.base import BaseSVM, Targets, keep_parameters
-from fastsvm._estimators.manual import documented
+from fastsvm._estimators.docstrings import documented
 from fastsvm._native.arrays import Array
 from fastsvm._solver.formulations import Formulation, OneClass
 

@@ -8,8 +8,8 @@ from sklearn.utils import check_array
 
 from fastsvm import _checks
 from fastsvm._estimators.base import BaseSVM, Targets, keep_parameters
+from fastsvm._estimators.docstrings import documented
 from fastsvm._estimators.inputs import target_column
-from fastsvm._estimators.manual import documented
 from fastsvm._native.arrays import Array
 from fastsvm._solver.formulations import EpsilonRegression, Formulation, NuRegression
 

@@ -19,7 +19,7 @@ from fastsvm._estimators import inputs
 from fastsvm._estimators.base import BaseSVM, all_or_nothing, keep_parameters
 from fastsvm._estimators.classifiers import SVC
 from fastsvm._estimators.diagnosis import warn_unless_converged
-from fastsvm._estimators.manual import documented_search
+from fastsvm._estimators.docstrings import documented_search
 from fastsvm._estimators.progress import Progress
 from fastsvm._estimators.regressors import SVR
 from fastsvm._estimators.trials import Outcome, Trials, apply_scorer

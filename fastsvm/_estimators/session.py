@@ -35,9 +35,9 @@ class Task:
 @dataclass(frozen=True)
 class Limits:
     tol: float
-    most_steps: float = math.inf
-    deadline: float = math.inf  # by time.perf_counter
-    shrinking: bool = True
+    most_steps: float
+    deadline: float  # by time.perf_counter
+    shrinking: bool
 
 
 @dataclass
@@ -60,7 +60,7 @@ class Session:
         precise: bool,
         team: Team,
         budget: Budget,
-        reused: bool = False,
+        reused: bool,
     ) -> None:
         """Only `rows` may ever have weight. `reused` keeps the kernel rows of class pairs from fit to fit."""
         self.dataset, self.kernel, self.team, self._reused = dataset, kernel, team, reused

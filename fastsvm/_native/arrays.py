@@ -1,15 +1,37 @@
-"""Names for the kinds of array that pass between modules."""
+"""The kinds of array that pass between modules, and ways to view, sample and cut them."""
 
 import math
 from typing import Any, TypeAlias
 
 import numpy as np
+import scipy.sparse as sp
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 Vector: TypeAlias = NDArray[np.float64]
 Index: TypeAlias = NDArray[np.int64]
 Data: TypeAlias = Any  # rows of features: a NumPy, SciPy, CuPy or Dask array
+
+CHUNK_VALUES = 1 << 20
+
+
+def dense(matrix: Data) -> Array:
+    return matrix.toarray() if sp.issparse(matrix) else matrix
+
+
+def is_native(X: Data) -> bool:
+    """Whether compiled code can read a dense array in place."""
+    return X.flags.c_contiguous and X.flags.aligned and X.dtype in (np.float32, np.float64)
+
+
+def chunk_rows(width: int, values: int = CHUNK_VALUES) -> int:
+    """How many rows are few enough to copy."""
+    return max(1, values // max(1, width))
+
+
+def chunks(count: int, width: int, values: int = CHUNK_VALUES) -> list[slice]:
+    step = chunk_rows(width, values)
+    return [slice(start, min(start + step, count)) for start in range(0, count, step)]
 
 
 def read_only(array: Array) -> Array:

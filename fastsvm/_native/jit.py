@@ -39,7 +39,7 @@ SOURCES = sorted(
 _SOURCE_MARK = f"_source{_digest(path.read_bytes() for path in SOURCES)}"
 _TARGET_MARK = f"_target{_digest(part.encode() for part in (TARGET, numba.__version__, np.__version__))}"
 
-dispatchers: list[Any] = []  # all that were used, so that tests can hold each to one signature
+dispatchers: list[Any] = []  # all that were used: tests count their signatures, and benchmarks their compiles
 
 
 def helper(function: Function) -> Function:

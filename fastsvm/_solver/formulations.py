@@ -242,10 +242,13 @@ def _regression_answer(sample: Sample, problem: Problem, solution: Solution, C: 
 
 
 def _answer(problem: Problem, solution: Solution, coef: Vector, intercept: float, bound: float) -> Answer:
-    """The duality gap is the sum of what each variable would gain, to first order, by going to its far bound."""
+    """The duality gap is the sum of what each variable would gain, to first order, by going to its far bound.
+
+    Where that bound is infinite, it is the sum of |coefficient * excess|, which also vanishes at the optimum.
+    """
     raw, gain, lower, upper, groups = solution.variables
     excess = gain - solution.offsets[groups]
-    gap = (np.where(excess > 0, upper - raw, lower - raw) * excess).sum()
+    gap = np.abs((raw if problem.unbounded else np.where(excess > 0, upper, lower) - raw) * excess).sum()
     objective = (raw * (problem.linear + gain)).sum() / 2
     return Answer(
         coef,

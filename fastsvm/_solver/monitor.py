@@ -17,10 +17,10 @@ _SLOWEST_PACE = 2e-9  # seconds for a modelled nanosecond; anything slower was a
 @dataclass
 class Monitor:
     team: Team
-    most_steps: float = np.inf
-    seconds: float = np.inf
-    report: Callable[[float, int], None] | None = None  # takes the violation and the support vectors
-    shrinking: bool = True
+    most_steps: float
+    seconds: float
+    report: Callable[[float, int], None] | None  # takes the violation and the support vectors
+    shrinking: bool
     steps: int = 0
     work_ns: float = 0.0  # modelled, so that decisions built on it are repeatable
     debts: list[Callable[[], float]] = field(default_factory=list)  # the work that stopping now would still take

@@ -17,8 +17,8 @@ from fastsvm._solver.smo import smo
 # How far a block's violation is reduced: for a part of the level, for all its free variables, and at the most.
 _PARTIAL, _CLOSING, _THOROUGH = 0.1, 0.02, 1e-4
 _IDLE_ROUNDS = 40
-_STRETCH, _STRIDE = 0.9, 0.7  # of a working set, and of a stretch from one round to the next
-_GLOBAL_EVERY = 5  # rounds; stretches alone are slow to agree on one offset
+_PATCH, _STRIDE = 0.9, 0.7  # of a working set, and of a patch from one round to the next
+_GLOBAL_EVERY = 5  # rounds; patches alone are slow to agree on one offset
 _TOLERABLE_DRIFT = 200  # in targets; the bound is cautious, and what remains is corrected before stopping
 
 
@@ -43,7 +43,7 @@ class Rounds:
         # Sampling gives weight to more rows that end with none, so costly rows wait until the worst ones crawl.
         engine = top.gram.engine
         self._sampling = engine.through_w or engine.value_ns(self._precise) < COSTLY_NS
-        self._stretch_start = 0.0
+        self._patch_start = 0.0
 
     def resolution(self) -> float:
         """The violation that rounding alone could cause."""
@@ -107,10 +107,10 @@ class Rounds:
         crowded = not all_free and 2 * found.free > max(size, violators)
         if crowded and self.count % _GLOBAL_EVERY and level.by_locality is not None:
             # Free neighbours are coupled the most tightly, so it pays to solve for them together.
-            covered = selection.favour_stretch(
-                variables, level.ranks, level.by_locality, int(_STRETCH * size), self._stretch_start
+            covered = selection.favour_patch(
+                variables, level.ranks, level.by_locality, int(_PATCH * size), self._patch_start
             )
-            self._stretch_start, kept = self._stretch_start + _STRIDE * covered, kept[:0]
+            self._patch_start, kept = self._patch_start + _STRIDE * covered, kept[:0]
         elif self._sampling and 2 * violators > 3 * size:
             selection.shuffle_violators(level.ranks, self.count)
         chosen = np.empty(size, np.int64)

@@ -133,7 +133,7 @@ def choose(
     return count
 
 
-def favour_stretch(variables: Variables, ranks: Array, order: Index, count: int, start: float) -> float:
+def favour_patch(variables: Variables, ranks: Array, order: Index, count: int, start: float) -> float:
     """Give rank 0 to `count` of the free and violating variables, consecutive in `order` from the fraction `start` on.
 
     Returns what fraction of them that is.

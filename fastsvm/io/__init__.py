@@ -1,4 +1,4 @@
-"""Data and models in other programs' formats."""
+"""Reading and writing data and models. Other programs' formats are exported here, and our own by `fastsvm`."""
 
 from fastsvm.io._data import load_libsvm_data, save_libsvm_data
 from fastsvm.io._libsvm_model import load_libsvm_model, save_libsvm_model

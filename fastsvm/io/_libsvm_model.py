@@ -11,10 +11,10 @@ import scipy.sparse as sp
 from fastsvm import _checks
 from fastsvm._engines.formula import Formula
 from fastsvm._estimators import pairs
-from fastsvm._native.arrays import Array, Index
+from fastsvm._native.arrays import Array, Index, dense
 from fastsvm.io._atomic import FilePath
 from fastsvm.io._libsvm_syntax import Body, Header, LineError, format_model, numbered_lines, read_body
-from fastsvm.io._parts import Parts, assemble, dense, plain_model, take_apart
+from fastsvm.io._parts import Parts, assemble, plain_model, take_apart
 from fastsvm.io._text import compressed_write, read_chunks
 
 _ESTIMATORS = {"c_svc": "SVC", "nu_svc": "NuSVC", "one_class": "OneClassSVM", "epsilon_svr": "SVR", "nu_svr": "NuSVR"}

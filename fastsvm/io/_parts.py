@@ -18,7 +18,7 @@ from fastsvm._estimators.multiclass import BaseClassifier
 from fastsvm._estimators.one_class import OneClassSVM
 from fastsvm._estimators.regressors import SVR, NuSVR
 from fastsvm._estimators.search import SVCCV, SVRCV
-from fastsvm._native.arrays import Array, Data, Index, Vector
+from fastsvm._native.arrays import Data, Index, Vector
 
 PLAIN: dict[str, Any] = {kind.__name__: kind for kind in (SVC, NuSVC, OneClassSVM, SVR, NuSVR)}
 SEARCHES: dict[str, Any] = {kind.__name__: kind for kind in (SVCCV, SVRCV)}
@@ -46,10 +46,6 @@ class Parts:
         """The intercepts for a program whose linear kernel has no coef0."""
         constant = self.kernel.coef0 if isinstance(self.kernel, Formula) and self.kernel.kind == LINEAR else 0.0
         return self.attributes["intercept_"] + constant * coefficients.sum(axis=1)
-
-
-def dense(matrix: Data) -> Array:
-    return matrix.toarray() if sp.issparse(matrix) else matrix
 
 
 def fitted_attributes(model: BaseEstimator) -> dict[str, Any]:
@@ -120,12 +116,9 @@ def assemble_search(estimator: str, parameters: dict[str, Any], attributes: dict
 def widened(model: BaseSVM, width: int) -> Any:
     """The same model for rows of more features, all of which are zero in its support vectors."""
     parts = take_apart(model)
-    parts.attributes.pop("feature_names_in_", None)
-    parts.attributes["n_features_in_"] = width
-    if parts.kernel != "precomputed":
-        vectors = sp.csr_array(model.support_vectors_)
-        shape = (vectors.shape[0], width)
-        parts.attributes["support_vectors_"] = sp.csr_array((vectors.data, vectors.indices, vectors.indptr), shape)
+    vectors = sp.csr_array(model.support_vectors_)
+    wider = sp.csr_array((vectors.data, vectors.indices, vectors.indptr), (vectors.shape[0], width))
+    parts.attributes.update(n_features_in_=width, support_vectors_=wider)
     return assemble(parts)
 
 

@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import validate_data
 
-from fastsvm._native.arrays import Data, Vector
+from fastsvm._native.arrays import Data, Vector, dense
 
 _LEAST_DENSITY = 0.25
 
@@ -37,7 +37,7 @@ class RangeScaler(TransformerMixin, BaseEstimator):
         if sp.issparse(X) and not self.shift_.any():
             X.data *= self.scale_[X.indices]
             return X
-        X = X.toarray() if sp.issparse(X) else X
+        X = dense(X)
         X *= self.scale_
         X -= self.shift_
         return X

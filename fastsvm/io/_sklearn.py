@@ -16,8 +16,8 @@ from sklearn.preprocessing import LabelBinarizer
 
 from fastsvm._engines.formula import Formula
 from fastsvm._estimators.fitted import PredictorSlot
-from fastsvm._native.arrays import Array, Data, Index, Vector, spaced
-from fastsvm.io._parts import Parts, dense, plain_model, take_apart
+from fastsvm._native.arrays import Array, Data, Index, Vector, dense, spaced
+from fastsvm.io._parts import Parts, plain_model, take_apart
 
 _SHARED_PARAMETERS = ("C", "nu", "epsilon", "tol", "shrinking", "max_iter", "random_state")
 _SHARED_UNLESS_ONE_VS_REST = ("class_weight", "decision_function_shape", "break_ties")

@@ -36,7 +36,7 @@ _PARAMETERS = """kernel : str, kernel object or callable, default="rbf"
     n_jobs : int, default=None
         Threads for fit and predict. None and -1 are all that are available. It never changes a result.
     device : "cpu" or "cuda", default="cpu"
-        Where kernel values are computed in `fit`. "cuda" needs the extra `gpu`."""
+        Where kernel values are computed. "cuda" needs the extra `gpu`; with no card, only `fit` is an error."""
 
 _ATTRIBUTES = """support_ : ndarray of shape (n_SV,)
         Row numbers of the support vectors.

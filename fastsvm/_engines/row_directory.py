@@ -1,4 +1,4 @@
-"""The LRU cache of kernel rows."""
+"""The bookkeeping of an LRU cache of rows. Its users hold the values."""
 
 import threading
 from collections.abc import Callable, Iterator
