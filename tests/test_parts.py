@@ -1,6 +1,8 @@
 """The engines' and the solver's parts, on small inputs with small limits."""
 
 import gc
+import threading
+import time
 
 import numpy as np
 import pytest
@@ -109,6 +111,20 @@ def test_a_team_runs_nested_tasks_once_and_passes_on_errors():
     assert sorted(seen) == list(range(700))
     with pytest.raises(ZeroDivisionError), Team(3) as team:
         team.run(lambda i: 1 / (i - 5), 50)
+
+
+def test_a_team_interrupted_while_starting_a_thread_still_waits_for_it(monkeypatch):
+    start, started = threading.Thread.start, []
+
+    def interrupted(thread):
+        start(thread)
+        started.append(thread)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(threading.Thread, "start", interrupted)
+    with pytest.raises(KeyboardInterrupt), Team(2) as team:
+        team.run(lambda _: time.sleep(0.05), 2)
+    assert [thread.is_alive() for thread in started] == [False]
 
 
 def test_classes_share_costly_kernel_rows(values_computed):

@@ -2,6 +2,7 @@
 
 import math
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
@@ -25,7 +26,7 @@ class Team:
     """
 
     def __init__(self, n_jobs: int | None) -> None:
-        self._n_jobs = n_jobs
+        self._n_jobs, self._name = n_jobs, f"fastsvm-{id(self):x}-"
         self._pool: ThreadPoolExecutor | None = None
         self._lock = threading.Lock()
         self._busy = 1
@@ -42,9 +43,21 @@ class Team:
         self._failure = self._failure or error
         if self._pool is not None:
             self._pool.shutdown(cancel_futures=True)
+            if error is not None:
+                self._join_strays()
         failure, self._failure, self._pool = self._failure, None, None
         if failure is not None and isinstance(error, _AbandonedError):
             raise failure from None
+
+    def _join_strays(self) -> None:
+        """Ctrl-C inside `submit` can leave a thread that the pool has started but not yet listed."""
+        for thread in threading.enumerate():
+            if thread.name.startswith(self._name):
+                deadline = time.monotonic() + 0.5  # it may never start at all
+                while not thread.is_alive() and thread in threading.enumerate() and time.monotonic() < deadline:
+                    time.sleep(0.001)
+                if thread.is_alive():
+                    thread.join()
 
     def check(self) -> None:
         """Leave the current task if another has failed or was interrupted."""
@@ -70,7 +83,7 @@ class Team:
             wanted = max(0, min(count - 1, self.size - self._busy)) if count > 1 else 0
             self._busy += wanted
             if wanted and self._pool is None:
-                self._pool = ThreadPoolExecutor(self.size, "fastsvm")
+                self._pool = ThreadPoolExecutor(self.size, self._name)
         helpers = [self._pool.submit(drain) for _ in range(wanted)] if self._pool else []
         drain()
         for helper in helpers:
