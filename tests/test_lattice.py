@@ -6,7 +6,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import assert_optimal, gram
 
-from fastsvm import SVC, _checks
+from fastsvm import SVC, OneClassSVM, _checks
 from fastsvm._engines import spread
 from fastsvm._engines.evaluator import Evaluator
 from fastsvm._engines.lattice import MOST_LEVELS
@@ -89,3 +89,14 @@ def test_rows_off_the_lattice_are_scored_as_well_and_each_by_itself():
     assert_array_equal(together, np.concatenate([model.decision_function(row[None]) for row in new]))
     expected = gram(new, model.support_vectors_, gamma=0.05) @ model.dual_coef_[0] + model.intercept_
     assert_allclose(together, expected, rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("kernel", ["poly", "rbf"])
+def test_large_sums_of_one_sign_stay_accurate_near_the_lattice(kernel):
+    rng = np.random.default_rng(0)
+    X = 1.0 * rng.poisson(3, (700, 111))
+    options = {"kernel": kernel, "gamma": 1 / (X * X).sum(axis=1).mean(), "coef0": 1.0}
+    model = OneClassSVM(nu=0.8, **options).fit(X)
+    new = np.vstack([X + 1.5e-6, X * (1 + 2e-7), X + 0.1 * rng.standard_normal(X.shape)])
+    expected = gram(new, model.support_vectors_, **options) @ model.dual_coef_[0] + model.intercept_
+    assert_allclose(model.decision_function(new), expected, rtol=0, atol=5e-4)

@@ -12,7 +12,7 @@ from fastsvm._native.jit import compiled
 
 MOST_LEVELS = 2047  # from the centre; a run of products of these, doubled, just fits 32 bits
 _SAMPLE_ROWS = 32
-_SLACK = 2.0**-21  # of a typical value: what float32 may already have done to the input
+SLACK = 2.0**-21  # of a typical value: what float32 may already have done to the input
 
 
 def guess_lattice(points: Points, rows: Index, centre: Vector, centred: bool) -> tuple[float, Vector] | None:
@@ -27,7 +27,7 @@ def guess_lattice(points: Points, rows: Index, centre: Vector, centred: bool) ->
             return None
         levels = np.rint(offsets * (np.rint(widest / offsets.min()) / widest))
         step = float((levels * offsets).sum() / (levels * levels).sum())
-        if not np.abs(offsets - levels * step).max() <= _SLACK * widest:
+        if not np.abs(offsets - levels * step).max() <= SLACK * widest:
             return None
         return step, origin + step * np.rint((centre - origin) / step)
 
@@ -36,7 +36,7 @@ def off_lattice(points: Points, rows: Index, centre: Vector, step: float, typica
     """For each row, whether its head is other than whole steps from `centre`. `typical` is a usual distance."""
     strays = np.empty(len(rows), np.int64)
     for chunk in chunks(len(rows), len(centre)):
-        _count_strays(*points.readable(rows[chunk]), centre, 1 / step, _SLACK * typical / step, strays[chunk])
+        _count_strays(*points.readable(rows[chunk]), centre, 1 / step, SLACK * typical / step, strays[chunk])
     return strays > 0
 
 

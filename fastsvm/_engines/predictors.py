@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 
-from fastsvm._engines import linear
+from fastsvm._engines import lattice, linear
 from fastsvm._engines.duplicates import first_copies
 from fastsvm._engines.evaluator import Evaluator, TargetRows, many_sums
 from fastsvm._engines.formula import LINEAR, AnyKernel, Formula
@@ -147,6 +147,8 @@ class TiledPredictor(Predictor):
         )
         self._spread = Spread.measure(formula, self._points, self._rows)
         self.rough = self._float32_is_safe(coef)
+        if self.rough and self._spread.step and not self._lattice_is_safe():
+            self._spread = replace(self._spread, step=0.0)
         evaluator = Evaluator(self._spread, self._points.tail_width, precise=not self.rough)
         self.row_ns = (len(self._rows) + 32) * evaluator.value_ns + 0.1 * coef.nnz + 2 * coef.shape[0]
 
@@ -196,6 +198,8 @@ class TiledPredictor(Predictor):
             return False
         noise = self._spread.noise(precise=False)[self._rows]
         bound = noise.max() * np.sqrt((coef.power(2) @ noise**2).max())
+        # Where coefficients share a sign, the rounding of a row errs the same way in all of its terms.
+        allowed /= 1 if self.expansion.sums_to_zero else 2
         if bound <= allowed or bound > 100 * allowed or len(noise) < 2 * _PROBED_ROWS:
             return bool(bound <= allowed)
         # The bound is cautious. Errors peak at the support vectors, so measure them there.
@@ -207,6 +211,14 @@ class TiledPredictor(Predictor):
                 self._evaluate(self._points, probed, way, team) for way in (self._in_float32, self._in_float64)
             )
         return bool(np.abs(rough - precise).max() <= allowed / 2)
+
+    def _lattice_is_safe(self) -> bool:
+        """Moving a row onto the lattice changes a sum in proportion to its size, which must be modest."""
+        with Team(1) as team:
+            sums = self._evaluate(
+                self._points, self._rows[spaced(len(self._rows), _PROBED_ROWS)], self._on_lattice, team
+            )
+        return bool(16 * lattice.SLACK * np.abs(sums).max() <= self.expansion.allowed_error)
 
     def _unusual(self, points: Points, rows: Index) -> Index:
         """Rows unlike the support vectors, on which the choice of float32 rests."""
