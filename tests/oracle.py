@@ -108,7 +108,7 @@ def scores(model, X, weights=None):
     K = model_gram(model, X, np.ones(X.shape[0]) if weights is None else np.asarray(weights, float))
     labels = None
     if hasattr(model, "classes_"):
-        labels = np.full(X.shape[0], model.classes_[0])
+        labels = np.full(X.shape[0], model.classes_[0], model.classes_.dtype)
         labels[model.support_] = np.repeat(model.classes_, model.n_support_)
     return (
         np.column_stack([K[:, rows] @ coef for rows, _, coef in problems(model, labels, X.shape[0])]) + model.intercept_
