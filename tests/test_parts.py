@@ -3,6 +3,7 @@
 import gc
 import threading
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,6 +18,8 @@ from fastsvm._engines.evaluator import Evaluator
 from fastsvm._engines.formula import KINDS, Formula
 from fastsvm._engines.row_directory import RowDirectory
 from fastsvm._native.threads import Team
+from fastsvm._solver.newton import newton_ns
+from fastsvm._solver.pacing import NewtonSwitch
 
 
 def engine_for(X, kernel, team, budget=1 << 30):
@@ -125,6 +128,18 @@ def test_a_team_interrupted_while_starting_a_thread_still_waits_for_it(monkeypat
     with pytest.raises(KeyboardInterrupt), Team(2) as team:
         team.run(lambda _: time.sleep(0.05), 2)
     assert [thread.is_alive() for thread in started] == [False]
+
+
+@pytest.mark.parametrize("width, tried", [(5, True), (400, False)], ids=["cheap", "costly"])
+def test_time_spent_on_costly_rows_is_not_taken_for_a_stall(width, tried):
+    with Team(1) as team:
+        level = SimpleNamespace(
+            size=10_000, gram=SimpleNamespace(engine=engine_for(rows(50, width)[0], "rbf", team)[0])
+        )
+    switch, spent_ns = NewtonSwitch(1 << 33), 4 * newton_ns(3750, 3000)
+    assert bool(switch.plan(level, 3000, 1024, spent_ns)[0]) == tried
+    switch.after_smo(1.0, solved=False)
+    assert switch.plan(level, 3000, 1024, spent_ns)[0] == 3750
 
 
 def test_classes_share_costly_kernel_rows(values_computed):

@@ -7,13 +7,14 @@ import math
 
 import numpy as np
 
-from fastsvm._engines.gram import ROUND_NS, StoredGram
+from fastsvm._engines.gram import COSTLY_NS, ROUND_NS, StoredGram
 from fastsvm._solver.level import Level
 from fastsvm._solver.newton import newton_ns
 
 _SMALLEST_SET, _LARGEST_SET = 128, 2048
 _LARGEST_CLOSING_SET = 2816
 _LARGEST_NEWTON = 4096
+_COSTLY_PATIENCE = 16
 
 
 def overhead_ns(level: Level) -> float:
@@ -81,17 +82,17 @@ class NewtonSwitch:
 
     def plan(self, level: Level, free: int, smo_size: int, work_ns: float) -> tuple[int, float]:
         """The size of the block on which to try Newton's method now, or 0; and the work to allow it."""
+        engine, patience = level.gram.engine, self._patience
+        # While SMO solves its blocks, costly rounds are slow for their kernel rows, which Newton's method needs too.
+        if not (self._smo_gave_up or engine.through_w) and engine.value_ns(False) >= COSTLY_NS:
+            patience *= _COSTLY_PATIENCE
         with_all_free = max(smo_size, free + max(smo_size // 2, free // 4))
         for size in (min(level.size, with_all_free), min(level.size, smo_size)):
             cost_ns = newton_ns(
                 size, min(size, free, 2 * self._rank) if size <= smo_size else min(size, free)
-            ) + size**2 * level.gram.engine.value_ns(True)
+            ) + size**2 * engine.value_ns(True)
             stalled = self._smo_gave_up or size > smo_size
-            if (
-                stalled
-                and size <= max(self._largest, smo_size)
-                and work_ns - self._since_ns >= self._patience * cost_ns
-            ):
+            if stalled and size <= max(self._largest, smo_size) and work_ns - self._since_ns >= patience * cost_ns:
                 return size, 8 * cost_ns
         return 0, 0.0
 
