@@ -11,6 +11,7 @@ from sklearn.datasets import load_breast_cancer
 from sklearn.exceptions import ConvergenceWarning
 
 from fastsvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
+from fastsvm._solver.attempt import Attempt
 
 UNSCALED = [1, 10, 100, 1e3, 5e4]
 sizes = pytest.mark.parametrize("count", [200, 2500])  # one float64 block; float32 tiles and shrinking
@@ -190,3 +191,20 @@ def test_a_billion_sparse_columns(kernel):
     wide = sp.csr_array((A.data, A.indices.astype(np.int64) * 10**9, A.indptr), (300, 8 * 10**9))
     scores = (SVC(kernel=kernel, gamma=0.2, tol=1e-6).fit(data, y).decision_function(data) for data in (wide, X))
     assert_allclose(*scores, atol=1e-4)
+
+
+@pytest.mark.parametrize(("width", "gamma"), [(2, 0.05), (8, 0.1), (30, 0.01)])
+def test_the_error_bound_covers_large_sums_of_one_sign(width, gamma, monkeypatch):
+    X = np.random.default_rng(0).standard_normal((6000, width)) + 3
+    audit, shares = Attempt._audit, []
+
+    def checked_audit(attempt, *arguments):
+        if not shares:
+            some = np.arange(0, len(X), 10)
+            sums = gram(X[attempt._rows[some]], X[attempt._rows], gamma=gamma) @ attempt._variables.coef
+            shares.extend(np.abs(attempt._variables.gain[some] + sums) / attempt._errors[some])
+        return audit(attempt, *arguments)
+
+    monkeypatch.setattr(Attempt, "_audit", checked_audit)
+    OneClassSVM(gamma=gamma, nu=0.95).fit(X)
+    assert 0.01 < max(shares) <= 1

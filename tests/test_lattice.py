@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from oracle import assert_optimal, gram
 
 from fastsvm import SVC, OneClassSVM, _checks
-from fastsvm._engines import spread
+from fastsvm._engines import lattice, spread
 from fastsvm._engines.evaluator import Evaluator
 from fastsvm._engines.lattice import MOST_LEVELS
 from fastsvm._engines.points import Layout
@@ -28,7 +28,7 @@ ON_A_LATTICE = {
 
 @pytest.fixture(autouse=True)
 def on_any_processor(monkeypatch):
-    monkeypatch.setattr(spread, "MULTIPLIES_PAIRS", True)
+    monkeypatch.setattr(lattice, "MULTIPLIES_PAIRS", True)
 
 
 def measured(X, kernel="rbf"):
@@ -81,7 +81,7 @@ def test_rows_off_the_lattice_are_scored_as_well_and_each_by_itself():
     X = ON_A_LATTICE["pixels"]
     model = SVC(gamma=0.05).fit(X, LABELS)
     assert_optimal(model, X, LABELS)
-    assert model._predictor().rough and model._predictor()._spread.step
+    assert model._predictor().usual_way == "lattice"
     new = X[:90].copy()
     new[::3] += 0.001
     new[1::9, 0] = 20

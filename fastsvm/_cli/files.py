@@ -35,11 +35,8 @@ def read_model(path: str) -> Stored:
 
 
 def read_rows(path: str, zero_based: bool | str, precomputed: bool) -> tuple[Any, Any, bool]:
-    try:
-        [(X, y)], zero_based = read_data([path], zero_based=precomputed or zero_based)
-    except ValueError as error:
-        remedy = "as in the training file. If both start at 0, train with --zero-based."
-        raise ValueError(str(error).replace("(zero_based=False).", remedy)) from error
+    reason = "as in the training file. If both start at 0, train with --zero-based."
+    [(X, y)], zero_based = read_data([path], zero_based=precomputed or zero_based, why_one_based=reason)
     return X, y, zero_based
 
 

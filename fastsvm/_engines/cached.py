@@ -13,7 +13,7 @@ import numpy as np
 
 from fastsvm._engines import stored
 from fastsvm._engines.evaluator import working_dtype
-from fastsvm._engines.gram import COSTLY_NS, Gram
+from fastsvm._engines.gram import Gram
 from fastsvm._engines.row_directory import RowDirectory
 from fastsvm._engines.rowwise import RecomputedGram, RowEngine, RowSource
 from fastsvm._engines.tiles import BATCH, padded
@@ -26,8 +26,7 @@ _LEAST_CAPACITY = 4 * BATCH
 
 
 def cached_gram(engine: RowEngine, rows: Index, precise: bool) -> Gram:
-    costly = engine.value_ns(precise) * engine.density(precise) >= COSTLY_NS
-    return (_Root if costly else _CachedGram)(engine, rows, precise)
+    return (_Root if engine.is_costly(precise) else _CachedGram)(engine, rows, precise)
 
 
 @dataclass

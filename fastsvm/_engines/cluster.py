@@ -180,9 +180,15 @@ class ClusterEngine(FormulaEngine):
             self._fetched[slots] = self._dataset.ask(tasks.copy_rows, missing, team=self.team)
 
         with self._directory.holding(rows, keep) as slots:
-            return Points(
-                self._dataset.ask(tasks.copy_rows, rows, team=self.team) if slots is None else self._fetched[slots]
-            )
+            if slots is not None:
+                return Points(self._fetched[slots])
+        head = np.empty((len(rows), self._dataset.shape[1]))  # more than the cache has room for
+        with self._directory.reading(rows) as slots:
+            held = slots >= 0
+            head[held] = self._fetched[slots[held]]
+        if not held.all():
+            head[~held] = self._dataset.ask(tasks.copy_rows, rows[~held], team=self.team)
+        return Points(head)
 
     def block(self, rows: Index, precise: bool) -> Array:
         return self._evaluators[precise].square(self.fetch(rows), np.arange(len(rows)), self.team)

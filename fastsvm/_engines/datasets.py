@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from fastsvm._engines.budget import Budget
-from fastsvm._engines.duplicates import first_copies
+from fastsvm._engines.duplicates import first_copies, without_copies
 from fastsvm._engines.formula import LINEAR, AnyKernel, Formula
 from fastsvm._engines.given import CallableEngine, PrecomputedEngine
 from fastsvm._engines.gram import Engine
@@ -142,7 +142,7 @@ class HostDataset(Dataset):
         spread = Spread.measure(kernel.to_solve_with(), points, rows, movable)
         firsts = first_copies(points, rows, labels)
         in_any_order = is_native(points.head) and not _is_streamed(self.X, budget)
-        distinct = rows[firsts == np.arange(len(rows))] if in_any_order else None
+        distinct = without_copies(rows, firsts) if in_any_order else None
         return local_engine(points, spread, team, budget, distinct), firsts
 
     def _points(self, formula: Formula, budget: Budget) -> Points:

@@ -18,6 +18,10 @@ def first_copies(points: Points, rows: Index, labels: Vector) -> Index:
     return firsts
 
 
+def without_copies(rows: Index, firsts: Index) -> Index:
+    return rows[firsts == np.arange(len(rows))]
+
+
 @compiled(variants=1)
 def _find_copies(head: Array, tail: Tail, rows: Index, labels: Vector, table: Index, firsts: Index) -> None:
     mask, mixer = np.uint64(len(table) - 1), np.uint64(0x9E3779B97F4A7C15)

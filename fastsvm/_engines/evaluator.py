@@ -55,7 +55,8 @@ class Evaluator:
     """One kernel in one precision, for points that share a layout."""
 
     def __init__(self, spread: Spread, tail_width: int, precise: bool, cells: Cells | None = None) -> None:
-        self._cells = None if precise else cells
+        """`cells` say where float32 values vanish."""
+        self._cells = cells
         self.formula, self.comparison = spread.formula, spread.comparison(precise)
         self.dtype, self._tail_width = np.dtype(working_dtype(precise)), tail_width
         self._centre = np.zeros_like(spread.centre) if precise and self.formula.by_distance else spread.centre

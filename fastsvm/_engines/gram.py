@@ -12,7 +12,7 @@ from fastsvm._engines.tiles import padded
 from fastsvm._native.arrays import Array, Index, Vector, aligned_empty
 from fastsvm._native.threads import Team
 
-COSTLY_NS = 3.0  # a kernel value worth storing at first sight
+_COSTLY_NS = 3.0
 ROUND_NS = 200e3  # of Python, in one round of the solver
 LARGEST_STORED = 2048
 
@@ -53,6 +53,10 @@ class Engine(ABC):
     def density(self, precise: bool) -> float:
         """The share of a product's values that must be computed, the rest being known to vanish."""
         return 1.0
+
+    def is_costly(self, precise: bool) -> bool:
+        """Whether the values of a product are worth storing at first sight."""
+        return not self.through_w and self.value_ns(precise) * self.density(precise) >= _COSTLY_NS
 
     def product_ns(self, targets: int, columns: int, precise: bool) -> float:
         return self.call_ns + targets * columns * self.density(precise) * self.value_ns(precise)

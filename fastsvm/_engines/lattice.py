@@ -6,17 +6,26 @@ float32, and multiply faster and without rounding.
 
 import numpy as np
 
+from fastsvm._engines.formula import LAPLACIAN, LINEAR, Formula
 from fastsvm._engines.points import Points
 from fastsvm._native.arrays import Array, Index, Vector, chunks, spaced
 from fastsvm._native.jit import compiled
+from fastsvm._native.machine import MULTIPLIES_PAIRS
 
 MOST_LEVELS = 2047  # from the centre; a run of products of these, doubled, just fits 32 bits
+_LEAST_ROWS, _LEAST_WIDTH = 512, 96  # with fewer, a lattice is not worth finding
 _SAMPLE_ROWS = 32
 SLACK = 2.0**-21  # of a typical value: what float32 may already have done to the input
 
 
-def guess_lattice(points: Points, rows: Index, centre: Vector, centred: bool) -> tuple[float, Vector] | None:
+def guess_lattice(
+    formula: Formula, points: Points, rows: Index, centre: Vector, centred: bool
+) -> tuple[float, Vector] | None:
     """The step that a sample suggests, and the lattice's point nearest to `centre`. Unless `centred`, that is zero."""
+    if not MULTIPLIES_PAIRS or formula.kind in (LINEAR, LAPLACIAN):
+        return None
+    if len(rows) < _LEAST_ROWS or len(centre) < _LEAST_WIDTH:
+        return None
     sample = np.asarray(points.head[rows[spaced(len(rows), _SAMPLE_ROWS)]], np.float64)
     origin = sample[0] if centred else centre
     with np.errstate(all="ignore"):

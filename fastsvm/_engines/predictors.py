@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from typing import Literal
 
 import numpy as np
 import scipy.sparse as sp
@@ -15,7 +15,7 @@ from fastsvm._engines.formula import LINEAR, AnyKernel, Formula
 from fastsvm._engines.given import call_kernel
 from fastsvm._engines.packing import Packed
 from fastsvm._engines.points import Layout, Points
-from fastsvm._engines.spread import Spread
+from fastsvm._engines.spread import FLOAT32_BIAS, Spread
 from fastsvm._engines.tiles import padded
 from fastsvm._native.arrays import Array, Data, Index, Vector, chunk_rows, dense, scattered, spaced
 from fastsvm._native.threads import Team
@@ -24,7 +24,7 @@ _PROBED_ROWS = 64
 _MIXED_PROBLEMS = 8  # with more, it is quicker to keep each problem's vectors together
 _MOST_WEIGHTS = 1 << 26  # in all the weight vectors of a linear model
 
-_Columns = tuple[Evaluator, Packed]
+_Way = Literal["lattice", "float32", "float64"]
 
 
 @dataclass(frozen=True)
@@ -145,80 +145,66 @@ class TiledPredictor(Predictor):
         self._terms = many_sums(
             entries.row.astype(np.int64), entries.col.astype(np.int64), entries.data, len(self._rows)
         )
-        self._spread = Spread.measure(formula, self._points, self._rows)
-        self.rough = self._float32_is_safe(coef)
-        if self.rough and self._spread.step and not self._lattice_is_safe():
-            self._spread = replace(self._spread, step=0.0)
-        evaluator = Evaluator(self._spread, self._points.tail_width, precise=not self.rough)
+        self._spread = Spread.measure(formula, self._points, self._rows, precise=not expansion.allowed_error)
+        self._prepared: dict[_Way, tuple[Evaluator, Packed]] = {}
+        self.usual_way = self._quickest_safe_way(coef)
+        evaluator, columns = self._columns(self.usual_way)
+        self._prepared = {self.usual_way: (evaluator, columns)}  # copies made only to compare with can go
         self.row_ns = (len(self._rows) + 32) * evaluator.value_ns + 0.1 * coef.nnz + 2 * coef.shape[0]
-
-    @cached_property
-    def _on_lattice(self) -> _Columns:
-        return self._columns(self._spread, precise=False)
-
-    @cached_property
-    def _in_float32(self) -> _Columns:
-        return self._columns(replace(self._spread, step=0.0), precise=False)
-
-    @cached_property
-    def _in_float64(self) -> _Columns:
-        return self._columns(self._spread, precise=True)
-
-    def _columns(self, spread: Spread, precise: bool) -> _Columns:
-        evaluator = Evaluator(spread, self._points.tail_width, precise)
-        return evaluator, evaluator.pack_columns(self._points, self._rows)
 
     def sums(self, X: Data, team: Team) -> Array:
         points, rows = self._layout.split(X), np.arange(X.shape[0])
-        if not self.rough:
-            return self._evaluate(points, rows, self._in_float64, team)
-        sums = self._rough_sums(points, rows, team)
-        if len(unusual := self._unusual(points, rows)):
-            sums[:, unusual] = self._evaluate(points, unusual, self._in_float64, team)
+        if self.usual_way == "lattice" and (strays := self._spread.off_lattice(points, rows)).any():
+            sums = np.empty((self.expansion.coef.shape[0], len(rows)))
+            sums[:, ~strays] = self._evaluate(points, rows[~strays], "lattice", team)
+            sums[:, strays] = self._evaluate(points, rows[strays], "float32", team)
+        else:
+            sums = self._evaluate(points, rows, self.usual_way, team)
+        if self.usual_way != "float64" and len(unusual := self._unusual(points, rows)):
+            sums[:, unusual] = self._evaluate(points, unusual, "float64", team)
         return sums
 
-    def _rough_sums(self, points: Points, rows: Index, team: Team) -> Array:
-        if not self._spread.step or (strays := self._spread.off_lattice(points, rows)).all():
-            return self._evaluate(points, rows, self._in_float32, team)
-        sums = np.empty((self.expansion.coef.shape[0], len(rows)))
-        sums[:, ~strays] = self._evaluate(points, rows[~strays], self._on_lattice, team)
-        if strays.any():
-            sums[:, strays] = self._evaluate(points, rows[strays], self._in_float32, team)
-        return sums
+    def _columns(self, way: _Way) -> tuple[Evaluator, Packed]:
+        if way not in self._prepared:
+            spread = replace(self._spread, step=0.0) if way == "float32" and self._spread.step else self._spread
+            evaluator = Evaluator(spread, self._points.tail_width, precise=way == "float64")
+            self._prepared[way] = evaluator, evaluator.pack_columns(self._points, self._rows)
+        return self._prepared[way]
 
-    def _evaluate(self, points: Points, rows: Index, prepared: _Columns, team: Team) -> Array:
-        evaluator, columns = prepared
+    def _evaluate(self, points: Points, rows: Index, way: _Way, team: Team) -> Array:
+        evaluator, columns = self._columns(way)
         totals = np.zeros((self.expansion.coef.shape[0], padded(len(rows))))
         evaluator.add_sums(TargetRows(points, rows), columns, self._terms, totals, team)
         return totals[:, : len(rows)]
 
+    def _probe(self, places: Index, way: _Way) -> Array:
+        """The sums at some of the support vectors."""
+        with Team(1) as team:
+            return self._evaluate(self._points, self._rows[places], way, team)
+
+    def _quickest_safe_way(self, coef: sp.csr_array) -> _Way:
+        if not self._float32_is_safe(coef):
+            return "float64"
+        if not self._spread.step:
+            return "float32"
+        # Moving a row onto the lattice changes a sum in proportion to its size, which must be modest.
+        largest = np.abs(self._probe(spaced(len(self._rows), _PROBED_ROWS), "lattice")).max()
+        return "lattice" if 16 * lattice.SLACK * largest <= self.expansion.allowed_error else "float32"
+
     def _float32_is_safe(self, coef: sp.csr_array) -> bool:
-        allowed = self.expansion.allowed_error
         if not (self._spread.fits_float32 and coef.nnz and np.abs(coef.data).max() < 1e15):
             return False
-        noise = self._spread.noise(precise=False)[self._rows]
+        allowed, noise = self.expansion.allowed_error, self._spread.noise(precise=False)[self._rows]
         bound = noise.max() * np.sqrt((coef.power(2) @ noise**2).max())
-        # Where coefficients share a sign, the rounding of a row errs the same way in all of its terms.
-        allowed /= 1 if self.expansion.sums_to_zero else 2
-        if bound <= allowed or bound > 100 * allowed or len(noise) < 2 * _PROBED_ROWS:
-            return bool(bound <= allowed)
+        bias = FLOAT32_BIAS * self._spread.lengths[self._rows].max() ** 2 * np.abs(coef.sum(axis=1)).max()
+        if bound + bias <= allowed or bound > 100 * allowed or len(noise) < 2 * _PROBED_ROWS:
+            return bool(bound + bias <= allowed)
         # The bound is cautious. Errors peak at the support vectors, so measure them there.
         feared = np.argsort(noise * np.sqrt(coef.power(2).sum(axis=0)))[-_PROBED_ROWS:]
         noisiest = np.argsort(noise)[-_PROBED_ROWS:]
-        probed = self._rows[np.unique(np.concatenate([feared, noisiest, spaced(len(noise), _PROBED_ROWS)]))]
-        with Team(1) as team:
-            rough, precise = (
-                self._evaluate(self._points, probed, way, team) for way in (self._in_float32, self._in_float64)
-            )
-        return bool(np.abs(rough - precise).max() <= allowed / 2)
-
-    def _lattice_is_safe(self) -> bool:
-        """Moving a row onto the lattice changes a sum in proportion to its size, which must be modest."""
-        with Team(1) as team:
-            sums = self._evaluate(
-                self._points, self._rows[spaced(len(self._rows), _PROBED_ROWS)], self._on_lattice, team
-            )
-        return bool(16 * lattice.SLACK * np.abs(sums).max() <= self.expansion.allowed_error)
+        probed = np.unique(np.concatenate([feared, noisiest, spaced(len(noise), _PROBED_ROWS)]))
+        rough, precise = self._probe(probed, "float32"), self._probe(probed, "float64")
+        return bool(np.abs(rough - precise).max() + FLOAT32_BIAS * np.abs(precise).max() <= allowed / 2)
 
     def _unusual(self, points: Points, rows: Index) -> Index:
         """Rows unlike the support vectors, on which the choice of float32 rests."""
@@ -237,7 +223,7 @@ def kernel_matrix(formula: Formula, X: Data, Y: Data, team: Team) -> Array:
     layout = Layout.choose(Y, formula.width)
     columns, targets = layout.split(X), layout.split(Y)
     rows = np.arange(Y.shape[0])
-    evaluator = Evaluator(Spread.measure(formula, targets, rows), targets.tail_width, precise=True)
+    evaluator = Evaluator(Spread.measure(formula, targets, rows, precise=True), targets.tail_width, precise=True)
     matrix, places = np.empty((X.shape[0], padded(len(rows)))), np.arange(X.shape[0])
     evaluator.fill(TargetRows(targets, rows), evaluator.pack_columns(columns, places), matrix, places, team)
     return np.ascontiguousarray(matrix[:, : len(rows)])

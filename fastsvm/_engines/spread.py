@@ -9,9 +9,10 @@ from fastsvm._engines import lattice, tiles
 from fastsvm._engines.formula import LAPLACIAN, LINEAR, POLYNOMIAL, RBF, SIGMOID, Formula
 from fastsvm._engines.points import Points
 from fastsvm._native.arrays import Array, Index, Vector
-from fastsvm._native.machine import MULTIPLIES_PAIRS
 
-_LATTICE_ROWS, _LATTICE_WIDTH = 512, 96  # with fewer, a lattice is not worth finding
+# Part of a row's rounding is common to all of its kernel values. So besides its noise, a sum of them errs by this
+# share of its own size, which matters where the weights have one sign.
+FLOAT32_BIAS = float(np.finfo(np.float32).eps)
 
 
 @dataclass(frozen=True)
@@ -31,27 +32,28 @@ class Spread:
         return formula.by_distance or (formula.kind == LINEAR and movable)
 
     @classmethod
-    def measure(cls, formula: Formula, points: Points, rows: Index, movable: bool = False) -> "Spread":
-        centred, width = cls.is_centred(formula, movable), points.head.shape[1]
-        step, centre = 0.0, points.centre(rows) if centred else np.zeros(width)
-        if (
-            MULTIPLIES_PAIRS
-            and formula.kind not in (LINEAR, LAPLACIAN)
-            and len(rows) >= _LATTICE_ROWS
-            and width >= _LATTICE_WIDTH
-        ):
-            step, centre = lattice.guess_lattice(points, rows, centre, centred) or (step, centre)
+    def measure(
+        cls, formula: Formula, points: Points, rows: Index, movable: bool = False, precise: bool = False
+    ) -> "Spread":
+        """`precise` says that only float64 will be used, which has no use for a lattice."""
+        centred = cls.is_centred(formula, movable)
+        centre = points.centre(rows) if centred else np.zeros(points.head.shape[1])
+        guess = None if precise else lattice.guess_lattice(formula, points, rows, centre, centred)
+        step, centre = guess or (0.0, centre)
         head_norms, tail_norms = np.zeros((2, len(points.head)))
         head_norms[rows] = points.head_norms(centre, rows)
         spread = cls(formula, centre, head_norms, tail_norms)
         if points.tail_width:
             tail_norms[rows] = points.tail_norms()[rows]
             spread = replace(spread, tail_length=points.tail_length, whole_tail=points.whole_tail)
-        if step and spread.fits_float32 and spread.largest_norm < 1e15 * step**2:
-            guess = replace(spread, step=step)
-            if not guess.off_lattice(points, rows).any():
-                return guess
-        return spread
+        return spread._with_step(step, points, rows) if step else spread
+
+    def _with_step(self, step: float, points: Points, rows: Index) -> "Spread":
+        """On the lattice that a sample suggested, if all the rows bear it out."""
+        if not (self.fits_float32 and self.largest_norm < 1e15 * step**2):
+            return self
+        stepped = replace(self, step=step)
+        return self if stepped.off_lattice(points, rows).any() else stepped
 
     def off_lattice(self, points: Points, rows: Index) -> Array:
         return lattice.off_lattice(points, rows, self.centre, self.step, self._typical_offset)

@@ -8,7 +8,7 @@ from fastsvm._engines.budget import Budget
 from fastsvm._engines.cached import cached_gram
 from fastsvm._engines.cells import MOST_DENSITY, find_cells
 from fastsvm._engines.evaluator import Evaluator, TargetRows, single_sum
-from fastsvm._engines.gram import COSTLY_NS, LARGEST_STORED, FormulaEngine, Gram
+from fastsvm._engines.gram import LARGEST_STORED, FormulaEngine, Gram
 from fastsvm._engines.ordering import Ordering, order_rows
 from fastsvm._engines.points import Points
 from fastsvm._engines.rowwise import RowEngine, RowSource
@@ -44,13 +44,17 @@ class TiledEngine(FormulaEngine, RowEngine):
         assert self._rows is not None
         return order_rows(self.points, self._rows)
 
+    @cached_property
+    def _places(self) -> Index:
+        places = np.empty(len(self.points.head), np.int64)
+        places[self._ordering.rows] = np.arange(len(self._ordering.rows))
+        return places
+
     def locality(self, rows: Index) -> Index | None:
         # Rows wide enough to be costly have no near neighbours, unless the kernel says otherwise.
-        if self._rows is None or (self.value_ns(False) >= COSTLY_NS and self.order is None):
+        if self._rows is None or (self.is_costly(precise=False) and self.order is None):
             return None
-        places = np.empty(len(self.points.head), np.int64)
-        places[self._ordering.rows] = np.arange(len(self._rows))
-        return places[rows]
+        return self._places[rows]
 
     def source(self, targets: Index, precise: bool, reused: bool = False) -> RowSource:
         return _TiledSource(self, targets, self.evaluators[precise], reused)

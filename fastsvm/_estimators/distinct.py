@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fastsvm._engines.duplicates import without_copies
 from fastsvm._native.arrays import Index, Vector
 
 
@@ -11,7 +12,7 @@ class DistinctRows:
 
         `order` lists the first copies in the order wanted, or is None for the caller's.
         """
-        self.rows = rows[firsts == np.arange(len(rows))] if order is None else order
+        self.rows = without_copies(rows, firsts) if order is None else order
         self._repeated = len(self.rows) < len(rows)
         self.place_of = np.full(count, -1)
         self.place_of[self.rows] = np.arange(len(self.rows))

@@ -9,6 +9,7 @@ import math
 import numpy as np
 
 from fastsvm._engines.gram import Gram
+from fastsvm._engines.spread import FLOAT32_BIAS
 from fastsvm._native.arrays import Array, Index, Vector, scattered, spaced
 from fastsvm._solver.descent import Descent
 from fastsvm._solver.level import Level
@@ -41,7 +42,7 @@ class Attempt:
             monitor.work_ns += gram.engine.product_ns(len(gram.rows), len(support), gram.precise)
             self._variables.gain[:] -= sums * (self._stretch(sums, stretch) if stretch > 1 else 1)
         self._rounds = Rounds(problem, self._top, monitor)
-        self._errors = self._noise * math.sqrt(self._rounds.energy)
+        self._errors = self._error_bound(self._rounds.energy, problem.linear)
 
     def _stretch(self, sums: Vector, most: float) -> float:
         coef, problem = self._variables.coef, self._problem
@@ -87,10 +88,15 @@ class Attempt:
         return found, self._tolerance(found.offsets), self._resolution(found)
 
     def _improve(self, target: float) -> None:
-        before, self._rounds.path_energy = self._variables.coef.copy(), 0.0
+        coef, gain, self._rounds.path_energy = self._variables.coef.copy(), self._variables.gain.copy(), 0.0
         Descent(self._problem, self._rounds, self._monitor).run(self._top, target)
-        net_energy = (((self._variables.coef - before) * self._noise) ** 2).sum()
-        self._errors += self._noise * math.sqrt(net_energy + self._rounds.path_energy)
+        net_energy = (((self._variables.coef - coef) * self._noise) ** 2).sum()
+        self._errors += self._error_bound(net_energy + self._rounds.path_energy, gain)
+
+    def _error_bound(self, energy: float, earlier_gain: Vector) -> Vector:
+        """For the products that have changed the gains since they were `earlier_gain`."""
+        bias = 0.0 if self._gram.precise or self._gram.engine.through_w else FLOAT32_BIAS
+        return self._noise * math.sqrt(energy) + bias * np.abs(self._variables.gain - earlier_gain)
 
     def _support(self) -> tuple[Index, Vector]:
         net: Array = np.bincount(self._problem.spots, self._variables.coef)

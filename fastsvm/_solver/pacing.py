@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from fastsvm._engines.gram import COSTLY_NS, ROUND_NS, StoredGram
+from fastsvm._engines.gram import ROUND_NS, StoredGram
 from fastsvm._solver.level import Level
 from fastsvm._solver.newton import newton_ns
 
@@ -84,7 +84,7 @@ class NewtonSwitch:
         """The size of the block on which to try Newton's method now, or 0; and the work to allow it."""
         engine, patience = level.gram.engine, self._patience
         # While SMO solves its blocks, costly rounds are slow for their kernel rows, which Newton's method needs too.
-        if not (self._smo_gave_up or engine.through_w) and engine.value_ns(False) >= COSTLY_NS:
+        if not self._smo_gave_up and engine.is_costly(precise=False):
             patience *= _COSTLY_PATIENCE
         with_all_free = max(smo_size, free + max(smo_size // 2, free // 4))
         for size in (min(level.size, with_all_free), min(level.size, smo_size)):

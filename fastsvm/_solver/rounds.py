@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from fastsvm._engines.gram import COSTLY_NS
 from fastsvm._native.arrays import Index, Vector
 from fastsvm._solver import pacing, selection
 from fastsvm._solver.level import Level
@@ -41,8 +40,7 @@ class Rounds:
         self._loudest = 0.0  # noise, among the variables that last moved
         self._objective = 0.0
         # Sampling gives weight to more rows that end with none, so costly rows wait until the worst ones crawl.
-        engine = top.gram.engine
-        self._sampling = engine.through_w or engine.value_ns(self._precise) < COSTLY_NS
+        self._sampling = not top.gram.engine.is_costly(self._precise)
         self._patch_start = 0.0
 
     def resolution(self) -> float:

@@ -12,6 +12,7 @@ from sklearn.utils import check_array, column_or_1d
 
 from fastsvm import _checks
 from fastsvm._native.arrays import Array, Data, Vector
+from fastsvm.io import _index_base
 from fastsvm.io._atomic import FilePath
 from fastsvm.io._data_faults import first_fault
 from fastsvm.io._data_scan import Rows, scan
@@ -65,18 +66,20 @@ def load_libsvm_data(
 
 
 def read_data(
-    paths: Iterable[FilePath], n_features: int | None = None, zero_based: bool | str = "auto"
+    paths: Iterable[FilePath],
+    n_features: int | None = None,
+    zero_based: bool | str = "auto",
+    why_one_based: str | None = None,
 ) -> tuple[list[Pair], bool]:
     """Each file's (X, y), and whether their indices were taken to start at 0."""
     if n_features is not None:
         n_features = _checks.integer("n_features", n_features, least=1)
-    if not (isinstance(zero_based, bool | np.bool_ | int) or zero_based == "auto"):
-        raise ValueError(f"zero_based must be True, False or 'auto'; got {zero_based!r}.")
+    _index_base.check_choice(zero_based)
     files = [_File(path) for path in paths]
     zero_at = next((file.zero_at for file in files if file.zero_at), None)
     if zero_at and not zero_based:
-        raise ValueError(f"{zero_at}: index 0 appears, but indices are expected to start at 1 (zero_based=False).")
-    base = int(not (zero_at if zero_based == "auto" else zero_based))
+        raise ValueError(f"{zero_at}: {_index_base.unexpected_zero(why_one_based)}")
+    base = _index_base.first_index(zero_based, bool(zero_at))
     width = n_features or max([1, *(file.greatest + 1 - base for file in files)])
     for file in files:
         if file.greatest - base >= width:

@@ -12,6 +12,7 @@ from fastsvm import _checks
 from fastsvm._engines.formula import Formula
 from fastsvm._estimators import pairs
 from fastsvm._native.arrays import Array, Index, dense
+from fastsvm.io import _index_base
 from fastsvm.io._atomic import FilePath
 from fastsvm.io._libsvm_syntax import Body, Header, LineError, format_model, numbered_lines, read_body
 from fastsvm.io._parts import Parts, assemble, plain_model, take_apart
@@ -49,8 +50,7 @@ def load_libsvm_model(path: FilePath, *, n_features: int | None = None, zero_bas
     """
     if n_features is not None:
         n_features = _checks.integer("n_features", n_features, least=1)
-    if not (isinstance(zero_based, bool | np.bool_ | int) or zero_based == "auto"):
-        raise ValueError(f"zero_based must be True, False or 'auto'; got {zero_based!r}.")
+    _index_base.check_choice(zero_based)
     try:
         with closing(read_chunks(path)) as chunks:
             lines = numbered_lines(chunks)
@@ -185,9 +185,8 @@ def _vectors(body: Body, n_features: int | None, zero_based: bool | str) -> sp.c
     written = body.vectors.indices
     has_zero = written.min(initial=1) == 0
     if has_zero and not zero_based:
-        cause = "index 0 appears, but indices are expected to start at 1 (zero_based=False)."
-        raise LineError(body.line_of(written.argmin()), cause)
-    base = int(not (has_zero if zero_based == "auto" else zero_based))
+        raise LineError(body.line_of(written.argmin()), _index_base.unexpected_zero())
+    base = _index_base.first_index(zero_based, has_zero)
     needed = int(written.max(initial=base)) + 1 - base
     if needed > (n_features or needed):
         cause = f"index {written.max()} is beyond n_features={n_features}, with indices that start at {base}."
