@@ -16,6 +16,7 @@ from sklearn.model_selection import GridSearchCV, GroupKFold, ShuffleSplit, Time
 
 import fastsvm
 from fastsvm import SVC, SVCCV, SVRCV
+from fastsvm._solver.attempt import Attempt
 from fastsvm.kernels import RBF
 
 CS, GAMMAS = [4.0, 0.5], [0.1, "scale"]
@@ -96,6 +97,23 @@ def test_a_fold_may_lack_a_class(mode):
     y[:12] = "b"
     fit = {"groups": np.arange(120) // 40}
     assert_same_search("SVC", X, y, ["rbf"], options={"multiclass": mode}, fit=fit, cv=GroupKFold(3))
+
+
+@pytest.mark.parametrize(("name", "n_classes"), [("SVC", 2), ("SVC", 3), ("SVR", 2)])
+def test_sums_carried_from_one_c_to_the_next_leave_every_fit_optimal(name, n_classes, monkeypatch):
+    X, y = task(name, 1000, n_classes=n_classes)
+    in_fold, Cs, carried, checked = np.arange(1000) % 5 > 0, 2.0 ** np.arange(-3, 7), [], []
+    can_use = Attempt._can_use
+    monkeypatch.setattr(Attempt, "_can_use", lambda *args: carried.append(can_use(*args)) or carried[-1])
+
+    def check(model, *_):
+        oracle.assert_optimal(model, X, y, in_fold)
+        checked.append(model.C)
+        return 0.0
+
+    search = getattr(fastsvm, f"{name}CV")(Cs=Cs, gammas=[0.2], kernels="rbf", scoring=check, refit=False, n_jobs=1)
+    search.set_params(cv=[(np.flatnonzero(in_fold), np.flatnonzero(~in_fold))]).fit(X, y)
+    assert checked == list(Cs) and sum(carried) > len(carried) / 2
 
 
 def test_the_default_grid_is_in_steps_of_four_around_the_plain_defaults():

@@ -26,7 +26,7 @@ from fastsvm._native.arrays import Array, Index, Vector
 from fastsvm._native.machine import memory_bytes, worker_share
 from fastsvm._native.threads import Team
 from fastsvm._solver.formulations import Answer, Formulation
-from fastsvm._solver.problem import Status
+from fastsvm._solver.problem import KnownSums, Status
 from fastsvm.kernels import _is_function, _Kernel
 
 _AUTO_CACHE_SHARE = 1 / 3
@@ -46,6 +46,7 @@ class Plan:
     tasks: list[Task]
     weights: Vector  # the rows' own
     solved_weights: Vector  # with class weights
+    known: dict[Task, KnownSums] | None = None  # kept if the plan serves fit after fit
 
 
 def keep_parameters(estimator: BaseEstimator, parameters: dict[str, Any]) -> None:
@@ -117,7 +118,9 @@ class BaseSVM(FittedModel, ABC):
         self, session: Session, plan: Plan, earlier: Start | None, began: float, progress: Progress
     ) -> list[Answer]:
         start, limits = _start_for(earlier, plan), self._limits(began)
-        results = session.solve(self._formulation(), plan.tasks, plan.solved_weights, limits, progress, start)
+        results = session.solve(
+            self._formulation(), plan.tasks, plan.solved_weights, limits, progress, start, known=plan.known
+        )
         self._adopt(session, plan.targets, results)
         answers = [result.answer for result in results]
         cut_short = self._calibrate(session, plan, results, limits, progress)

@@ -18,6 +18,7 @@ from fastsvm._native.arrays import Array, Index, Vector
 from fastsvm._native.threads import Team
 from fastsvm._solver.formulations import Answer, Formulation, Sample
 from fastsvm._solver.monitor import Monitor
+from fastsvm._solver.problem import KnownSums
 from fastsvm._solver.solve import solve
 
 _ONE_BLOCK_ROWS = 256
@@ -79,10 +80,12 @@ class Session:
         progress: Progress,
         starts: Sequence[tuple[Index, Vector]] | None = None,
         scored: Array | None = None,
+        known: dict[Task, KnownSums] | None = None,
     ) -> list[Result]:
         """`weights`, and the rows and coefficients in `starts`, refer to the caller's rows.
 
         `scored` marks the distinct rows whose scores are wanted, from each problem that they belong to.
+        `known` carries each problem's last sums from call to call, while the weights stay the same.
         """
         merged = self.distinct.merge(np.arange(len(weights)), weights)
         results: dict[int, Result] = {}
@@ -105,7 +108,7 @@ class Session:
             )
             start = None if starts is None else self.distinct.merge(*starts[number])
             results[number] = self._solve(
-                formulation, tasks[number], weights, merged, start, limits.tol, monitor, scored
+                formulation, tasks[number], weights, merged, start, limits.tol, monitor, scored, known
             )
             progress.advance()
 
@@ -126,6 +129,7 @@ class Session:
         tol: float,
         monitor: Monitor,
         scored: Array | None,
+        known: dict[Task, KnownSums] | None,
     ) -> Result:
         members, key = self.members(task), None if task.negative is None else task
         spots = np.flatnonzero(merged[members])
@@ -136,7 +140,10 @@ class Session:
         problem = formulation.pose(sample)
         if start is not None:
             formulation.resume(problem, start[places])
+        problem.known = None if known is None else known.get(task)
         solution = solve(problem, self._gram(key, members), tol, monitor)
+        if known is not None:
+            known[task] = KnownSums(solution.variables.coef, problem.linear - solution.variables.gain, solution.errors)
         answer = formulation.read(sample, problem, solution)
         support, scores = np.flatnonzero(answer.coef), None
         places, answer.coef = places[support], answer.coef[support]

@@ -1,7 +1,8 @@
 """Runs the fits of a search.
 
 Candidates that differ only in C form a *path*. Its folds share one session, and so its kernel values: a fold is
-the whole training set with no weight on the rows left out. Along a path, each C starts from the last.
+the whole training set with no weight on the rows left out. Along a path, each C starts from the last
+one's coefficients and sums.
 """
 
 import copy
@@ -27,6 +28,8 @@ from fastsvm._solver.formulations import Answer
 from fastsvm.kernels import _is_function
 
 Candidate = dict[str, Any]
+
+_MOST_KEPT_SUMS = 1 << 21
 
 
 @dataclass
@@ -111,6 +114,7 @@ class Trials:
         except ValueError as error:
             error.args = (f"A training fold cannot be fitted. {error}",)
             raise
+        plan.known = {} if len(plan.tasks) * len(train) <= _MOST_KEPT_SUMS else None
         session = shared.take(planned._resolved_kernel(self.dataset, weights))
         held_out = self.dataset.rows_to_score(test), self.y[test], self.weights[test] if self.weighted else None
         outcomes: list[Outcome] = []

@@ -14,7 +14,7 @@ from fastsvm._native.arrays import Array, Index, Vector, scattered, spaced
 from fastsvm._solver.descent import Descent
 from fastsvm._solver.level import Level
 from fastsvm._solver.monitor import Monitor
-from fastsvm._solver.problem import Problem, Solution, Status, Variables, snapped
+from fastsvm._solver.problem import KnownSums, Problem, Solution, Status, Variables, snapped
 from fastsvm._solver.rounds import NeedsFloat64Error, Rounds
 from fastsvm._solver.selection import Survey, survey
 
@@ -22,6 +22,7 @@ _AIM = 0.95  # of the tolerance, so that confirming the gains seldom reopens the
 _ALLOWED_ERROR = 0.125  # of the tolerance, in one gain
 _PROBED_ROWS = 64
 _MOST_AUDITS = 4
+_STALE = 4  # times the error of fresh sums
 
 
 class Attempt:
@@ -32,17 +33,32 @@ class Attempt:
     ) -> None:
         """`coef` may first be multiplied by up to `stretch`, if that improves the objective."""
         self._problem, self._gram, self._tol, self._monitor = problem, gram, tol, monitor
-        self._rows = gram.rows[problem.spots]
+        self._rows, self._in_float32 = gram.rows[problem.spots], not (gram.precise or gram.engine.through_w)
         self._variables = Variables(coef, problem.linear.copy(), problem.lower, problem.upper, problem.groups)
         self._noise = gram.engine.noise(self._rows, gram.precise)
         self._top = Level(self._variables, self._noise, gram, problem.spots)
-        support, weights = self._support()
-        if len(support):
-            sums = gram.product(support, weights)[problem.spots]
-            monitor.work_ns += gram.engine.product_ns(len(gram.rows), len(support), gram.precise)
-            self._variables.gain[:] -= sums * (self._stretch(sums, stretch) if stretch > 1 else 1)
+        known = problem.known if self._can_use(problem.known) else None
+        sums = self._fresh_sums() if known is None else known.values
+        factor = self._stretch(sums, stretch) if stretch > 1 and coef.any() else 1.0
+        self._variables.gain[:] -= factor * sums
         self._rounds = Rounds(problem, self._top, monitor)
-        self._errors = self._error_bound(self._rounds.energy, problem.linear)
+        self._errors = (
+            self._error_bound(self._rounds.energy, problem.linear) if known is None else factor * known.errors
+        )
+
+    def _can_use(self, known: KnownSums | None) -> bool:
+        """Whether they are sums for these coefficients, and not much worse than fresh ones in float32."""
+        coef = self._variables.coef
+        if known is None or not self._in_float32 or np.abs(coef - known.coef).sum() > 1e-11 * np.abs(coef).sum():
+            return False
+        return bool(known.errors.max() <= _STALE * self._noise.max() * math.sqrt(((coef * self._noise) ** 2).sum()))
+
+    def _fresh_sums(self) -> Vector:
+        gram, (support, weights) = self._gram, self._support()
+        if not len(support):
+            return np.zeros(len(self._rows))
+        self._monitor.work_ns += gram.engine.product_ns(len(gram.rows), len(support), gram.precise)
+        return gram.product(support, weights)[self._problem.spots]
 
     def _stretch(self, sums: Vector, most: float) -> float:
         coef, problem = self._variables.coef, self._problem
@@ -77,7 +93,14 @@ class Attempt:
             self._monitor.record(found.violation, self._rounds.support)
             violation = found.violation if resolution <= tolerance else max(found.violation, resolution)
             return Solution(
-                self._variables, found.offsets, violation, tolerance, self._monitor.steps, status, self._gram
+                self._variables,
+                found.offsets,
+                violation,
+                tolerance,
+                self._monitor.steps,
+                status,
+                self._gram,
+                self._errors,
             )
 
     def _tolerance(self, offsets: Vector) -> float:
@@ -95,7 +118,7 @@ class Attempt:
 
     def _error_bound(self, energy: float, earlier_gain: Vector) -> Vector:
         """For the products that have changed the gains since they were `earlier_gain`."""
-        bias = 0.0 if self._gram.precise or self._gram.engine.through_w else FLOAT32_BIAS
+        bias = FLOAT32_BIAS if self._in_float32 else 0.0
         return self._noise * math.sqrt(energy) + bias * np.abs(self._variables.gain - earlier_gain)
 
     def _support(self) -> tuple[Index, Vector]:

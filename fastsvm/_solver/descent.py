@@ -24,7 +24,7 @@ _SPARE = 1.5  # a narrower level has this many variables for each that is free o
 _LADDER = 3  # and at least this fraction of its parent's, so that a wrong guess is caught by a cheap check
 _SMALLEST_LEVEL, _SMALLEST_STIFF_LEVEL = 128, 1500
 _PROGRESS = 0.25  # of the violation, before a parent looks again
-_WORK_FOR_A_LOOK = 2.5  # times the cost of that look
+_WORK_FOR_A_LOOK = 1.5  # times the cost of that look
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from fastsvm._solver.level import Level
 from fastsvm._solver.newton import newton_ns
 
 _SMALLEST_SET, _LARGEST_SET = 128, 2048
-_LARGEST_CLOSING_SET = 2816
+_LARGEST_CLOSING_SET = 4096
 _LARGEST_NEWTON = 4096
 _COSTLY_PATIENCE = 16
 
@@ -44,7 +44,7 @@ def closing_set_size(level: Level, free: int, violators: int, usual: int) -> int
 
     It does in a few rounds what sets of the `usual` size would take dozens of rounds to share out.
     """
-    size = min(level.size, free + free // 4 + 64)
+    size = min(level.size, free + min(free // 4, 2 * violators) + 64)
     return size if violators < free and usual < size <= _LARGEST_CLOSING_SET else 0
 
 

@@ -20,6 +20,14 @@ from fastsvm._engines.gram import Gram
 from fastsvm._native.arrays import Array, Index, Vector
 
 
+class KnownSums(NamedTuple):
+    """K @ coef for each variable, and a bound on the error in each."""
+
+    coef: Vector
+    values: Vector
+    errors: Vector
+
+
 @dataclass
 class Problem:
     spots: Index  # each variable's row of the Gram matrix, in rising order; two may share one
@@ -34,6 +42,7 @@ class Problem:
     stiffness: float = 0.0  # a typical bound times the size of the kernel, over the scale; 0 for a warm start
     stretch: float = 1.0  # `start` stays feasible when multiplied by up to this
     unbounded: bool = False  # the bounds, other than zero, stand for infinite ones
+    known: KnownSums | None = None  # from an earlier problem with the same variables
 
 
 def snapped(coef: Vector, lower: Vector, upper: Vector) -> Vector:
@@ -78,3 +87,4 @@ class Solution:
     steps: int
     status: Status
     gram: Gram  # in the precision that the problem turned out to need
+    errors: Vector  # a bound for each gain
