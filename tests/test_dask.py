@@ -89,6 +89,12 @@ def test_products_on_the_workers_reach_the_optimum(client, name, kernel):
     assert_array_equal(model.support_vectors_, X[model.support_])
 
 
+def test_rows_sorted_by_class_lose_no_accuracy(client):
+    X, y = task("SVC", LARGE)
+    X, y = X[y.argsort()], np.sort(y)
+    assert_optimal(SVC(C=10, gamma=0.01).fit(spread(X), y), X, y)
+
+
 @pytest.mark.parametrize("kernel", ["poly", "sigmoid", "laplacian"])
 def test_other_kernels_in_float32_chunks(client, kernel):
     X, y = task("SVC", LARGE)

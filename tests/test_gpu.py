@@ -53,6 +53,13 @@ def test_classes_share_a_row_cache_of_any_size(any_card, cache_size):
     assert_optimal(SVC(device="cuda", cache_size=cache_size).fit(X, y, weights), X, y, weights)
 
 
+@pytest.mark.parametrize(("n_classes", "mode"), [(2, "ovr"), (10, "ovr"), (5, "ovo")])
+def test_rows_sorted_by_class_lose_no_accuracy(any_card, n_classes, mode):
+    X, y = task("SVC", 2000, n_classes=n_classes)
+    X, y = X[y.argsort()], np.sort(y)
+    assert_optimal(SVC(device="cuda", C=10, gamma=0.01, multiclass=mode).fit(X, y), X, y)
+
+
 def test_tiles_shrink_to_the_free_memory(monkeypatch):
     monkeypatch.setattr(card, "open_card", StrictCard)
     monkeypatch.setattr(StrictCard, "free", 1 << 24)

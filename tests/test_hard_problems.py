@@ -193,18 +193,40 @@ def test_a_billion_sparse_columns(kernel):
     assert_allclose(*scores, atol=1e-4)
 
 
-@pytest.mark.parametrize(("width", "gamma"), [(2, 0.05), (8, 0.1), (30, 0.01)])
-def test_the_error_bound_covers_large_sums_of_one_sign(width, gamma, monkeypatch):
-    X = np.random.default_rng(0).standard_normal((6000, width)) + 3
+def worst_share_of_the_error_bound(model, X, y, monkeypatch):
+    """Among some gains, just before the fit first confirms any."""
     audit, shares = Attempt._audit, []
 
     def checked_audit(attempt, *arguments):
         if not shares:
-            some = np.arange(0, len(X), 10)
-            sums = gram(X[attempt._rows[some]], X[attempt._rows], gamma=gamma) @ attempt._variables.coef
-            shares.extend(np.abs(attempt._variables.gain[some] + sums) / attempt._errors[some])
+            some, variables = np.arange(0, len(attempt._rows), 10), attempt._variables
+            sums = gram(X[attempt._rows[some]], X[attempt._rows], gamma=model.gamma) @ variables.coef
+            shares.extend(np.abs(variables.gain[some] + sums - attempt._problem.linear[some]) / attempt._errors[some])
         return audit(attempt, *arguments)
 
     monkeypatch.setattr(Attempt, "_audit", checked_audit)
-    OneClassSVM(gamma=gamma, nu=0.95).fit(X)
-    assert 0.01 < max(shares) <= 1
+    model.fit(X, y)
+    return max(shares)
+
+
+@pytest.mark.parametrize(("width", "gamma"), [(2, 0.05), (8, 0.1), (30, 0.01)])
+def test_the_error_bound_covers_large_sums_of_one_sign(width, gamma, monkeypatch):
+    X = np.random.default_rng(0).standard_normal((6000, width)) + 3
+    assert 0.01 < worst_share_of_the_error_bound(OneClassSVM(gamma=gamma, nu=0.95), X, None, monkeypatch) <= 1
+
+
+@pytest.mark.parametrize("count", [1000, 4000])
+@pytest.mark.parametrize("name", ["SVC", "SVR", "NuSVR"])
+def test_the_error_bound_covers_rows_sorted_by_target(name, count, monkeypatch):
+    X, y = task(name, count)
+    model = estimator(name, gamma=0.005)
+    assert 0.01 < worst_share_of_the_error_bound(model, X[y.argsort()], np.sort(y), monkeypatch) <= 1
+
+
+@pytest.mark.parametrize(("mode", "C"), [("ovr", 20), ("ovo", 100)])
+def test_scores_stay_accurate_though_many_classes_group_the_vectors(mode, C):
+    X, y = task("SVC", 2000, n_classes=12)
+    model = SVC(C=C, gamma=0.01, multiclass=mode).fit(X, y)
+    assert_optimal(model, X, y)
+    if mode == "ovr":  # where mixing them costs nothing, and so spares float64
+        assert model._predictor().usual_way == "float32"

@@ -48,6 +48,13 @@ def many_sums(outputs: Index, columns: Index, weights: Vector, n_columns: int) -
     return Terms(batch_starts, outputs[runs], np.append(runs, len(order)), within, weights[order])
 
 
+def partial_sums_size(terms: Terms) -> float:
+    """The greatest root sum of squares, over outputs, of the running totals of weights that each run rounds."""
+    lengths, running = np.diff(terms.run_starts), np.append(0.0, terms.weights.cumsum())
+    totals = running[1:] - running[terms.run_starts[:-1]].repeat(lengths)
+    return float(np.sqrt(np.bincount(terms.outputs.repeat(lengths), totals**2).max()))
+
+
 _NO_TERMS = single_sum(np.zeros(0))
 
 

@@ -10,18 +10,18 @@ import scipy.sparse as sp
 
 from fastsvm._engines import lattice, linear
 from fastsvm._engines.duplicates import first_copies
-from fastsvm._engines.evaluator import Evaluator, TargetRows, many_sums
+from fastsvm._engines.evaluator import Evaluator, TargetRows, many_sums, partial_sums_size
 from fastsvm._engines.formula import LINEAR, AnyKernel, Formula
 from fastsvm._engines.given import call_kernel
 from fastsvm._engines.packing import Packed
 from fastsvm._engines.points import Layout, Points
 from fastsvm._engines.spread import FLOAT32_BIAS, Spread
-from fastsvm._engines.tiles import padded
+from fastsvm._engines.tiles import BATCH, padded
 from fastsvm._native.arrays import Array, Data, Index, Vector, chunk_rows, dense, scattered, spaced
 from fastsvm._native.threads import Team
 
 _PROBED_ROWS = 64
-_MIXED_PROBLEMS = 8  # with more, it is quicker to keep each problem's vectors together
+_SPARE_RUNS = 8  # of terms, that a batch of even the cheapest kernel values can afford
 _MOST_WEIGHTS = 1 << 26  # in all the weight vectors of a linear model
 
 _Way = Literal["lattice", "float32", "float64"]
@@ -135,7 +135,7 @@ class TiledPredictor(Predictor):
         self._layout = Layout.choose(expansion.vectors, formula.width)
         self._points, everyone = self._layout.split(expansion.vectors), np.arange(expansion.coef.shape[1])
         self._rows, merged = np.unique(first_copies(self._points, everyone, everyone * 0.0), return_inverse=True)
-        if expansion.coef.shape[0] <= _MIXED_PROBLEMS:
+        if self._mixing_is_cheap():
             # Vectors come grouped by class. Mixing the signs keeps partial sums, and their rounding, small.
             order = scattered(len(self._rows))
             self._rows, merged = self._rows[order], np.argsort(order)[merged]
@@ -163,6 +163,12 @@ class TiledPredictor(Predictor):
         if self.usual_way != "float64" and len(unusual := self._unusual(points, rows)):
             sums[:, unusual] = self._evaluate(points, unusual, "float64", team)
         return sums
+
+    def _mixing_is_cheap(self) -> bool:
+        """A batch of vectors pays for each problem that it serves, and a mixed batch serves them all."""
+        coef, points = self.expansion.coef, self._points
+        runs_now = np.count_nonzero(np.diff(coef.indices // BATCH)) * BATCH / max(1, coef.shape[1])
+        return bool(coef.shape[0] - runs_now <= _SPARE_RUNS + (points.head.shape[1] + points.tail_length) / 4)
 
     def _columns(self, way: _Way) -> tuple[Evaluator, Packed]:
         if way not in self._prepared:
@@ -196,9 +202,10 @@ class TiledPredictor(Predictor):
             return False
         allowed, noise = self.expansion.allowed_error, self._spread.noise(precise=False)[self._rows]
         bound = noise.max() * np.sqrt((coef.power(2) @ noise**2).max())
-        bias = FLOAT32_BIAS * self._spread.lengths[self._rows].max() ** 2 * np.abs(coef.sum(axis=1)).max()
-        if bound + bias <= allowed or bound > 100 * allowed or len(noise) < 2 * _PROBED_ROWS:
-            return bool(bound + bias <= allowed)
+        summed = np.abs(coef.sum(axis=1)).max() + partial_sums_size(self._terms)
+        summing = FLOAT32_BIAS * self._spread.lengths[self._rows].max() ** 2 * summed
+        if bound + summing <= allowed or bound > 100 * allowed or len(noise) < 2 * _PROBED_ROWS:
+            return bool(bound + summing <= allowed)
         # The bound is cautious. Errors peak at the support vectors, so measure them there.
         feared = np.argsort(noise * np.sqrt(coef.power(2).sum(axis=0)))[-_PROBED_ROWS:]
         noisiest = np.argsort(noise)[-_PROBED_ROWS:]

@@ -58,7 +58,7 @@ class Attempt:
         if not len(support):
             return np.zeros(len(self._rows))
         self._monitor.work_ns += gram.engine.product_ns(len(gram.rows), len(support), gram.precise)
-        return gram.product(support, weights)[self._problem.spots]
+        return self._top.product(support, weights)[self._problem.spots]
 
     def _stretch(self, sums: Vector, most: float) -> float:
         coef, problem = self._variables.coef, self._problem

@@ -5,8 +5,11 @@ from functools import cached_property
 import numpy as np
 
 from fastsvm._engines.gram import Gram, StoredGram
-from fastsvm._native.arrays import Array, Index, Vector
+from fastsvm._engines.tiles import BATCH
+from fastsvm._native.arrays import Array, Index, Vector, scattered
 from fastsvm._solver.problem import Variables
+
+_COHERENT = 4  # times the squared size that sums of a batch would have with random signs
 
 
 class Level:
@@ -46,14 +49,23 @@ class Level:
             return self.gram.round_ns(0, moved)
         return self.gram.engine.product_ns(self.size - kept, moved, self.gram.precise)
 
+    def product(self, columns: Index, weights: Vector, needed: Index | None = None) -> Vector:
+        """The Gram matrix's product. Rows sorted by class are mixed first, or its partial sums would round badly."""
+        if len(columns) > BATCH and self.gram.engine.order is None:  # a narrow kernel's order saves most of the work
+            batch_sums = np.add.reduceat(weights, np.arange(0, len(weights), BATCH))
+            if (batch_sums**2).sum() > _COHERENT * (weights**2).sum():
+                order = scattered(len(columns))
+                columns, weights = columns[order], weights[order]
+        return self.gram.product(columns, weights, needed)
+
     def propagate(self, moved: Index, change: Vector, needed: Index | None = None) -> None:
         """Update the gains of the `needed` variables, or of all, for a change in the `moved` ones."""
         columns, gain = self.spots[moved], self.variables.gain
         if needed is None:
-            product = self.gram.product(columns, change)
+            product = self.product(columns, change)
             gain -= product if self._one_to_one else product[self.spots]
         elif self._one_to_one:
-            gain[needed] -= self.gram.product(columns, change, needed)
+            gain[needed] -= self.product(columns, change, needed)
         else:
             rows, repeats = np.unique(self.spots[needed], return_inverse=True)
-            gain[needed] -= self.gram.product(columns, change, rows)[repeats]
+            gain[needed] -= self.product(columns, change, rows)[repeats]
