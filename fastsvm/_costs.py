@@ -91,14 +91,6 @@ class GramCosts:
         asked_ns = 1.3 * self.product_ns(rows, min(rows, problems * TYPICAL_SUPPORT))
         return problems > 2 and whole_ns < asked_ns + problems * (PROBLEM_NS + rows * TYPICAL_SUPPORT * COPY_NS)
 
-    def prefers_lockstep(self, rows: int, problems: int, room: int) -> bool:
-        """Whether problems should share sweeps, and not a cache of about `room` values.
-
-        In lockstep a value is computed about three times. A cache is quicker for a costly kernel, so it stays if it
-        would hold half of the rows, or if a value costs far more than to store and copy it.
-        """
-        return problems > 2 and (not self.is_costly or (rows**2 > 2 * room and self.value_ns < VERY_COSTLY_NS))
-
     def product_ns(self, rows: int, columns: int) -> float:
         """A product with this many rows and columns, computed from scratch."""
         return self.call_ns + rows * columns * self.density * self.value_ns

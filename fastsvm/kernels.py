@@ -14,7 +14,7 @@ from typing import Self as _Self
 import numpy as _np
 
 from fastsvm import _checks
-from fastsvm._backends.function_rows import suited_to as _suited_to
+from fastsvm._backends.function_rows import safe_from_overflow as _safe_from_overflow
 from fastsvm._backends.user_kernel import call_kernel as _call_kernel
 from fastsvm._native.arrays import Array as _Array
 from fastsvm._native.arrays import Data as _Data
@@ -322,7 +322,7 @@ def check_kernel(kernel: _Callable[..., _Data], X: _Data) -> KernelReport:
     """
     if not callable(kernel):
         raise ValueError(f"kernel must be a kernel object such as RBF(gamma=1.0), or a function; got {kernel!r}.")
-    X = _suited_to(kernel, X) if _is_function(kernel) else _checks.matrix(X)
+    X = _safe_from_overflow(kernel, X) if _is_function(kernel) else _checks.matrix(X)
     count = X.shape[0]
     _checks.fits_in_memory(3 * 8 * count**2, f"The Gram matrix of {count:,} rows", "Check a sample of them.")
     if getattr(X, "dtype", None) == _np.float32:  # a function would round in float32, and fail for that alone

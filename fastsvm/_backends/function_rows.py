@@ -1,7 +1,7 @@
 """The rows that a kernel function gets. They may be anything: integers, words, images, or a DataFrame.
 
-A function gets them as the user gave them. The exception is a function that was written for an array of floats. If it
-fails on the rows as given, or if their integers can overflow in it, it gets such an array instead.
+A function gets them as the user gave them, and its errors reach the user. Only integers that would overflow in it
+become floats, because nothing else would show that the model is wrong.
 """
 
 from collections.abc import Callable
@@ -16,8 +16,7 @@ from sklearn.utils import _safe_indexing
 from fastsvm import _checks
 from fastsvm._native.arrays import Array, Data, Index, spaced, to_dense
 
-_PROBED_ROWS = 32
-_SMALL_INTEGER = 2**20  # sums of products of these cannot overflow int64
+_CHECKED_ROWS = 32
 _EXACT_INTEGER = 2**53  # float64 holds every integer up to this
 
 
@@ -37,28 +36,23 @@ def as_given(X: Any, is_table: bool = True) -> Data:
 
 
 def take_rows(X: Data, rows: Index | slice) -> Data:
-    return _safe_indexing(X, rows) if _is_frame(X) else X[rows]
+    """This is the one use of `_safe_indexing`, which scikit-learn documents but does not promise to keep."""
+    return X[rows] if hasattr(X, "dtype") and not _is_frame(X) else _safe_indexing(X, rows)
 
 
-def suited_to(function: Callable[..., Data], X: Any) -> Data:
-    """The training rows, in the form that `function` will get them. This tries it on a few rows."""
+def safe_from_overflow(function: Callable[..., Data], X: Any) -> Data:
+    """The training rows as given, or as floats if they are integers that overflow in `function`."""
     X = as_given(X)
-    is_integer = not _is_frame(X) and X.dtype.kind in "iub"
-    if not (is_integer or _is_frame(X)):
+    numbers = X if sp.issparse(X) else np.asarray(X)
+    if numbers.dtype.kind not in "iub":
         return X
-    probed = spaced(X.shape[0], _PROBED_ROWS)
-    with suppress(TypeError, ValueError):  # numbers overflow first in the longest row
-        probed[-1] = np.asarray(abs(_floats(X)).reshape((X.shape[0], -1)).sum(axis=1)).argmax()
-    sample = take_rows(X, probed)
-    if (values := _try(function, sample)) is None:
-        return _plain(X) if _try(function, _plain(sample)) is not None else X
-    if _overflows(function, sample, values):
-        return _plain(X)
-    if is_integer and X.dtype.kind != "b" and X.dtype.itemsize < 8:  # the rows to be predicted may be larger
-        (sample.data if sp.issparse(sample) else sample)[::2] = np.iinfo(X.dtype).max
-        if (values := _try(function, sample)) is not None and _overflows(function, sample, values):
-            return _plain(X)
-    return X
+    checked = spaced(X.shape[0], _CHECKED_ROWS)
+    checked[-1] = np.asarray(abs(_floats(numbers)).reshape((X.shape[0], -1)).sum(axis=1)).argmax()  # the longest row
+    samples = [take_rows(X, checked)]
+    if numbers.dtype.kind != "b" and numbers.dtype.itemsize < 8 and not _is_frame(X):  # later rows may be larger
+        samples.append(largest := samples[0].copy())
+        (largest.data if sp.issparse(X) else largest)[::2] = np.iinfo(X.dtype).max
+    return _floats(X) if any(_overflows(function, sample) for sample in samples) else X
 
 
 def in_form_of(vectors: Data, X: Data) -> Data:
@@ -66,12 +60,13 @@ def in_form_of(vectors: Data, X: Data) -> Data:
     if sp.issparse(vectors):
         X = X if sp.issparse(X) else type(vectors)(np.asarray(X))
     elif _is_frame(vectors):
-        return X if type(X) is type(vectors) else _frame_like(vectors, np.asarray(to_dense(X)))
+        X = X if type(X) is type(vectors) else _frame_like(vectors, np.asarray(to_dense(X)))
     else:
         X = np.asarray(to_dense(X))
         X = _objects(X) if vectors.ndim == 1 and X.ndim > 1 else X
         X = _as_table(X) if vectors.dtype != object and X.dtype == object and X.ndim == 1 else X
-    return _plain(X) if vectors.dtype.kind == "f" else X
+    kinds = [(rows if sp.issparse(rows) else np.asarray(rows[:1])).dtype.kind for rows in (vectors, X)]
+    return _floats(X) if kinds[0] == "f" and kinds[1] in "iub" else X
 
 
 def _is_frame(X: Any) -> bool:
@@ -100,37 +95,22 @@ def _as_table(objects: Array) -> Array:
 
 
 def _floats(X: Data) -> Data:
-    return X.astype(np.float64) if sp.issparse(X) else np.asarray(X, np.float64)
+    return X.astype(np.float64) if hasattr(X, "astype") else X * 1.0
 
 
-def _plain(X: Data) -> Data:
-    """X as a NumPy array or a sparse matrix, of floats if it holds numbers."""
-    X = X if sp.issparse(X) else np.asarray(X)
-    is_numbers = X.dtype.kind in "iub" or (X.dtype == object and all(isinstance(item, Real) for item in X.flat))
-    return _floats(X) if is_numbers else X
-
-
-def _try(function: Callable[..., Data], rows: Data) -> Array | None:
-    """The function's values for some rows against the last half of them, or None if it fails."""
-    count = rows.shape[0]
-    with suppress(Exception), np.errstate(all="ignore"):
-        values = np.asarray(to_dense(function(rows, take_rows(rows, slice(count // 2, None)))), np.float64)
-        if values.shape == (count, count - count // 2):
-            return values
-    return None
-
-
-def _overflows(function: Callable[..., Data], rows: Data, values: Array) -> bool:
-    """Whether `values`, which the function gave for these rows, are wrong because integers wrapped around."""
+def _overflows(function: Callable[..., Data], rows: Data) -> bool:
+    """Whether the function's values for these integers are wrong because they wrapped around."""
     numbers = rows if sp.issparse(rows) else np.asarray(rows)
-    if numbers.dtype.kind not in "iub" or (largest := abs(_floats(numbers)).max()) > _EXACT_INTEGER:
-        return False
-    is_narrow, gram = numbers.dtype != np.int64, np.nan_to_num(values[len(values) // 2 :])
-    if not is_narrow and largest <= _SMALL_INTEGER and np.linalg.eigvalsh(gram)[0] >= -1e-9 * np.abs(gram).max():
-        return False  # a high power can still overflow, but what it leaves is not positive semi-definite
-    exact = _try(function, _floats(numbers))
-    if exact is None or np.allclose(exact, values, rtol=1e-4, atol=0):
-        return False
-    # A function that reads the bytes of its rows differs on floats too, but it also differs on wider integers.
-    widened = _try(function, numbers.astype(np.int64)) if is_narrow else exact
-    return widened is not None and (np.allclose(exact, widened) or np.abs(exact).max() > _EXACT_INTEGER)
+    # A function that fails on floats needs its integers. If it fails on those too, the fit will say so.
+    with suppress(Exception), np.errstate(all="ignore"):
+        given, exact = (np.asarray(to_dense(function(each, each)), np.float64) for each in (rows, _floats(rows)))
+        if abs(_floats(numbers)).max() > _EXACT_INTEGER or np.allclose(exact, given, rtol=1e-4, atol=0):
+            return False
+        if (
+            numbers.dtype == np.int64 or np.abs(exact).max() > _EXACT_INTEGER
+        ):  # a high power leaves an indefinite matrix
+            return abs(numbers).max() > 2**20 or np.linalg.eigvalsh(np.nan_to_num(given))[0] < -1e-9 * abs(given).max()
+        # A function that reads the bytes of its rows differs on floats too, but it also differs on wider integers.
+        wider = rows.astype(np.int64)
+        return np.allclose(exact, to_dense(function(wider, wider)))
+    return False

@@ -1,41 +1,27 @@
-"""What the five exact kernel estimators share: their parameters, and the steps of a fit."""
+"""What the five exact kernel estimators share: warm starts, devices and the user's own kernels."""
 
 import math
-import time
-from collections.abc import Mapping
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any
 
-import numpy as np
 import scipy.sparse as sp
 from sklearn.utils import Tags
 
 from fastsvm import _checks
-from fastsvm._backends.choice import AnyKernel
 from fastsvm._backends.dataset import Dataset
 from fastsvm._estimators import inputs
 from fastsvm._estimators.kernel import KernelEstimator
 from fastsvm._estimators.parameters import DeviceParameter, with_parameters
-from fastsvm._estimators.predicting import all_or_nothing
-from fastsvm._gram.budget import MemoryBudget
-from fastsvm._model.expansion import KernelExpansion
 from fastsvm._model.linear_predictor import LinearPredictor
-from fastsvm._model.model import Model
-from fastsvm._model.plain import details_of, from_plain
-from fastsvm._native.arrays import Data, Vector, frozen
-from fastsvm._native.threads import ThreadPool
-from fastsvm._training.anytime import fit_within_limits
-from fastsvm._training.diagnosis import Findings, warn_unless_converged
-from fastsvm._training.exact import ExactFit
-from fastsvm._training.plan import Job, Plan, Targets
-from fastsvm._training.progress import Progress
-from fastsvm._training.train import train
-from fastsvm._training.trainer import BinaryTrainer
+from fastsvm._native.arrays import Data, frozen
+from fastsvm._training.driver import starts_from, train
+from fastsvm._training.fit import Fit, Fitted
 from fastsvm.kernels import _is_function
 
 
 @with_parameters
 class BaseSVM(KernelEstimator, DeviceParameter):
-    """Turns the parameters into what `_training` takes. A subclass supplies the formulation, and checks y.
+    """A subclass supplies the formulation, and checks y.
 
     Parameters
     ----------
@@ -73,38 +59,11 @@ class BaseSVM(KernelEstimator, DeviceParameter):
     """
 
     warm_start: bool = False
-    _sums_to_zero = True
 
-    def _warn_if_nothing_learnt(self, plan: Plan, findings: Findings) -> None:
-        """Warn of a model that is optimal but of no use. A search does this only for the one that it keeps."""
-
-    def _fit(self, X: Any, y: Any, sample_weight: Any) -> Self:
-        began = time.perf_counter()
-        self._check_parameters()
-        earlier = vars(self).get("_model") if self.warm_start else None
-        with all_or_nothing(self), ThreadPool(self.n_jobs) as pool, self._budget() as budget:
-            dataset, targets, weights = self._training_data(X, y, sample_weight)
-            pool.prepare_thread = dataset.prepare_thread
-            plan = self._plan(targets, weights)
-            fit = ExactFit(
-                dataset, plan, self._recipe(dataset, weights, began), pool, budget, self._calibration_random()
-            )
-            with self._progress(plan) as progress:
-                model, findings = fit_within_limits(fit, earlier, progress)
-                progress.report(max(solve.violation for solve in findings.solves), len(model.function.support))
-            self._adopt(model)
-            warn_unless_converged(type(self).__name__, [findings])
-            self._warn_if_nothing_learnt(plan, findings)
-        return self
-
-    def _train(
-        self, trainer: BinaryTrainer, plan: Plan, earlier: Model | None, began: float, progress: Progress
-    ) -> Findings:
-        """Run `train` and adopt its model, as a search does again and again with one trainer."""
-        job = Job(plan, self._formulation(), self._options(began), progress)
-        model, findings = train(trainer, job, earlier, self._calibration_random())
-        self._adopt(model)
-        return findings
+    def _run(self, fit: Fit) -> Fitted:
+        fitted = train(replace(fit, starts=starts_from(self._earlier_model(), fit.reduction)))
+        fit.progress.report(max(each.violation for each in fitted.findings.solves), len(fitted.model.function.support))
+        return fitted
 
     @property
     def coef_(self) -> Data:
@@ -125,29 +84,8 @@ class BaseSVM(KernelEstimator, DeviceParameter):
         _checks.option("device", self.device, ["cpu", "cuda"])
         super()._check_machine()
 
-    def _plain_details(self) -> dict[str, Any]:
-        return details_of(self._model)
-
-    def _from_plain(self, attributes: Mapping[str, Any], details: Mapping[str, Any]) -> Model[KernelExpansion]:
-        return from_plain(attributes, details, self._sums_to_zero)
-
-    def _wants_gpu(self) -> bool:
-        return self.device == "cuda"
-
-    def _training_data(self, X: Any, y: Any, sample_weight: Any) -> tuple[Dataset, Targets, Vector]:
+    def _dataset(self, X: Any) -> Dataset:
         dataset = inputs.training_set(self, X, self.kernel if _is_function(self.kernel) else None, self.device)
         if self._is_precomputed() and sp.issparse(dataset.X):
             _checks.fits_in_memory(8.0 * math.prod(dataset.shape), "The kernel matrix, made dense,", "Use fewer rows.")
-        return dataset, *self._targets_and_weights(y, sample_weight, dataset.shape[0])
-
-    def _trainer(
-        self,
-        dataset: Dataset,
-        kernel: AnyKernel,
-        labels: Vector,
-        weights: Vector,
-        pool: ThreadPool,
-        budget: MemoryBudget,
-    ) -> BinaryTrainer:
-        rows, allow_float32 = np.flatnonzero(weights), self.precision != "float64"
-        return BinaryTrainer(dataset, kernel, labels, rows, self._sums_to_zero, allow_float32, pool, budget)
+        return dataset

@@ -5,18 +5,20 @@ from typing import Any
 import numpy as np
 
 from fastsvm import _checks
-from fastsvm._estimators.base import BaseSVM
 from fastsvm._estimators.kernel import KernelEstimator
 from fastsvm._estimators.methods import ClassifierMethods
 from fastsvm._estimators.parameters import ClassifierParameters
 from fastsvm._model import pairs
 from fastsvm._model.classes import Classes
 from fastsvm._native.arrays import Array, Vector
-from fastsvm._training.diagnosis import Findings, warn_of_constant_outputs, warn_of_unseen_classes
-from fastsvm._training.plan import Plan, Targets, plan_classification
+from fastsvm._training.reduction import Reduction, Targets, by_classes
 
 
 class KernelClassifier(ClassifierMethods, KernelEstimator, ClassifierParameters):
+    _remedy_for_unseen = (
+        'Fit with multiclass="ovo", which compares the classes in pairs, or with a more flexible kernel.'
+    )
+
     def decision_function(self, X: Any) -> Array:
         """One score a row for two classes, positive for the second. For more, see `decision_function_shape`."""
         classes = self._classes()
@@ -34,9 +36,8 @@ class KernelClassifier(ClassifierMethods, KernelEstimator, ClassifierParameters)
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'.")
         return self.break_ties
 
-    def _plan(self, targets: Targets, weights: Vector) -> Plan:
-        one_vs_one = "ovo" in (self.multiclass, self.decision_function_shape)
-        return plan_classification(targets, weights, self.class_weight, one_vs_one)
+    def _reduction(self, targets: Targets, weights: Vector) -> Reduction:
+        return by_classes(targets, weights, self.class_weight, "ovo" in (self.multiclass, self.decision_function_shape))
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
@@ -51,11 +52,3 @@ class KernelClassifier(ClassifierMethods, KernelEstimator, ClassifierParameters)
                 'A one-vs-rest model has no scores for pairs of classes. For decision_function_shape="ovo", '
                 'fit it again, which implies multiclass="ovo".'
             )
-
-
-class BaseClassifier(KernelClassifier, BaseSVM):
-    def _warn_if_nothing_learnt(self, plan: Plan, findings: Findings) -> None:
-        if plan.targets.outputs is not None:
-            return warn_of_constant_outputs(type(self).__name__, findings.unseen, len(findings.solves))
-        remedy = 'Fit with multiclass="ovo", which compares the classes in pairs, or with a more flexible kernel.'
-        warn_of_unseen_classes(type(self).__name__, findings.unseen, len(findings.solves), remedy)

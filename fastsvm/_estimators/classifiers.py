@@ -5,18 +5,19 @@ from typing import Any
 from sklearn.utils import Tags
 
 from fastsvm import _checks
-from fastsvm._estimators.base_classifier import BaseClassifier
+from fastsvm._estimators.base import BaseSVM
+from fastsvm._estimators.base_classifier import KernelClassifier
 from fastsvm._estimators.docstrings import documented
 from fastsvm._estimators.inputs import has_many_columns, output_targets
 from fastsvm._estimators.parameters import with_parameters
 from fastsvm._native.arrays import Vector
 from fastsvm._solver.formulations import CClassification, Formulation, NuClassification
-from fastsvm._training.plan import Plan, Targets, check_nu_is_feasible, plan_outputs
+from fastsvm._training.reduction import Reduction, Targets, by_columns, check_nu_is_feasible
 
 
 @documented
 @with_parameters
-class SVC(BaseClassifier):
+class SVC(KernelClassifier, BaseSVM):
     """C-support vector classification. With three or more classes it is one-vs-rest by default.
 
     If y is a multilabel indicator matrix, each column gets the model that it would have alone. They share their kernel
@@ -55,15 +56,15 @@ class SVC(BaseClassifier):
     def _targets(self, y: Any, count: int) -> Targets:
         return output_targets(y, count, are_indicators=True) if has_many_columns(y) else super()._targets(y, count)
 
-    def _plan(self, targets: Targets, weights: Vector) -> Plan:
+    def _reduction(self, targets: Targets, weights: Vector) -> Reduction:
         if targets.outputs is None:
-            return super()._plan(targets, weights)
-        return plan_outputs(targets, weights, self.class_weight)
+            return super()._reduction(targets, weights)
+        return by_columns(targets, weights, self.class_weight)
 
 
 @documented
 @with_parameters
-class NuSVC(BaseClassifier):
+class NuSVC(KernelClassifier, BaseSVM):
     """Nu-support vector classification. With three or more classes it is one-vs-one by default.
 
     Parameters
@@ -93,7 +94,7 @@ class NuSVC(BaseClassifier):
     def _formulation(self) -> Formulation:
         return NuClassification(_checks.number("nu", self.nu, above=0, most=1))
 
-    def _plan(self, targets: Targets, weights: Vector) -> Plan:
-        plan = super()._plan(targets, weights)
-        check_nu_is_feasible(plan, self.nu)
-        return plan
+    def _reduction(self, targets: Targets, weights: Vector) -> Reduction:
+        reduction = super()._reduction(targets, weights)
+        check_nu_is_feasible(reduction, self.nu)
+        return reduction

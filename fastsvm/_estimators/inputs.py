@@ -16,12 +16,12 @@ from fastsvm import _checks
 from fastsvm._backends.cpu.dataset import HostDataset
 from fastsvm._backends.dask.dataset import DaskDataset
 from fastsvm._backends.dataset import Dataset
-from fastsvm._backends.function_rows import as_given, suited_to
+from fastsvm._backends.function_rows import as_given, safe_from_overflow
 from fastsvm._backends.gpu import device as gpu_device
 from fastsvm._backends.gpu.dataset import GPUDataset
 from fastsvm._backends.user_kernel import FunctionDataset
 from fastsvm._native.arrays import Array, Data
-from fastsvm._training.plan import Targets
+from fastsvm._training.reduction import Targets
 
 
 def is_dask(X: Any) -> bool:
@@ -84,7 +84,7 @@ def training_set(estimator: BaseEstimator, X: Any, function: Callable[..., Data]
         return GPUDataset(rows, gpu_device.open_gpu())
     if is_cupy(rows):
         raise ValueError('X is a CuPy array. Use device="cuda", or pass X.get().')
-    return HostDataset(rows) if function is None else FunctionDataset(suited_to(function, rows))
+    return HostDataset(rows) if function is None else FunctionDataset(safe_from_overflow(function, rows))
 
 
 def target_column(estimator: BaseEstimator, y: Any, count: int) -> Array:

@@ -1,7 +1,7 @@
 """What the exact and the local kernel estimators share: the kernel, and how their parameters reach the solver."""
 
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from typing import Any, Self
 
 import numpy as np
@@ -16,20 +16,20 @@ from fastsvm._gram.budget import MemoryBudget
 from fastsvm._model.model import LOOSEST_TOLERANCE
 from fastsvm._model.predictor import Predictor
 from fastsvm._native.arrays import Vector, spaced
+from fastsvm._native.threads import ThreadPool
 from fastsvm._solver.formulations import Formulation
 from fastsvm._solver.problem import Options
 from fastsvm._tiles.kernel_spec import KERNEL_NAMES
-from fastsvm._training.exact import Recipe
-from fastsvm._training.held_out import N_FOLDS
-from fastsvm._training.plan import Plan
+from fastsvm._training.fit import Fit, Fitted, Settings
 from fastsvm._training.progress import Progress
+from fastsvm._training.reduction import Reduction
 from fastsvm.kernels import ChiSquared, _is_function, _Kernel
 
 _SUMMED_ROWS = 1024
 
 
 @with_parameters
-class KernelEstimator(PredictingEstimator, CommonParameters, ABC):
+class KernelEstimator(PredictingEstimator, CommonParameters):
     """A subclass supplies the formulation, checks y, and fits.
 
     Parameters
@@ -50,6 +50,9 @@ class KernelEstimator(PredictingEstimator, CommonParameters, ABC):
     def _formulation(self) -> Formulation:
         """The problem to solve. This also checks the parameters that it reads."""
 
+    @abstractmethod
+    def _run(self, fit: Fit) -> Fitted: ...
+
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The parameters. With `deep`, they include those of a kernel object, such as ``kernel__gamma``."""
         nested = self.kernel._parameters() if deep and isinstance(self.kernel, _Kernel) else {}
@@ -57,7 +60,8 @@ class KernelEstimator(PredictingEstimator, CommonParameters, ABC):
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters. A kernel object cannot change, so one such as ``kernel__gamma`` replaces it with a copy."""
-        kernel, nested = params.get("kernel", self.kernel), [name for name in params if name.startswith("kernel__")]
+        kernel = params.get("kernel", self.kernel)
+        nested = [name for name in params if name.startswith("kernel__")]
         if nested and isinstance(kernel, _Kernel):
             params["kernel"] = kernel._with(**{name.removeprefix("kernel__"): params.pop(name) for name in nested})
         elif nested and not hasattr(kernel, "set_params"):
@@ -101,16 +105,17 @@ class KernelEstimator(PredictingEstimator, CommonParameters, ABC):
             return MemoryBudget.for_cache_size(None)
         return MemoryBudget.for_cache_size(_checks.number("cache_size", self.cache_size, above=0))
 
-    def _options(self, began: float) -> Options:
-        return Options(float(self.tol), bool(self.shrinking), *self._limits(began))
+    def _train(
+        self, dataset: Dataset, reduction: Reduction, pool: ThreadPool, progress: Progress, began: float
+    ) -> Fitted:
+        settings = self._settings(dataset, reduction, began)
+        with self._budget() as budget:
+            return self._run(Fit(dataset, reduction, settings, pool, budget, self._calibration_random(), progress))
 
-    def _recipe(self, dataset: Dataset, weights: Vector, began: float) -> Recipe:
-        kernel = self._resolved_kernel(dataset, weights)
-        return Recipe(kernel, self._formulation(), self._options(began), self.precision != "float64")
-
-    def _progress(self, plan: Plan) -> Progress:
-        n_solves = len(plan.tasks) * (1 + N_FOLDS * _checks.wants_probabilities(self))
-        return Progress(bool(self.verbose), n_solves, type(self).__name__)
+    def _settings(self, dataset: Dataset, reduction: Reduction, began: float) -> Settings:
+        kernel = self._resolved_kernel(dataset, reduction.sample_weights)
+        options = Options(float(self.tol), bool(self.shrinking), *self._limits(began))
+        return Settings(kernel, self._formulation(), options, self.precision != "float64")
 
     def _resolved_kernel(self, dataset: Dataset, weights: Vector) -> AnyKernel:
         """The kernel that the parameters describe, with gamma as a number."""
@@ -120,9 +125,8 @@ class KernelEstimator(PredictingEstimator, CommonParameters, ABC):
             return self.kernel._spec()
         if self.kernel in ("linear", "tanimoto"):  # which ignore gamma and coef0
             return _checks.kernel_spec(self.kernel)
-        return _checks.kernel_spec(
-            self.kernel, resolved_gamma(self.gamma, self.kernel, dataset, weights), self.coef0, self.degree
-        )
+        gamma = resolved_gamma(self.gamma, self.kernel, dataset, weights)
+        return _checks.kernel_spec(self.kernel, gamma, self.coef0, self.degree)
 
 
 def resolved_gamma(gamma: float | str, kernel: Any, dataset: Dataset, weights: Vector) -> float:

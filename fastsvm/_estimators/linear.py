@@ -1,8 +1,6 @@
 """Linear support vector machines, whose models are their weights alone."""
 
-import time
-from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from abc import abstractmethod
 from dataclasses import field
 from typing import Any, Self
 
@@ -11,25 +9,22 @@ import scipy.sparse as sp
 from sklearn.utils import check_random_state
 
 from fastsvm import _checks
+from fastsvm._backends.dataset import Dataset
 from fastsvm._estimators.docstrings import documented
 from fastsvm._estimators.methods import ClassifierMethods, RegressorMethods
 from fastsvm._estimators.parameters import with_parameters
-from fastsvm._estimators.predicting import PredictingEstimator, all_or_nothing
+from fastsvm._estimators.predicting import PredictingEstimator
 from fastsvm._linear.tracker import Goal
-from fastsvm._model.model import Model
-from fastsvm._model.plain import linear_from_plain
-from fastsvm._model.weights import WeightVectors
 from fastsvm._native.arrays import Array, Vector, to_dense
 from fastsvm._native.threads import ThreadPool
-from fastsvm._training.diagnosis import warn_about_linear_fit
-from fastsvm._training.held_out import N_FOLDS
-from fastsvm._training.linear import LinearTrainer, Objective
-from fastsvm._training.plan import Plan, Targets, plan_classification
+from fastsvm._training.fit import Fitted
+from fastsvm._training.linear.fit import LinearFit, Objective
 from fastsvm._training.progress import Progress
+from fastsvm._training.reduction import Reduction, Targets, by_classes
 
 
 @with_parameters
-class BaseLinear(PredictingEstimator, ABC):
+class BaseLinear(PredictingEstimator):
     """Turns the parameters into what `_training.linear` takes.
 
     Parameters
@@ -105,34 +100,15 @@ class BaseLinear(PredictingEstimator, ABC):
             check_random_state(self.random_state)
         super()._check_parameters()
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any) -> Self:
-        began = time.perf_counter()
-        self._check_parameters()
-        earlier, duals = (vars(self).get("_model"), vars(self).get("_duals", [])) if self.warm_start else (None, [])
-        with all_or_nothing(self), ThreadPool(self.n_jobs) as pool:
-            dataset, targets, weights = self._cpu_training_data(X, y, sample_weight)
-            plan = self._plan(targets, weights)
-            n_solves = len(plan.tasks) * (1 + N_FOLDS * _checks.wants_probabilities(self))
-            with Progress(bool(self.verbose), n_solves, type(self).__name__) as progress:
-                max_steps, deadline = self._limits(began)
-                goal = Goal(float(self.tol), max_steps, deadline, on_progress=progress.report_gap)
-                trainer = LinearTrainer(dataset, plan, self._checked_objective(), goal, pool, progress)
-                model, findings = trainer.train(earlier, duals, self._calibration_random())
-            self._adopt(model)
-            # The duals make the next warm start quicker. They are no part of the model, and are never stored.
-            self._duals = [solved.duals for solved in findings.solves] if self.warm_start else []
-            warn_about_linear_fit(type(self).__name__, findings)
-            self._warn_if_nothing_learnt(plan)
-        return self
-
-    def _warn_if_nothing_learnt(self, plan: Plan) -> None:
-        """Warn of a model that is optimal but of no use."""
-
-    def _plain_details(self) -> dict[str, Any]:
-        return {"tolerance": self._model.tolerance, "traces": self._model.report.traces}
-
-    def _from_plain(self, attributes: Mapping[str, Any], details: Mapping[str, Any]) -> Model[WeightVectors]:
-        return linear_from_plain(attributes, details)
+    def _train(
+        self, dataset: Dataset, reduction: Reduction, pool: ThreadPool, progress: Progress, began: float
+    ) -> Fitted:
+        goal = Goal(float(self.tol), *self._limits(began), on_progress=progress.report_gap, on_finish=progress.advance)
+        fit = LinearFit(dataset, reduction, self._checked_objective(), goal, pool)
+        fitted, duals = fit.train(self._earlier_model(), vars(self).get("_duals", []), self._calibration_random())
+        # The duals make the next warm start quicker. They are no part of the model, and are never stored.
+        self._duals = duals if self.warm_start else []
+        return fitted
 
 
 @documented
@@ -177,6 +153,7 @@ class LinearSVC(ClassifierMethods, BaseLinear):
     multi_class: str = "ovr"
     class_weight: dict[Any, float] | str | None = None
     probability: bool = False
+    _remedy_for_unseen = 'Fit with loss="squared_hinge", or use SVC with multiclass="ovo", which compares pairs.'
 
     def decision_function(self, X: Any) -> Array:
         """One score a row for two classes, positive for the second; or else a score for each class."""
@@ -205,8 +182,8 @@ class LinearSVC(ClassifierMethods, BaseLinear):
             )
         return Objective(C, is_squared, intercept_scaling, is_l1)
 
-    def _plan(self, targets: Targets, weights: Vector) -> Plan:
-        return plan_classification(targets, weights, self.class_weight, one_vs_one=False)
+    def _reduction(self, targets: Targets, weights: Vector) -> Reduction:
+        return by_classes(targets, weights, self.class_weight, in_pairs=False)
 
 
 @documented
@@ -244,7 +221,3 @@ class LinearSVR(RegressorMethods, BaseLinear):
         loss = _checks.option("loss", self.loss, ["epsilon_insensitive", "squared_epsilon_insensitive"])
         epsilon = _checks.number("epsilon", self.epsilon, least=0)
         return Objective(C, loss.startswith("squared"), intercept_scaling, epsilon=epsilon)
-
-    def _warn_if_nothing_learnt(self, plan: Plan) -> None:
-        if self.epsilon and np.ptp(plan.targets.labels[plan.weights > 0]) <= 2 * self.epsilon:
-            self._warn_of_wide_tube(plan, self.epsilon)

@@ -1,8 +1,6 @@
 """Approximate kernel machines, whose time and memory are linear in the rows."""
 
-import time
-from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any
 
 from sklearn.utils import check_random_state
 
@@ -12,16 +10,9 @@ from fastsvm._estimators.docstrings import documented
 from fastsvm._estimators.kernel import KernelEstimator
 from fastsvm._estimators.methods import RegressorMethods
 from fastsvm._estimators.parameters import with_parameters
-from fastsvm._estimators.predicting import all_or_nothing
-from fastsvm._model.local import LocalExpansion
-from fastsvm._model.model import Model
-from fastsvm._model.plain import local_details_of, local_from_plain
-from fastsvm._native.threads import ThreadPool
 from fastsvm._solver.formulations import CClassification, EpsilonRegression, Formulation
-from fastsvm._training.diagnosis import warn_about_local_fit
-from fastsvm._training.exact import ExactFit
-from fastsvm._training.local import train_locally
-from fastsvm._training.plan import Plan
+from fastsvm._training.fit import Fit, Fitted
+from fastsvm._training.local.fit import train_locally
 from fastsvm.kernels import _is_function
 
 _LEAST_CELL_SIZE = 100
@@ -84,32 +75,8 @@ class BaseLocal(KernelEstimator):
         check_random_state(self.random_state)
         super()._check_parameters()
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any) -> Self:
-        began = time.perf_counter()
-        self._check_parameters()
-        with all_or_nothing(self), ThreadPool(self.n_jobs) as pool, self._budget() as budget:
-            dataset, targets, weights = self._cpu_training_data(X, y, sample_weight)
-            plan = self._plan(targets, weights)
-            fit = ExactFit(
-                dataset, plan, self._recipe(dataset, weights, began), pool, budget, self._calibration_random()
-            )
-            with self._progress(plan) as progress:
-                model, findings = train_locally(
-                    fit, int(self.cell_size), check_random_state(self.random_state), progress
-                )
-            self._adopt(model)
-            warn_about_local_fit(type(self).__name__, findings)
-            self._warn_if_nothing_learnt(plan)
-        return self
-
-    def _warn_if_nothing_learnt(self, plan: Plan) -> None:
-        """Warn of a model that is of no use."""
-
-    def _plain_details(self) -> dict[str, Any]:
-        return local_details_of(self._model)
-
-    def _from_plain(self, attributes: Mapping[str, Any], details: Mapping[str, Any]) -> Model[LocalExpansion]:
-        return local_from_plain(attributes, details)
+    def _run(self, fit: Fit) -> Fitted:
+        return train_locally(fit, int(self.cell_size), check_random_state(self.random_state))
 
 
 @documented
@@ -181,7 +148,3 @@ class LocalSVR(RegressorMethods, BaseLocal):
     def _formulation(self) -> Formulation:
         C = _checks.number("C", self.C, above=0, infinite=True)
         return EpsilonRegression(C, _checks.number("epsilon", self.epsilon, least=0))
-
-    def _warn_if_nothing_learnt(self, plan: Plan) -> None:
-        if not len(self._model.function.support):
-            self._warn_of_wide_tube(plan, self.epsilon)

@@ -16,7 +16,8 @@ from fastsvm._estimators.predicting import PredictingEstimator
 from fastsvm._model.classes import Classes
 from fastsvm._native.arrays import Array
 from fastsvm._native.caller import depth_of_caller
-from fastsvm._training.plan import Plan, Targets
+from fastsvm._training.diagnosis import Findings, listed
+from fastsvm._training.reduction import Reduction, Targets
 
 
 def _has_probabilities(model: "ClassifierMethods") -> bool:
@@ -39,6 +40,7 @@ class ClassifierMethods(ClassifierMixin, PredictingEstimator):
 
     class_weight: dict[Any, float] | str | None
     random_state: Any
+    _remedy_for_unseen: str
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to the rows of X. A weight of 2 is the same as repeating the row, and a weight of 0 as dropping it."""
@@ -46,8 +48,10 @@ class ClassifierMethods(ClassifierMixin, PredictingEstimator):
 
     def predict(self, X: Any) -> Array:
         """The class of each row, or its indicators. With `probability`, it is the most probable one."""
-        break_ties, classes, by_probability = self._breaks_ties(), self._classes(), _checks.wants_probabilities(self)
-        return self._map_scores(X, lambda scores: classes.predict(scores, by_probability, break_ties))
+        classes, break_ties = self._classes(), self._breaks_ties()
+        return self._map_scores(
+            X, lambda scores: classes.predict(scores, _checks.wants_probabilities(self), break_ties)
+        )
 
     @available_if(_has_probabilities)
     def predict_proba(self, X: Any) -> Array:
@@ -75,6 +79,23 @@ class ClassifierMethods(ClassifierMixin, PredictingEstimator):
     def _calibration_random(self) -> np.random.RandomState | None:
         return check_random_state(self.random_state) if _checks.wants_probabilities(self) else None
 
+    def _warn_if_nothing_learnt(self, reduction: Reduction, findings: Findings) -> None:
+        if findings.unseen is None or not len(findings.unseen):
+            return
+        name, count, unseen = type(self).__name__, len(reduction.problems), findings.unseen
+        if reduction.targets.outputs is None:
+            message = (
+                f"{name} has learnt nothing about {len(unseen)} of its {count} classes ({listed(unseen)}). No "
+                "hyperplane cuts them from all the others, so one-vs-rest gives them w = 0 and a constant score. "
+                + self._remedy_for_unseen
+            )
+        else:
+            message = (
+                f"{name} predicts a constant for {len(unseen)} of the {count} columns of y ({listed(unseen)}). Either "
+                'they have only one value, or the other is too rare for this kernel: try class_weight="balanced".'
+            )
+        warnings.warn(message, stacklevel=depth_of_caller())
+
     def _check_parameters(self) -> None:
         super()._check_parameters()
         _checks.wants_probabilities(self)
@@ -101,12 +122,14 @@ class RegressorMethods(RegressorMixin, PredictingEstimator):
     def _targets(self, y: Any, count: int) -> Targets:
         return Targets(regression_values(target_column(self, y, count)))
 
-    def _warn_of_wide_tube(self, plan: Plan, epsilon: float, number: int = 0) -> None:
-        """Call this if no row of that task lies outside the tube of a constant."""
-        if epsilon and (span := np.ptp(plan.tasks[number].targets(plan.targets.labels[plan.weights > 0]))):
-            warnings.warn(
-                f"{type(self).__name__} predicts a constant, because {f'column {number} of ' * (len(plan.tasks) > 1)}y "
-                f"spans only {span:.3g} and a tube of epsilon={epsilon:g} holds every target. epsilon and C are in the "
-                "units of y: lower them, or standardise y.",
-                stacklevel=depth_of_caller(),
-            )
+    def _warn_if_nothing_learnt(self, reduction: Reduction, findings: Findings) -> None:
+        epsilon, labels = getattr(self, "epsilon", 0), reduction.labels[reduction.weights > 0]
+        for number, problem in enumerate(reduction.problems):
+            column = f"column {number} of y" if len(reduction.problems) > 1 else "y"
+            if 0 < (span := np.ptp(problem.targets(labels))) <= 2 * epsilon:
+                warnings.warn(
+                    f"{type(self).__name__} predicts a constant, because {column} spans only {span:.3g} and a tube of "
+                    f"epsilon={epsilon:g} holds every target. epsilon and C are in the units of y: lower them, or "
+                    "standardise y.",
+                    stacklevel=depth_of_caller(),
+                )

@@ -11,7 +11,7 @@ from fastsvm._estimators.docstrings import documented
 from fastsvm._estimators.parameters import with_parameters
 from fastsvm._native.arrays import Array, frozen
 from fastsvm._solver.formulations import Formulation, OneClass
-from fastsvm._training.plan import Targets
+from fastsvm._training.reduction import Targets
 
 
 @documented

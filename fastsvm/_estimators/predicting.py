@@ -1,7 +1,8 @@
-"""What every estimator shares: it holds a `Model`, shows it as attributes, predicts with it and pickles it."""
+"""What every estimator shares: it fits a `Model`, shows it as attributes, predicts with it and pickles it."""
 
 import math
-from abc import abstractmethod
+import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -18,10 +19,15 @@ from fastsvm._backends.dask.lazy import map_lazily
 from fastsvm._backends.dataset import Dataset
 from fastsvm._estimators import inputs, released_pickles
 from fastsvm._model.model import Model
+from fastsvm._model.plain import details_of, from_plain
 from fastsvm._model.predictor import Predictor
 from fastsvm._native.arrays import Array, Data, Vector
 from fastsvm._native.threads import ThreadPool
-from fastsvm._training.plan import Plan, Targets, Task
+from fastsvm._training.diagnosis import Findings, warn_unless_converged
+from fastsvm._training.fit import Fitted
+from fastsvm._training.held_out import N_FOLDS
+from fastsvm._training.progress import Progress
+from fastsvm._training.reduction import Reduction, Targets, by_columns
 
 _NOT_PICKLED = "_model", "_predictors", "_duals"
 
@@ -31,14 +37,14 @@ def all_or_nothing(estimator: BaseEstimator) -> Iterator[None]:
     """Clear the fitted attributes for a new fit, and put them back if it fails or is interrupted."""
     before = vars(estimator)
     try:
-        estimator.__dict__ = {name: value for name, value in before.items() if name[-1] != "_" and name != "_model"}
+        estimator.__dict__ = {name: value for name, value in before.items() if name[-1] != "_"}
         yield
     except BaseException:
         estimator.__dict__ = before
         raise
 
 
-class PredictingEstimator(BaseEstimator):
+class PredictingEstimator(BaseEstimator, ABC):
     """All that a fit learns is in `_model`. The public fitted attributes are the same arrays under other names."""
 
     _model: Model[Any]
@@ -46,29 +52,52 @@ class PredictingEstimator(BaseEstimator):
     max_iter: int
     max_time: float | None
     n_jobs: int | None
-
-    @abstractmethod
-    def _fit(self, X: Any, y: Any, sample_weight: Any) -> Self: ...
+    verbose: Any
+    _sums_to_zero = True  # whether the coefficients of each binary problem do
 
     @abstractmethod
     def _targets(self, y: Any, count: int) -> Targets: ...
 
     @abstractmethod
-    def _plain_details(self) -> dict[str, Any]:
-        """What the public attributes do not show of the model. See `_model.plain`."""
+    def _train(
+        self, dataset: Dataset, reduction: Reduction, pool: ThreadPool, progress: Progress, began: float
+    ) -> Fitted: ...
 
-    @abstractmethod
-    def _from_plain(self, attributes: Mapping[str, Any], details: Mapping[str, Any]) -> Model[Any]: ...
+    def _fit(self, X: Any, y: Any, sample_weight: Any) -> Self:
+        began = time.perf_counter()
+        self._check_parameters()
+        with all_or_nothing(self), ThreadPool(self.n_jobs) as pool:
+            dataset = self._dataset(X)
+            pool.prepare_thread = dataset.prepare_thread
+            reduction = self._reduction(*self._targets_and_weights(y, sample_weight, dataset.shape[0]))
+            n_solves = len(reduction.problems) * (1 + N_FOLDS * _checks.wants_probabilities(self))
+            with Progress(bool(self.verbose), n_solves, type(self).__name__) as progress:
+                model, findings, _ = self._train(dataset, reduction, pool, progress, began)
+            self._adopt(model)
+            warn_unless_converged(self, [findings])
+            self._warn_if_nothing_learnt(reduction, findings)
+        return self
 
-    def _plan(self, targets: Targets, weights: Vector) -> Plan:
-        return Plan(targets, [Task()], weights, weights)
-
-    def _cpu_training_data(self, X: Any, y: Any, sample_weight: Any) -> tuple[Dataset, Targets, Vector]:
-        """The checked input of an estimator that has no `device`, and no kernel functions."""
+    def _dataset(self, X: Any) -> Dataset:
+        """The checked X of an estimator that has no `device`, and no kernel functions."""
         if inputs.is_cupy(X):
             raise ValueError(f"{type(self).__name__} fits on the CPU. Pass X.get().")
-        dataset = inputs.training_set(self, X, None, "cpu")
-        return dataset, *self._targets_and_weights(y, sample_weight, dataset.shape[0])
+        return inputs.training_set(self, X, None, "cpu")
+
+    def _reduction(self, targets: Targets, weights: Vector) -> Reduction:
+        return by_columns(targets, weights)
+
+    def _earlier_model(self) -> Model[Any] | None:
+        return vars(self).get("_model") if getattr(self, "warm_start", False) else None
+
+    def _warn_if_nothing_learnt(self, reduction: Reduction, findings: Findings) -> None:
+        """Warn of a model that is optimal but of no use. A search does this only for the one that it keeps."""
+
+    def _plain_details(self) -> dict[str, Any]:
+        return details_of(self._model)
+
+    def _from_plain(self, attributes: Mapping[str, Any], details: Mapping[str, Any]) -> Model[Any]:
+        return from_plain(attributes, details, self._sums_to_zero)
 
     def _targets_and_weights(self, y: Any, sample_weight: Any, count: int) -> tuple[Targets, Vector]:
         return self._targets(inputs.on_host(y), count), _checks.weights(inputs.on_host(sample_weight), count)
@@ -81,10 +110,11 @@ class PredictingEstimator(BaseEstimator):
         """The most steps for each problem, and the deadline."""
         return math.inf if self.max_iter == -1 else self.max_iter, began + (self.max_time or math.inf)
 
-    def _adopt(self, model: Model[Any]) -> None:
+    def _adopt(self, model: Model[Any], **features: Any) -> None:
+        """Take a model, and perhaps the `n_features_in_` and `feature_names_in_` of its data."""
         self._model = model
         self._predictors: dict[bool, tuple[float, Predictor]] = {}  # for any that are slow to build
-        self.__dict__.update(model.attributes())
+        self.__dict__.update(model.attributes(), **features)
 
     def __setattr__(self, name: str, value: Any) -> None:
         """Assigning to a fitted attribute changes the model."""
@@ -134,9 +164,6 @@ class PredictingEstimator(BaseEstimator):
     def _is_precomputed(self) -> bool:
         return False
 
-    def _wants_gpu(self) -> bool:
-        return False
-
     def _map_scores(self, X: Any, finish: Callable[[Array], Array]) -> Array:
         """Check X, and apply `finish` to its (rows, binary problems) scores piece by piece. A Dask array stays lazy."""
         model = self._fitted()
@@ -144,7 +171,7 @@ class PredictingEstimator(BaseEstimator):
         X = inputs.checked_rows(self, X, model.function.takes_any_rows, reset=False)
         if inputs.is_dask(X):
             return map_lazily(partial(self._map_chunk, finish), X, finish(model.intercepts[None]))
-        predictor = self._predictor(on_gpu=self._wants_gpu() or inputs.is_cupy(X))
+        predictor = self._predictor(on_gpu=getattr(self, "device", "cpu") == "cuda" or inputs.is_cupy(X))
         if inputs.is_cupy(X) and not predictor.takes_gpu_arrays:
             X = _checks.matrix(X.get())
         return self._map(predictor, X, finish)

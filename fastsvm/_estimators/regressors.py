@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 from sklearn.utils import Tags
 
 from fastsvm import _checks
@@ -11,10 +10,8 @@ from fastsvm._estimators.docstrings import documented
 from fastsvm._estimators.inputs import has_many_columns, output_targets
 from fastsvm._estimators.methods import RegressorMethods
 from fastsvm._estimators.parameters import with_parameters
-from fastsvm._native.arrays import Vector
 from fastsvm._solver.formulations import EpsilonRegression, Formulation, NuRegression
-from fastsvm._training.diagnosis import Findings
-from fastsvm._training.plan import Plan, Targets, plan_outputs
+from fastsvm._training.reduction import Targets
 
 
 @documented
@@ -53,10 +50,6 @@ class SVR(RegressorMethods, BaseSVM):
         C = _checks.number("C", self.C, above=0, infinite=True)
         return EpsilonRegression(C, _checks.number("epsilon", self.epsilon, least=0))
 
-    def _warn_if_nothing_learnt(self, plan: Plan, findings: Findings) -> None:
-        for number in np.flatnonzero(np.diff(self._model.function.coefficients().indptr) == 0).tolist():
-            self._warn_of_wide_tube(plan, self.epsilon, number)
-
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
@@ -64,9 +57,6 @@ class SVR(RegressorMethods, BaseSVM):
 
     def _targets(self, y: Any, count: int) -> Targets:
         return output_targets(y, count, are_indicators=False) if has_many_columns(y) else super()._targets(y, count)
-
-    def _plan(self, targets: Targets, weights: Vector) -> Plan:
-        return super()._plan(targets, weights) if targets.outputs is None else plan_outputs(targets, weights)
 
 
 @documented

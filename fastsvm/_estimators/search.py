@@ -98,12 +98,14 @@ class _Search(BaseEstimator, CommonParameters, DeviceParameter):
 
         `sample_weight` weighs both the fits and the scores. `groups` goes to the splitter.
         """
-        kernels, others = self._kernels(), self._other_parameters()
+        kernels = self._kernels()
+        others = self._other_parameters()
         scorer = check_scoring(self._estimator(kernel=kernels[0]), self.scoring)
         if isinstance(self.scoring, list | tuple | set | dict):
             self._metric_among(list(self.scoring))
         with all_or_nothing(self):
             data = SearchData(self, X, *map(inputs.on_host, (y, sample_weight, groups)))
+            self.__dict__.update(data.features)
             prunes = self._prunes(has_enough_rows(data.targets.labels, self._plain is SVC))
             unit_of_C, defaults = self._defaults_from(data.labels, data.weights)
             searches: list[tuple[CrossValidation, list[Fold]]] = []
@@ -118,7 +120,8 @@ class _Search(BaseEstimator, CommonParameters, DeviceParameter):
                 searches.append((CrossValidation(template, grid, scorer), folds))
             candidates = [candidate for validation, _ in searches for candidate in validation.candidates]
             outcomes = self._score(searches, prunes, len(candidates) * len(data.splits))
-            self.cv_results_, self.n_splits_ = tabulate(candidates, outcomes, len(data.splits)), len(data.splits)
+            self.n_splits_ = len(data.splits)
+            self.cv_results_ = tabulate(candidates, outcomes, self.n_splits_)
             self._choose_best(candidates)
             axes = [name for name, given in (("C", self.Cs), ("gamma", self.gammas)) if is_default_range(given)]
             warn_if_on_edge(type(self).__name__, self.cv_results_, self._metric(), self.best_index_, axes)
@@ -129,12 +132,13 @@ class _Search(BaseEstimator, CommonParameters, DeviceParameter):
         return self
 
     def _score(self, searches: list[tuple[CrossValidation, list[Fold]]], prunes: bool, n_fits: int) -> list[Outcome]:
-        outcomes, metric = [], self.refit if isinstance(self.refit, str) else None
+        outcomes = []
+        metric = self.refit if isinstance(self.refit, str) else None
         with Progress(bool(self.verbose), n_fits, type(self).__name__, "fit") as progress:
             for search in searches:
                 outcomes += Race(*search, metric, progress).run() if prunes else score_all(*search, progress)
         findings = [fold.findings for outcome in outcomes for fold in outcome.folds.values()]
-        warn_unless_converged(type(self).__name__, findings)
+        warn_unless_converged(self, findings)
         return outcomes
 
     def _prunes(self, is_large: bool) -> bool:
@@ -233,7 +237,8 @@ class _Search(BaseEstimator, CommonParameters, DeviceParameter):
         if not (isinstance(best, Integral) and 0 <= int(best) < len(candidates)):
             raise ValueError(f"refit must return the index of one of the {len(candidates)} candidates; got {best!r}.")
         self.best_index_ = int(best)
-        self.best_params_, self.best_score_ = candidates[self.best_index_], float(means[self.best_index_])
+        self.best_params_ = candidates[self.best_index_]
+        self.best_score_ = float(means[self.best_index_])
 
 
 @documented
@@ -259,10 +264,7 @@ class SVCCV(ClassifierMixin, _Search, ClassifierParameters):
     """
 
     _plain = SVC
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The score of `best_estimator_`, by `scoring`."""
-        return _Search.score(self, X, y, sample_weight)
+    score = _Search.score  # in place of the mixin's
 
     @property
     def classes_(self) -> Array:
@@ -310,11 +312,8 @@ class SVRCV(RegressorMixin, _Search):
     """
 
     _plain = SVR
+    score = _Search.score  # in place of the mixin's
     epsilon: float | None = None
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The score of `best_estimator_`, by `scoring`."""
-        return _Search.score(self, X, y, sample_weight)
 
     def _defaults_from(self, y: Vector, weights: Vector) -> tuple[float, dict[str, float]]:
         unit = statistics.geometric_mean(spread(column, weights) for column in y.reshape(len(y), -1).T)

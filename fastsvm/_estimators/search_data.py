@@ -8,61 +8,59 @@ import numpy as np
 from sklearn.base import clone, is_classifier
 from sklearn.model_selection import check_cv
 from sklearn.pipeline import Pipeline
-from sklearn.utils import _safe_indexing, indexable
+from sklearn.utils import indexable
 
 from fastsvm._backends.dataset import Dataset
+from fastsvm._backends.function_rows import take_rows
 from fastsvm._estimators.kernel import resolved_gamma
 from fastsvm._native.arrays import Index, arange
 from fastsvm._search.folds import Fold, HeldOut, TrainingData
 
 
 class SearchData:
-    """`labels` is y as a scorer takes it. This also gives the search its `n_features_in_` and `feature_names_in_`."""
+    """`labels` is y as a scorer takes it. `features` are the search's `n_features_in_` and `feature_names_in_`."""
 
     def __init__(self, search: Any, X: Any, y: Any, sample_weight: Any, groups: Any) -> None:
-        self._search, self._X, self._y, self._sample_weight = search, X, y, sample_weight
+        self._search, self._X, self._sample_weight = search, X, sample_weight
         self._first = search._estimator(kernel=search._kernels()[0])
         if search.preprocessor is None:
-            self._dataset, self.targets, self.weights = self._first._training_data(X, y, sample_weight)
+            self._dataset = self._first._dataset(X)
             if not (self._dataset.in_this_process and hasattr(X, "columns")):
-                X = self._dataset.X if self._dataset.in_this_process else np.empty((len(self.weights), 0))
+                X = self._dataset.X if self._dataset.in_this_process else np.empty((self._dataset.shape[0], 0))
         elif hasattr(search.preprocessor, "transform") and not isinstance(search.preprocessor, type):
             X = self._X = indexable(X)[0]
-            count = X.shape[0] if hasattr(X, "shape") else len(X)
-            self.targets, self.weights = self._first._targets_and_weights(y, sample_weight, count)
         else:
             raise ValueError(
                 f"preprocessor must be a transformer, as StandardScaler() is; got {search.preprocessor!r}."
             )
+        everyone = arange(X.shape[0] if hasattr(X, "shape") else len(X))
+        self.targets, self.weights = self._first._targets_and_weights(y, sample_weight, len(everyone))
         self.labels = self.targets.as_given()
-        splitter, everyone = (
-            check_cv(search.cv, self.labels, classifier=is_classifier(search)),
-            arange(len(self.labels)),
-        )
+        splitter = check_cv(search.cv, self.labels, classifier=is_classifier(search))
         self.splits = [(everyone[a], everyone[b]) for a, b in splitter.split(X, self.labels, groups)]  # or masks
         if not self.splits:
             raise ValueError("cv gave no splits. Is it an iterator that has been used already?")
-        _copy_names(self._first if search.preprocessor is None else self._on_all_rows[0], search)
+        self.features = _features(self._first if search.preprocessor is None else self._on_all_rows[0])
 
     def folds(self, template: Any) -> tuple[list[Fold], Callable[[Any, Any], float]]:
         """The folds in the form that `template`'s kernel takes, and what resolves a gamma on all the rows."""
         if self._search.preprocessor is None:
-            is_first = template.kernel is self._first.kernel
-            dataset = self._dataset if is_first else self._checked(template, self._X, slice(None)).dataset
-            _copy_names(self._first, template)
+            dataset = self._dataset if template.kernel is self._first.kernel else clone(template)._dataset(self._X)
+            features = dict(self.features)
             if not hasattr(dataset.X, "columns"):  # the folds are scored on bare arrays
-                vars(template).pop("feature_names_in_", None)
-            data = TrainingData(dataset, self.targets, self.weights)
+                features.pop("feature_names_in_", None)
+            data = TrainingData(dataset, self.targets, self.weights, features)
             folds = [Fold(data, train, self._held_out(dataset, test, test)) for train, test in self.splits]
-            return folds, partial(resolved_gamma, dataset=dataset, weights=self.weights)
-        folds = []
-        for (train, test), (X, test_X) in zip(self.splits, self._on_folds, strict=True):
-            checker = clone(template)  # each fold may have features of its own
-            data = self._checked(checker, X, train)
-            names = {name: value for name, value in vars(checker).items() if name.endswith("_in_")}
-            folds.append(Fold(data, arange(len(train)), self._held_out(test_X, None, test), names))
-        whole = self._checked(clone(template), self._on_all_rows[1], slice(None))
-        return folds, partial(resolved_gamma, dataset=whole.dataset, weights=self.weights)
+        else:
+            dataset, folds = clone(template)._dataset(self._on_all_rows[1]), []
+            for (train, test), (X, test_X) in zip(self.splits, self._on_folds, strict=True):
+                checker = clone(template)  # each fold may have features of its own
+                own = checker._dataset(X)
+                if own.shape[0] != len(train):
+                    raise ValueError(f"preprocessor turned {len(train)} rows into {own.shape[0]}.")
+                data = TrainingData(own, self.targets.take(train), self.weights[train], _features(checker))
+                folds.append(Fold(data, arange(len(train)), self._held_out(test_X, None, test)))
+        return folds, partial(resolved_gamma, dataset=dataset, weights=self.weights)
 
     def refitted(self, estimator: Any) -> Any:
         """The estimator fitted to all the rows, behind the preprocessor if there is one."""
@@ -81,13 +79,9 @@ class SearchData:
         transformed = []
         for train, test in self.splits:
             preprocessor = clone(self._search.preprocessor)
-            X = _fit_transform(preprocessor, _safe_indexing(self._X, train), self.labels[train])
-            transformed.append((X, preprocessor.transform(_safe_indexing(self._X, test))))
+            X = _fit_transform(preprocessor, take_rows(self._X, train), self.labels[train])
+            transformed.append((X, preprocessor.transform(take_rows(self._X, test))))
         return transformed
-
-    def _checked(self, estimator: Any, X: Any, rows: Index | slice) -> TrainingData:
-        dataset = estimator._training_data(X, self.labels[rows], None)[0]
-        return TrainingData(dataset, self.targets._replace(labels=self.targets.labels[rows]), self.weights[rows])
 
     def _held_out(self, X: Dataset | Any, rows: Index | None, test: Index) -> HeldOut:
         return HeldOut(X, rows, self.labels[test], None if self._sample_weight is None else self.weights[test])
@@ -100,7 +94,5 @@ def _fit_transform(transformer: Any, X: Any, y: Any) -> Any:
     )
 
 
-def _copy_names(source: Any, target: Any) -> None:
-    for name in ("n_features_in_", "feature_names_in_"):
-        if hasattr(source, name):
-            setattr(target, name, getattr(source, name))
+def _features(source: Any) -> dict[str, Any]:
+    return {name: getattr(source, name) for name in ("n_features_in_", "feature_names_in_") if hasattr(source, name)}

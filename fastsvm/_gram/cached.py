@@ -19,7 +19,7 @@ from typing import Self
 
 import numpy as np
 
-from fastsvm._costs import COPY_NS, LARGEST_SHARED_CACHE, READ_NS, STORE_NS, Storage
+from fastsvm._costs import COPY_NS, READ_NS, STORE_NS, Storage
 from fastsvm._gram import row_loops
 from fastsvm._gram.lru import LRUIndex
 from fastsvm._gram.row_backend import RowBackend, RowSource, add_product_by_rows
@@ -58,9 +58,10 @@ class CachedGram(Gram):
     @classmethod
     def whole(cls, backend: RowBackend, indices: Index, dtype: Dtype) -> Self | None:
         """A matrix whose cache starts full, if memory allows. By symmetry, that takes half of the work of its rows."""
-        gram, count = cls(backend, indices, dtype, opens=False), len(indices)
+        gram = cls(backend, indices, dtype, opens=False)
+        count = len(indices)
         size = count * padded(count) * dtype.itemsize
-        if size <= LARGEST_SHARED_CACHE and backend.budget.reserve(gram, size, size, share=0.9):
+        if backend.budget.reserve(gram, size, size, share=0.9):
             with suppress(MemoryError):
                 gram._values = gram.matrix = backend.block(indices, dtype)
                 gram._lru = LRUIndex(count, count)

@@ -6,27 +6,16 @@ them all. Which requests meet in a sweep depends only on the problems, and never
 """
 
 import threading
-from collections.abc import Generator, Sequence
-from typing import NamedTuple, TypeAlias, TypeVar
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from fastsvm._gram.seam import Backend, Gram
+from fastsvm._gram.seam import Backend, Gram, Request, Solving
 from fastsvm._native.arrays import Dtype, Index, Vector, arange, scattered
 from fastsvm._native.threads import ThreadPool
-
-
-class Request(NamedTuple):
-    """K[rows, columns] @ weights, where None stands for all the rows. No column may be repeated."""
-
-    gram: Gram
-    columns: Index
-    weights: Vector
-    rows: Index | None = None
-
-
-Result = TypeVar("Result")
-Solving: TypeAlias = Generator[Request, Vector, Result]
 
 
 class LockstepGram(Gram):
@@ -38,6 +27,7 @@ class LockstepGram(Gram):
 
     def __init__(self, backend: Backend, indices: Index, dtype: Dtype) -> None:
         super().__init__(backend, indices, dtype)
+        self.traits = replace(self.traits, subsets_cache_alone=self.traits.costs.is_costly)
         self._cached: Gram | None = None
         self._lock = threading.Lock()
 
@@ -60,10 +50,12 @@ class LockstepGram(Gram):
         is_row, is_column = np.zeros((2, count), bool)
         for request in requests:
             is_row[slice(None) if request.rows is None else request.rows] = is_column[request.columns] = True
-        columns, column_of = np.flatnonzero(is_column), np.empty(count, np.int64)
+        columns = np.flatnonzero(is_column)
         if not self.traits.skips_tiles:  # rows that are sorted by class would make large partial sums
             columns = columns[scattered(len(columns))]
-        column_of[columns], weights = arange(len(columns)), np.zeros((len(requests), len(columns)))
+        column_of = np.empty(count, np.int64)
+        column_of[columns] = arange(len(columns))
+        weights = np.zeros((len(requests), len(columns)))
         for own, request in zip(weights, requests, strict=True):
             own[column_of[request.columns]] = request.weights
         totals = self._backend.products(self.indices[is_row], self.indices[columns], weights, self.dtype)
@@ -71,41 +63,31 @@ class LockstepGram(Gram):
         return [own if rows is None else own[row_of[rows]] for own, (*_, rows) in zip(totals, requests, strict=True)]
 
 
-def run_alone(solver: Solving[Result]) -> Result:
-    results: dict[int, Result] = {}
-    _advance(solver, None, None, results, 0)
-    return results[0]
-
-
-def run_in_lockstep(solvers: Sequence[Solving[Result]], shared: LockstepGram, pool: ThreadPool) -> list[Result]:
-    results: dict[int, Result] = {}
-    requests: dict[int, Request | None] = {}
-    products: dict[int, Vector] = {}
-    running = list(range(len(solvers)))
-
-    def advance(place: int) -> None:
-        number = running[place]
-        requests[number] = _advance(solvers[number], products.pop(number, None), shared, results, number)
-
-    while running:
-        pool.run(advance, len(running))
-        waiting = {number: request for number in running if (request := requests[number]) is not None}
-        if running := list(waiting):
-            products.update(zip(running, shared.answer(list(waiting.values())), strict=True))
-    return [results[number] for number in range(len(solvers))]
-
-
-def _advance(
-    solver: Solving[Result], product: Vector | None, shared: Gram | None, results: dict[int, Result], number: int
-) -> Request | None:
-    """Run a solver until it asks for a product with `shared`, or until it ends with results[number]."""
-    try:
-        request = next(solver) if product is None else solver.send(product)
-        while request.gram is not shared:
-            product = request.gram.product(*request[1:])
+def asking_only(shared: Gram | None, solver: Solving[None]) -> Solving[None]:
+    """The same solver, but its products with any other matrix than `shared` are computed on the spot."""
+    with suppress(StopIteration):
+        request = next(solver)
+        while True:
+            product = (yield request) if request.gram is shared else request.gram.product(*request[1:])
             del request  # the solver may be about to let go of that matrix and its cache
             request = solver.send(product)
-    except StopIteration as end:
-        results[number] = end.value
-        return None
-    return request
+
+
+def run_in_lockstep(
+    solvers: Sequence[Generator[Any, Any, None]],
+    answer: Callable[[list[Any]], Iterable[Any]],
+    pool: ThreadPool,
+    in_parallel: bool,
+) -> None:
+    """Run each solver until it yields, `answer` all their requests at once, and go round again until all have ended."""
+    replies: dict[int, Any] = dict.fromkeys(range(len(solvers)))
+    requests: dict[int, Any] = {}
+
+    def resume(place: int) -> None:
+        with suppress(StopIteration):
+            requests[running[place]] = solvers[running[place]].send(replies.pop(running[place]))
+
+    while running := list(replies):
+        pool.run(resume, len(running), in_parallel)
+        if waiting := sorted(requests):
+            replies.update(zip(waiting, answer([requests.pop(number) for number in waiting]), strict=True))

@@ -5,9 +5,11 @@ and whose `Traits` say how accurate and how costly the answers are. Behind every
 the kernel values of one training set and is shared by all of its classes, folds and values of C.
 """
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -30,6 +32,20 @@ class Traits:
     memory_bytes: int  # what `cache_size` allows
     kd_order: Callable[[Index], Index] | None  # a permutation of some of the matrix's rows that keeps neighbours close
     skips_tiles: bool  # whether products are much quicker if their columns stay in the order of the matrix
+    subsets_cache_alone: bool = False  # whether a subset must compute costly rows for itself, and loses them at its end
+
+
+class Request(NamedTuple):
+    """K[rows, columns] @ weights, where None stands for all the rows. No column may be repeated."""
+
+    gram: "Gram"
+    columns: Index
+    weights: Vector
+    rows: Index | None = None
+
+
+Result = TypeVar("Result")
+Solving: TypeAlias = Generator[Request, Vector, Result]  # a solver yields each large product, and is sent its value
 
 
 class Gram:
@@ -107,6 +123,7 @@ class Backend(ABC):
 
     sqrt_diagonal: Vector  # a number for each row such that |K[i, j]| <= sqrt_diagonal[i] * sqrt_diagonal[j]
     fits_float32 = False  # whether a fit may start in float32
+    can_hold_whole = False  # whether `whole_gram` holds all the values
     thread_safe = True  # whether several binary problems may use it at once
     row_order: Index | None = None  # the distinct rows in k-d order, if that lets products skip tiles
     kd_order: Callable[[Index], Index] | None = None  # see `Traits`
@@ -139,9 +156,13 @@ class Backend(ABC):
         """The Gram matrix of rows that are too many to hold it whole. A back end with a cache overrides this."""
         return Gram(self, indices, dtype)
 
-    def shared_gram(self, indices: Index, dtype: Dtype, n_problems: int) -> Gram:
-        """`gram`, for several problems on the same rows."""
+    def whole_gram(self, indices: Index, dtype: Dtype) -> Gram:
+        """`gram`, with all of its values computed at once for many problems."""
         return self.gram(indices, dtype)
+
+    def cache_room(self, dtype: Dtype) -> float:
+        """How many values are worth caching for many problems. It is infinite if `products` saves nothing."""
+        return math.inf
 
     def centring_offset(self, rows: Index, weights: Vector) -> float:
         """What centring X has taken off every score K[:, rows] @ weights, which the intercept must make up for."""

@@ -1,13 +1,13 @@
 """The data of each fold of a search."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from fastsvm._backends.dataset import Dataset
 from fastsvm._native.arrays import Array, Data, Index, Vector, arange
-from fastsvm._training.plan import Plan, Targets
+from fastsvm._training.reduction import Reduction, Targets
 from fastsvm._training.samples import Sampler
 
 
@@ -18,6 +18,7 @@ class TrainingData:
     dataset: Dataset
     targets: Targets
     weights: Vector
+    features: dict[str, Any]  # the `n_features_in_` and `feature_names_in_` of a model that is scored on a fold
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,22 +41,21 @@ class Fold:
     data: TrainingData
     train: Index
     held_out: HeldOut
-    features: dict[str, Any] = field(default_factory=dict)  # `n_features_in_` and the like, if they are its own
 
-    def plan(self, estimator: Any) -> Plan:
+    def reduction(self, estimator: Any) -> Reduction:
         weights = self.data.weights * np.bincount(self.train, minlength=len(self.data.weights))
         if not weights.any():
             raise ValueError("A training fold has no row with any weight.")
         try:
-            return estimator._plan(self.data.targets, weights)
+            return estimator._reduction(self.data.targets, weights)
         except ValueError as error:
             error.args = (f"A training fold cannot be fitted. {error}",)
             raise
 
     def sample(self, size: int, estimator: Any) -> "Fold":
         """The same fold with about `size` of its training rows."""
-        rows, plan = Sampler(self.plan(estimator), seed=0).draw(size)
+        rows, sample = Sampler(self.reduction(estimator), seed=0).draw(size)
         if estimator._is_precomputed():  # whose held-out rows have a column for each row of the data
             return replace(self, train=rows)
-        data = TrainingData(self.data.dataset.subset(rows), plan.targets, plan.sample_weights)
+        data = TrainingData(self.data.dataset.subset(rows), sample.targets, sample.sample_weights, self.data.features)
         return replace(self, data=data, train=arange(len(rows)))

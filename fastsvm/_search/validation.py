@@ -1,35 +1,34 @@
 """Fits and scores candidates on folds.
 
 Candidates that differ only in C form a *path*. Along a path, each C starts from the model of the one before. All the
-paths with one kernel share a `BinaryTrainer` on the folds that have the same data, and so share their kernel values.
+paths with one kernel share a `KernelMatrix` on the folds that have the same data.
 """
 
 import copy
 import threading
 import time
 import warnings
-from collections import Counter
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 import joblib
-import numpy as np
 import sklearn
 from sklearn.utils.parallel import Parallel, delayed
 
-from fastsvm._backends.choice import AnyKernel
 from fastsvm._gram.budget import MemoryBudget
-from fastsvm._model.model import Model
 from fastsvm._native.threads import ThreadPool
 from fastsvm._search.candidates import Candidate, family_of
-from fastsvm._search.folds import Fold, TrainingData
+from fastsvm._search.folds import Fold
 from fastsvm._search.results import FoldScore
+from fastsvm._training.driver import train
+from fastsvm._training.fit import Fit, Start
+from fastsvm._training.matrix import KernelMatrix
 from fastsvm._training.progress import Progress
-from fastsvm._training.trainer import BinaryTrainer
 from fastsvm.kernels import _is_function
 
-_MOST_KNOWN_VALUES = 1 << 21  # in the products that one fold carries from one C to the next
 _KERNEL_PARAMETERS = ("kernel", "degree", "coef0", "precision")  # and gamma
 
 Request = tuple[int, Fold]  # the number of a candidate, and where to score it
@@ -56,115 +55,116 @@ class _Walk(NamedTuple):
 
     numbers: list[int]  # in order of C
     fold: Fold
-    start: Model[Any] | None
+    starts: list[Start] | None
+
+
+class _SharedMatrix:
+    """Opens a kernel matrix for the first of the walks that hold this, and lets go of it with the last."""
+
+    def __init__(self) -> None:
+        self._matrix: KernelMatrix | None = None
+        self._lock = threading.Lock()
+
+    def open(self, fit: Fit, fold: Fold) -> KernelMatrix:
+        with self._lock:
+            self._matrix = self._matrix or fit.open_matrix(fold.data.weights, is_reused=True)
+        return self._matrix
+
+
+_Step = tuple[FoldScore, list[Start] | None]
 
 
 @dataclass
 class CrossValidation:
-    template: Any  # an unfitted `BaseSVM`; each fit copies it, and takes the steps of its `_fit` one at a time
+    template: Any  # an unfitted plain estimator, whose parameters each candidate changes
     candidates: list[Candidate]
     scorer: Callable[..., Any]
     keeps_starts: bool = False  # whether a later call will go on from the models of an earlier one
-    _starts: dict[Request, Model[Any]] = field(default_factory=dict)
+    _starts: dict[Request, list[Start]] = field(default_factory=dict)
 
     def score(self, requests: list[Request], progress: Progress) -> dict[Request, FoldScore]:
-        paths: dict[Any, list[int]] = {}
+        paths = defaultdict(list)
         for number, fold in sorted(requests, key=lambda request: self.candidates[request[0]]["C"]):
-            paths.setdefault((self._path_of(number), fold), []).append(number)
-        by_kernel: dict[Any, list[_Walk]] = {}
+            paths[self._path_of(number), fold].append(number)
+        by_matrix = defaultdict(list)
         for (_, fold), numbers in paths.items():
-            walk = _Walk(numbers, fold, self._nearest_start(numbers[0], fold))
-            by_kernel.setdefault(self._kernel_of(walk), []).append(walk)
-        groups = list(by_kernel.values())
+            walk = _Walk(numbers, fold, self._nearest_starts(numbers[0], fold))
+            by_matrix[self._matrix_of(walk)].append(walk)
+        groups = list(by_matrix.values())
         # The user has chosen a joblib back end.
         if joblib.effective_n_jobs(None) > 1 and all(fold.data.dataset.in_this_process for _, fold in requests):
             remote = replace(self, _starts={})
-            results = [each for some in Parallel()(delayed(remote._run)(walks) for walks in groups) for each in some]
+            results = list(chain(*Parallel()(delayed(remote._run)([walks], Progress()) for walks in groups)))
             progress.advance(len(requests))
         else:
-            results = self._run([walk for walks in groups for walk in walks], progress)
+            results = self._run(groups, progress)
         scores = {}
-        for walk, steps in zip((walk for walks in groups for walk in walks), results, strict=True):
-            for number, (score, start) in zip(walk.numbers, steps, strict=True):
+        for walk, steps in zip(chain(*groups), results, strict=True):
+            for number, (score, starts) in zip(walk.numbers, steps, strict=True):
                 scores[number, walk.fold] = score
-                self._starts |= {} if start is None else {(number, walk.fold): start}
+                if starts is not None:
+                    self._starts[number, walk.fold] = starts
         return scores
 
     def _path_of(self, number: int) -> Any:
         return family_of(self.candidates[number]), self.candidates[number].get("gamma")
 
-    def _kernel_of(self, walk: _Walk) -> Any:
+    def _matrix_of(self, walk: _Walk) -> Any:
         family, gamma = self._path_of(walk.numbers[0])
-        return walk.fold.data, gamma, *(entry for entry in family if entry[0] in _KERNEL_PARAMETERS)
+        rows = walk.fold if gamma == "scale" else walk.fold.data  # that gamma differs from fold to fold
+        return rows, gamma, *(entry for entry in family if entry[0] in _KERNEL_PARAMETERS)
 
-    def _nearest_start(self, number: int, fold: Fold) -> Model[Any] | None:
-        """The model on a candidate's path with the greatest C up to its own, from any fold with the same data."""
+    def _nearest_starts(self, number: int, fold: Fold) -> list[Start] | None:
+        """Those on a candidate's path with the greatest C up to its own, from any fold with the same data."""
         path, C = self._path_of(number), self.candidates[number]["C"]
         usable = [
-            (self.candidates[other]["C"], where is fold, -place)
-            for place, (other, where) in enumerate(self._starts)
+            (other, where)
+            for other, where in self._starts
             if where.data is fold.data and self.candidates[other]["C"] <= C and self._path_of(other) == path
         ]
-        return list(self._starts.values())[-max(usable)[2]] if usable else None
+        return self._starts[max(usable, key=lambda k: (self.candidates[k[0]]["C"], k[1] is fold))] if usable else None
 
-    def _run(self, walks: list[_Walk], progress: Progress | None = None) -> list[list[tuple[FoldScore, Any]]]:
-        results: list[list[tuple[FoldScore, Any]]] = [[] for _ in walks]
+    def _run(self, groups: list[list[_Walk]], progress: Progress) -> list[list[_Step]]:
+        """The walks of each group share a matrix."""
+        walks = list(chain(*groups))
+        matrices = dict(enumerate(chain(*([_SharedMatrix()] * len(group) for group in groups))))
+        results: list[list[_Step]] = [[] for _ in walks]
         configuration = sklearn.get_config()
 
         def prepare_thread() -> None:
             sklearn.set_config(**configuration)
             walks[0].fold.data.dataset.prepare_thread()
 
+        def run(job: int) -> None:
+            results[job] = list(self._walk(walks[job], matrices.pop(job), pool, budget, progress))
+
         with ThreadPool(self.template.n_jobs) as pool, self.template._budget() as budget:
-            pool.prepare_thread, keys = prepare_thread, list(map(self._kernel_of, walks))
-            trainers = {key: _SharedTrainer(count, pool, budget) for key, count in Counter(keys).items()}
-
-            def run(job: int) -> None:
-                results[job] = self._walk(walks[job], trainers[keys[job]], progress or Progress())
-
+            pool.prepare_thread = prepare_thread
             is_thread_safe = not any(_is_function(self.candidates[walk.numbers[0]]["kernel"]) for walk in walks)
             pool.run(run, len(walks), in_parallel=is_thread_safe)
         return results
 
-    def _walk(self, walk: _Walk, shared: "_SharedTrainer", progress: Progress) -> list[tuple[FoldScore, Any]]:
-        began, first, fold = time.perf_counter(), copy.copy(self.template), walk.fold
-        vars(first).update(self.candidates[walk.numbers[0]] | fold.features, n_jobs=1)  # or predict would add threads
-        plan = fold.plan(first)
-        plan.known = {} if len(plan.tasks) * len(fold.train) <= _MOST_KNOWN_VALUES else None
-        trainer = shared.take(first, fold.data, first._resolved_kernel(fold.data.dataset, plan.sample_weights))
-        held_out, results, earlier = fold.held_out.arguments(), [], walk.start
+    def _walk(
+        self, walk: _Walk, shared: _SharedMatrix, pool: ThreadPool, budget: MemoryBudget, progress: Progress
+    ) -> Iterator[_Step]:
+        fold, starts = walk.fold, walk.starts
+        held_out, dataset = fold.held_out.arguments(), fold.data.dataset
+        parameters = self.template.get_params(deep=False) | {"n_jobs": 1}  # or predict would add threads
         for candidate in (self.candidates[number] for number in walk.numbers):
-            estimator = copy.copy(first)
-            vars(estimator).update(candidate)
-            if isinstance(random := getattr(estimator, "random_state", None), np.random.RandomState):
-                estimator.random_state = copy.deepcopy(random)  # or the order of the threads would decide its draws
-            findings = estimator._train(trainer, plan, earlier, began, Progress())
-            fitted, model = time.perf_counter(), estimator._model
-            scores = apply_scorer(self.scorer, estimator, *held_out)
-            earlier = replace(model, function=replace(model.function, vectors=None))  # a start needs no vectors
-            score = FoldScore(scores, fitted - began, time.perf_counter() - fitted, findings)
-            results.append((score, earlier if self.keeps_starts else None))
             began = time.perf_counter()
+            estimator = type(self.template)(**parameters | candidate)
+            reduction = fold.reduction(estimator)
+            random = copy.deepcopy(
+                estimator._calibration_random()
+            )  # or the order of the threads would decide its draws
+            fit = Fit(dataset, reduction, estimator._settings(dataset, reduction, began), pool, budget, random)
+            if starts is not None and len(starts) == len(reduction.problems):  # another fold may lack a class
+                fit = replace(fit, starts=starts)
+            model, findings, starts = train(replace(fit, matrix=shared.open(fit, fold)))
+            estimator._adopt(model, **fold.data.features)
+            fitted = time.perf_counter()
+            scores = apply_scorer(self.scorer, estimator, *held_out)
+            kept = [Start(start.rows, start.coef) for start in starts] if starts and self.keeps_starts else None
+            yield FoldScore(scores, fitted - began, time.perf_counter() - fitted, findings), kept
             progress.describe(", ".join(f"{name}={value}" for name, value in candidate.items()))
             progress.advance()
-        return results
-
-
-class _SharedTrainer:
-    """Opens a trainer for the first of some walks, and lets go of it once the last has taken it."""
-
-    def __init__(self, n_walks: int, pool: ThreadPool, budget: MemoryBudget) -> None:
-        self._walks_left, self._pool, self._budget = n_walks, pool, budget
-        self._trainer: BinaryTrainer | None = None
-        self._lock = threading.Lock()
-
-    def take(self, estimator: Any, data: TrainingData, kernel: AnyKernel) -> BinaryTrainer:
-        with self._lock:
-            trainer = self._trainer
-            if trainer is None or trainer.kernel != kernel:  # gamma="scale" differs from fold to fold
-                labels = data.targets.labels
-                trainer = estimator._trainer(data.dataset, kernel, labels, data.weights, self._pool, self._budget)
-                trainer.is_in_search = True
-            self._walks_left -= 1
-            self._trainer = trainer if self._walks_left else None
-        return trainer

@@ -24,13 +24,14 @@ class Progress:
         self, shown: bool = False, total: int = 0, name: str = "", unit: str = "problem", redraw_seconds: float = 0.25
     ) -> None:
         self.is_shown, self._name, self._redraw_seconds = shown, name, redraw_seconds
-        self._bar: Any = None
         if shown:
             from tqdm.auto import tqdm
 
             quiet_bar = type("Bar", (tqdm,), {"monitor_interval": 0})  # tqdm's monitor thread would outlive the fit
-            self._bar = quiet_bar(total=total, desc=name, unit=unit, smoothing=0)
-            self._lock, self._is_over, self._has_mentioned = threading.Lock(), threading.Event(), False
+            self._bar: Any = quiet_bar(total=total, desc=name, unit=unit, smoothing=0)
+            self._lock = threading.Lock()
+            self._is_over = threading.Event()
+            self._has_mentioned = False
             self._expected: tuple[float, float, float] | None = None  # since when, for how long, and from what share
             self._drawer = threading.Thread(target=self._keep_drawing, name="fastsvm-progress", daemon=True)
 
@@ -48,16 +49,19 @@ class Progress:
             self._bar.close()
 
     def report(self, violation: float, support: int) -> None:
-        if self.is_shown:
-            self.describe(f"KKT gap={violation:.2g}, support vectors={support}")
+        self.describe(f"KKT gap={violation:.2g}, support vectors={support}")
 
     def report_gap(self, relative_gap: float) -> None:
-        if self.is_shown:
-            self.describe(f"relative duality gap={relative_gap:.2g}")
+        self.describe(f"relative duality gap={relative_gap:.2g}")
 
     def describe(self, text: str) -> None:
         if self.is_shown:
             self._bar.set_postfix_str(text, refresh=False)
+
+    def announce(self, line: str) -> None:
+        """Print a line above the bar."""
+        if self.is_shown:
+            self._bar.write(line, file=sys.stderr)
 
     def advance(self, count: int = 1) -> None:
         if self.is_shown:
@@ -84,8 +88,7 @@ class Progress:
         if self.is_shown and seconds > _LONG_SECONDS and not self._has_mentioned:
             self._has_mentioned = True
             if hint := about_local_class(self._name):
-                length = self._bar.format_interval(seconds)
-                self._bar.write(f"The exact fit should take about {length}. {hint}", file=sys.stderr)
+                self.announce(f"The exact fit should take about {self._bar.format_interval(seconds)}. {hint}")
 
     def _keep_drawing(self) -> None:
         while not self._is_over.wait(self._redraw_seconds):

@@ -1,11 +1,10 @@
 """Draws samples of the training rows in which no class is missing, and on which a fit has the same balance."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from fastsvm._native.arrays import Index, Vector, chunks
-from fastsvm._training.plan import Plan
+from fastsvm._training.problems import ClassAgainstRest
+from fastsvm._training.reduction import Reduction
 
 _RARE_SHARE = 1 / 8  # of a sample, at most, goes to rows that are added for the rare classes
 _LEAST_OF_CLASS = 16  # so many are expected of any class that has them, and so a sample all but never lacks it
@@ -14,14 +13,15 @@ _LEAST_OF_CLASS = 16  # so many are expected of any class that has them, and so 
 class Sampler:
     """Each row has a random key from 0 to 1, and a sample is the rows whose keys lie in some range."""
 
-    def __init__(self, plan: Plan, seed: int) -> None:
-        self._plan, self._has_classes = plan, plan.tasks[0].positive is not None
-        self._keys = np.random.default_rng(seed).random(len(plan.weights), np.float32)
-        self._keys[plan.weights == 0] = np.nan
+    def __init__(self, reduction: Reduction, seed: int) -> None:
+        self._reduction = reduction
+        self._has_classes = isinstance(reduction.problems[0], ClassAgainstRest)
+        self._keys = np.random.default_rng(seed).random(len(reduction.weights), np.float32)
+        self._keys[reduction.weights == 0] = np.nan
         self._count()
 
-    def draw(self, size: int, number: int = 0) -> tuple[Index, Plan]:
-        """About `size` rows, and their plan. Samples of one `number` nest, and those of one `size` are disjoint.
+    def draw(self, size: int, number: int = 0) -> tuple[Index, Reduction]:
+        """About `size` rows, and their problems. Samples of one `number` nest, and those of one `size` are disjoint.
 
         A rare class has more than its share of the rows, and they have as much less weight.
         """
@@ -29,25 +29,25 @@ class Sampler:
         least = max(_LEAST_OF_CLASS, _RARE_SHARE * size / np.count_nonzero(self._sizes))
         rates = np.clip(least / np.maximum(self._sizes, 1), rate, 1.0)
         rows = self._rows_within(number * rates % 1, rates)
-        return rows, self._plan_of(rows, rate / rates[self._classes(rows)])
+        return rows, self._reduction.take(rows, rate / rates[self._classes(rows)])
 
-    def hold_out(self, size: int) -> tuple[Index, Plan]:
-        """About `size` rows that no later sample will have, and their plan. A very small class gives up none."""
+    def hold_out(self, size: int) -> Index:
+        """About `size` rows that no later sample will have. A very small class gives up none."""
         rate = size / self.n_rows
         rates = np.where(self._sizes * rate >= 2, rate, 0.0)
         rows = self._rows_within(1 - rates, rates)
         self._keys[rows] = np.nan
         self._count()
-        return rows, self._plan_of(rows, np.ones(len(rows)))
+        return rows
 
     def _count(self) -> None:
-        n_classes = int(self._plan.targets.labels.max()) + 1 if self._has_classes else 1
+        n_classes = int(self._reduction.labels.max()) + 1 if self._has_classes else 1
         pieces = chunks(len(self._keys), 1)
         self._sizes = np.sum([np.bincount(self._classes(some), self._keys[some] >= 0, n_classes) for some in pieces], 0)
         self.n_rows = int(self._sizes.sum())
 
     def _classes(self, rows: Index | slice) -> Index:
-        labels = self._plan.targets.labels[rows]
+        labels = self._reduction.labels[rows]
         return labels.astype(np.int64) if self._has_classes else np.zeros(len(labels), np.int64)
 
     def _rows_within(self, starts: Vector, lengths: Vector) -> Index:
@@ -58,9 +58,3 @@ class Sampler:
             past = self._keys[some].astype(np.float64) - starts[classes]
             found.append(some.start + np.flatnonzero(past + (past < 0) < lengths[classes]))
         return np.concatenate(found)
-
-    def _plan_of(self, rows: Index, factors: Vector) -> Plan:
-        plan = self._plan
-        targets = plan.targets._replace(labels=plan.targets.labels[rows])
-        sample_weights, weights = plan.sample_weights[rows] * factors, plan.weights[rows] * factors
-        return replace(plan, targets=targets, sample_weights=sample_weights, weights=weights)

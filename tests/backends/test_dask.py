@@ -22,7 +22,7 @@ from sklearn.model_selection import ShuffleSplit
 from fastsvm import SVC, SVCCV, SVR, kernels
 from fastsvm._backends.dask import tasks
 from fastsvm._backends.dask.dataset import DaskDataset
-from fastsvm._training.cells import Corrector
+from fastsvm._training.local.cells import Corrector
 from fastsvm._training.progress import Progress
 
 dask = pytest.importorskip("dask")

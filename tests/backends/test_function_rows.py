@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from sklearn import svm
 
 from fastsvm import SVC, SVCCV, SVR
+from fastsvm._backends.function_rows import take_rows
 from fastsvm.io import to_sklearn
 from fastsvm.kernels import check_kernel
 
@@ -64,13 +65,13 @@ AS_GIVEN = {
     "a Series": (lambda A, B: A.str.upper().to_numpy()[:, None] == B.str.upper().to_numpy(), TABLE["colour"]),
     "sparse counts": (shared_features, sp.csr_array(PIXELS.astype(np.int64) // 100)),
 }
-WRITTEN_FOR_FLOATS = {
+OVERFLOWING = {
     "bytes that overflow": (product, PIXELS),
     "bytes that wrap when subtracted": (gaussian, PIXELS),
     "sparse bytes": (product, sp.csr_array(PIXELS)),
     "booleans": (lambda A, B: A @ B.T, PIXELS > 99),
     "a high power": (lambda A, B: (A @ B.T) ** 4 / 1e20, PIXELS.astype(np.int64)),
-    "a DataFrame": (gaussian, pd.DataFrame(PIXELS, columns=list("abcd"))),
+    "a DataFrame of bytes": (lambda A, B: product(A.to_numpy(), B.to_numpy()), pd.DataFrame(PIXELS)),
 }
 
 
@@ -91,16 +92,25 @@ def test_a_function_gets_the_rows_as_given(kind):
     assert SVCCV(kernels=[kernel], Cs=[1], cv=2).fit(X, y).predict(X).shape == (60,)
 
 
-@pytest.mark.parametrize("kind", WRITTEN_FOR_FLOATS)
-def test_a_function_written_for_floats_gets_floats(kind):
-    kernel, X = WRITTEN_FOR_FLOATS[kind]
-    floats = X.astype(float) if sp.issparse(X) else np.asarray(X, float)
-    assert_fits_as(kernel, X, kernel(floats, floats))
+@pytest.mark.parametrize("kind", OVERFLOWING)
+def test_integers_that_overflow_in_a_function_become_floats(kind):
+    kernel, X = OVERFLOWING[kind]
+    assert_fits_as(kernel, X, kernel(X.astype(float), X.astype(float)))
+
+
+def test_the_errors_of_a_function_reach_the_user():
+    with pytest.raises(pd.errors.InvalidIndexError):
+        SVC(kernel=gaussian).fit(pd.DataFrame(NUMBERS), y)
+
+
+@pytest.mark.parametrize("X", [TABLE, TABLE["colour"], list(TABLE["colour"])], ids=["frame", "series", "list"])
+def test_scikit_learn_still_has_the_private_function_that_takes_rows(X):
+    assert np.array_equal(take_rows(X, np.array([5, 2])), np.asarray(X)[[5, 2]]), "see function_rows.take_rows"
 
 
 def test_a_search_gives_each_kernel_its_own_form():
     table = pd.DataFrame(NUMBERS, columns=list("abcd"))
-    kernels = [lambda A, B: np.outer(A["a"], B["a"]), "linear", gaussian]
+    kernels = [lambda A, B: np.outer(A["a"], B["a"]), "linear", lambda A, B: np.outer(A["c"], B["c"])]
     search = SVCCV(kernels=kernels, Cs=[1], cv=2).fit(table, table["b"] > 0)
     assert search.best_params_["kernel"] == "linear" and len(search.cv_results_["params"]) == 3
 

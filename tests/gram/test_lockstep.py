@@ -9,7 +9,8 @@ from parts import backend_and_matrix
 from samples import estimator, rows
 
 from fastsvm import SVC
-from fastsvm._gram.lockstep import LockstepGram, Request, run_alone, run_in_lockstep
+from fastsvm._gram.lockstep import LockstepGram, asking_only, run_in_lockstep
+from fastsvm._gram.seam import Request
 from fastsvm._native.arrays import FLOAT32
 from fastsvm._native.threads import ThreadPool
 
@@ -32,7 +33,7 @@ def sweeps(monkeypatch):
     return sizes
 
 
-def asking(shared, K, n_requests):
+def asking(shared, K, n_requests, ended):
     """A solver that checks some products with the shared matrix, and with a matrix of its own."""
     rng, own = np.random.default_rng(n_requests), shared.subset(np.arange(100))
     for number in range(n_requests):
@@ -43,18 +44,20 @@ def asking(shared, K, n_requests):
         assert_allclose(found, expected if wanted is None else expected[wanted], atol=1e-4)
         found = yield Request(own, np.arange(9), weights[:9])
         assert_allclose(found, K[:100, :9] @ weights[:9], atol=1e-4)
-    return n_requests
+    ended.append(n_requests)
 
 
 @pytest.mark.parametrize("kernel", ["rbf", "poly", "laplacian"])
 @pytest.mark.parametrize(("width", "density"), [(5, 1.0), (150, 1.0), (150, 0.1)])
-def test_each_solver_gets_its_own_products_and_result(kernel, width, density, sweeps):
+def test_each_solver_gets_its_own_products(kernel, width, density, sweeps):
     with ThreadPool(3) as pool:
         backend, K = backend_and_matrix(rows(501, width, density)[0], kernel, pool)
         shared = LockstepGram(backend, np.arange(501), FLOAT32)
-        assert run_in_lockstep([asking(shared, K, count) for count in (2, 0, 3, 1)], shared, pool) == [2, 0, 3, 1]
-        assert sweeps == [3, 2, 1]
-        assert run_alone(asking(shared, K, 2)) == 2
+        ended = []
+        solvers = [asking_only(shared, asking(shared, K, count, ended)) for count in (2, 0, 3, 1)]
+        run_in_lockstep(solvers, shared.answer, pool, in_parallel=True)
+        assert ended == [0, 1, 2, 3] and sweeps == [3, 2, 1]
+        assert list(asking_only(None, asking(shared, K, 2, ended))) == [] and ended[-1] == 2
 
 
 def test_a_sweep_computes_each_value_once(values_computed):

@@ -19,9 +19,9 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fastsvm
 from fastsvm import SVC, LocalSVC, LocalSVR
-from fastsvm._training import cell_runners
-from fastsvm._training.cells import Corrector
-from fastsvm._training.plan import Targets, plan_classification
+from fastsvm._training.local import runners
+from fastsvm._training.local.cells import Corrector
+from fastsvm._training.reduction import Targets, by_classes
 from fastsvm._training.samples import Sampler
 from fastsvm.io import _container, save_libsvm_model, to_sklearn
 
@@ -138,7 +138,7 @@ def test_only_the_seed_changes_the_model(tmp_path):
 def test_rows_are_routed_in_spans(monkeypatch):
     X, y = waves("SVC", 3000)
     expected = bits(local().fit(X, y))
-    monkeypatch.setattr(cell_runners, "_SPAN_ROWS", 700)
+    monkeypatch.setattr(runners, "_SPAN_ROWS", 700)
     assert bits(local().fit(X, y)) == expected
 
 
@@ -193,8 +193,8 @@ def test_rows_that_no_hyperplane_parts_do_not_make_one_huge_cell(values_computed
 
 def test_samples_keep_rare_classes_and_the_balance():
     labels = np.repeat([0.0, 1, 2], [90_000, 10_000, 5])
-    sampler = Sampler(plan_classification(Targets(labels, np.arange(3)), np.ones(len(labels)), None, False), seed=0)
-    held, (small, _), (rows, plan) = sampler.hold_out(3000)[0], sampler.draw(1000), sampler.draw(5000)
+    sampler = Sampler(by_classes(Targets(labels, np.arange(3)), np.ones(len(labels)), None, False), seed=0)
+    held, (small, _), (rows, plan) = sampler.hold_out(3000), sampler.draw(1000), sampler.draw(5000)
     assert {*small} < {*rows} and not {*held} & {*rows} and 2 not in labels[held]
     assert_array_equal(np.intersect1d(rows, sampler.draw(5000, 1)[0]), np.arange(100_000, 100_005))
     assert_allclose(np.bincount(labels[rows].astype(int), plan.weights) * 97 / 5, [87_300, 9700, 5], rtol=0.1)

@@ -1,4 +1,4 @@
-"""Many small classes: pairs that are solved in batches, and one-vs-rest on one whole matrix."""
+"""Many small classes: pairs that are solved in bundles, and one-vs-rest on one whole matrix."""
 
 import numpy as np
 import pytest
@@ -10,7 +10,7 @@ from samples import KERNELS, estimator
 from sklearn.exceptions import ConvergenceWarning
 
 from fastsvm import SVC
-from fastsvm._training import trainer
+from fastsvm._training import solving
 
 
 def identities(n_classes, each, width=12, spread=1.0):
@@ -22,13 +22,13 @@ def identities(n_classes, each, width=12, spread=1.0):
 @pytest.fixture
 def solved_alone(monkeypatch):
     """A list that gains an entry for each problem that goes to the outer loop."""
-    problems, solve = [], trainer.solve
-    monkeypatch.setattr(trainer, "solve", lambda *given: problems.append(given[0]) or solve(*given))
+    problems, solve = [], solving.solve
+    monkeypatch.setattr(solving, "solve", lambda *given: problems.append(given[0]) or solve(*given))
     return problems
 
 
 @pytest.mark.parametrize(("name", "kernel"), [*(("SVC", k) for k in KERNELS), ("NuSVC", "rbf"), ("NuSVC", "linear")])
-def test_batches_of_pairs_reach_the_optimum(name, kernel, solved_alone):
+def test_bundles_of_pairs_reach_the_optimum(name, kernel, solved_alone):
     X, y = identities(48, 6)
     X, y = np.vstack([X, X[:20]]), np.r_[y, y[:20]]
     weights, options = 1 + np.arange(len(y)) % 3 / 4, {"nu": 0.3} if name == "NuSVC" else {}

@@ -15,7 +15,7 @@ from sklearn.metrics import log_loss
 from threadpoolctl import threadpool_limits
 
 from fastsvm import SVC, load, save
-from fastsvm._training import held_out, small_pairs, trainer
+from fastsvm._training import driver, schedule, solving
 
 SEEDED = {"probability": True, "random_state": 0}
 MODES = [("SVC", "ovr", 2), ("SVC", "ovr", 4), ("SVC", "ovo", 4), ("NuSVC", "ovo", 2), ("NuSVC", "ovo", 4)]
@@ -135,7 +135,7 @@ def test_probabilities_keep_the_classes_of_few_rows(mode, class_weight, kernel, 
 @pytest.mark.parametrize("mode", ["ovr", "ovo"])
 def test_max_time_covers_many_classes_and_their_calibration(mode, monkeypatch):
     """The clock here moves only when a problem, or a batch of them, is solved."""
-    now, solve, solve_batch = [0.0], trainer.solve, small_pairs.solve_batch
+    now, solve, solve_batch = [0.0], solving.solve, solving.solve_batch
 
     def slow(*arguments):
         now[0] += 0.05
@@ -147,9 +147,9 @@ def test_max_time_covers_many_classes_and_their_calibration(mode, monkeypatch):
         now[0] += 0.35
         return solve_batch(*arguments)
 
-    monkeypatch.setattr(trainer, "solve", slow)
-    monkeypatch.setattr(small_pairs, "solve_batch", slow_batch)
-    monkeypatch.setattr(small_pairs, "_GROUP_ROWS", 128)
+    monkeypatch.setattr(solving, "solve", slow)
+    monkeypatch.setattr(solving, "solve_batch", slow_batch)
+    monkeypatch.setattr(schedule, "_BUNDLE_ROWS", 128)
     X, y = task("SVC", 400, n_classes=40)
     with pytest.warns(ConvergenceWarning, match="no time to begin.*probabilities.*max_time"):
         model = SVC(multiclass=mode, max_time=1, n_jobs=1, **SEEDED).fit(X, y)
@@ -166,7 +166,7 @@ def test_a_class_without_weight_has_no_column(mode):
 
 def test_a_calibration_cut_short_is_reported(monkeypatch):
     X, y = task("SVC")
-    monkeypatch.setattr(held_out, "_LOOSEST_TOL", 1e-3)
+    monkeypatch.setattr(driver, "_FOLD_TOL", 1e-3)
     model = SVC(warm_start=True, **SEEDED).fit(X, y)
     with pytest.warns(ConvergenceWarning, match="max_iter"):
         model.set_params(max_iter=10).fit(X, y)

@@ -1,5 +1,6 @@
 """The back ends that evaluate built-in kernels with the CPU's SIMD tiles."""
 
+import math
 from contextlib import suppress
 from functools import cached_property, partial
 
@@ -7,10 +8,9 @@ import numpy as np
 
 from fastsvm._backends.builtin import BuiltInBackend, LinearBackend
 from fastsvm._backends.dataset import Prepared
-from fastsvm._costs import LARGEST_SHARED_CACHE, LARGEST_STORED, CPULinearCosts, GramCosts
+from fastsvm._costs import LARGEST_SHARED_CACHE, LARGEST_STORED, VERY_COSTLY_NS, CPULinearCosts, GramCosts
 from fastsvm._gram.budget import MemoryBudget
 from fastsvm._gram.cached import CachedGram
-from fastsvm._gram.lockstep import LockstepGram
 from fastsvm._gram.row_backend import RowBackend, RowSource
 from fastsvm._gram.seam import Gram
 from fastsvm._native.arrays import BATCH, FLOAT32, FLOAT64, PADDING, Array, Dtype, Index, Vector, arange, padded, spaced
@@ -38,6 +38,8 @@ class _TileBackend(BuiltInBackend):
 class CPUBackend(_TileBackend, RowBackend):
     """For the nonlinear kernels. Its Gram matrices have an LRU row cache."""
 
+    can_hold_whole = True
+
     def __init__(self, prepared: Prepared, pool: ThreadPool, budget: MemoryBudget) -> None:
         super().__init__(prepared, pool, budget)
         if prepared.reorderable is None:
@@ -64,21 +66,19 @@ class CPUBackend(_TileBackend, RowBackend):
     def gram(self, indices: Index, dtype: Dtype) -> Gram:
         return CachedGram(self, indices, dtype)
 
-    def shared_gram(self, indices: Index, dtype: Dtype, n_problems: int) -> Gram:
+    def whole_gram(self, indices: Index, dtype: Dtype) -> Gram:
+        return CachedGram.whole(self, indices, dtype) or self.gram(indices, dtype)
+
+    def cache_room(self, dtype: Dtype) -> float:
         costs = self.costs(dtype)
-        if costs.prefers_whole(len(indices), n_problems) and (whole := CachedGram.whole(self, indices, dtype)):
-            return whole
-        room = self.budget.size if self.budget.set_by_user else min(self.budget.size, LARGEST_SHARED_CACHE)
-        if costs.prefers_lockstep(len(indices), n_problems, room // dtype.itemsize):
-            return LockstepGram(self, indices, dtype)
-        return self.gram(indices, dtype)
+        if not costs.is_costly or costs.value_ns >= VERY_COSTLY_NS:
+            return math.inf if costs.is_costly else 0
+        size = self.budget.size if self.budget.set_by_user else min(self.budget.size, LARGEST_SHARED_CACHE)
+        return size // dtype.itemsize
 
     def products(self, rows: Index, columns: Index, weights: Array, dtype: Dtype) -> Array:
-        source, totals = (
-            _TileSource(self, rows, self.evaluators[dtype], True),
-            np.zeros((len(weights), padded(len(rows)))),
-        )
-        source.add_products(columns, weights, totals)
+        totals = np.zeros((len(weights), padded(len(rows))))
+        _TileSource(self, rows, self.evaluators[dtype], reused=True).add_products(columns, weights, totals)
         return totals[:, : len(rows)]
 
     def costs(self, dtype: Dtype) -> GramCosts:

@@ -11,7 +11,6 @@ from fastsvm._backends.dataset import Prepared
 from fastsvm._backends.gpu.tiles import GPUEvaluator
 from fastsvm._costs import GramCosts, LinearCosts, gpu_costs
 from fastsvm._gram.budget import MemoryBudget
-from fastsvm._gram.lockstep import LockstepGram
 from fastsvm._gram.lru import LRUIndex
 from fastsvm._gram.seam import Gram
 from fastsvm._native.arrays import FLOAT32, FLOAT64, Array, Data, Dtype, Index, Vector, chunks, padded
@@ -64,18 +63,10 @@ class GPUBackend(BuiltInBackend):
         return self.evaluators[dtype].sums(weights, columns, rows)
 
     def gram(self, indices: Index, dtype: Dtype) -> Gram:
-        return _GPUGram(
-            self, indices, dtype, cached=self._costs_class.forms_rows and self._X.shape[1] >= _CACHED_FEATURES
-        )
+        return _GPUGram(self, indices, dtype, cached=self._costs_class.forms_rows and self.cache_room(dtype) > 0)
 
-    def shared_gram(self, indices: Index, dtype: Dtype, n_problems: int) -> Gram:
-        """Lockstep, unless the rows are worth caching and half of them would fit."""
-        is_cached = (
-            self._X.shape[1] >= _CACHED_FEATURES and len(indices) ** 2 * dtype.itemsize <= 2 * self.gpu_budget.size
-        )
-        if n_problems > 2 and not is_cached:
-            return LockstepGram(self, indices, dtype)
-        return self.gram(indices, dtype)
+    def cache_room(self, dtype: Dtype) -> float:
+        return self.gpu_budget.size / dtype.itemsize if self._X.shape[1] >= _CACHED_FEATURES else 0
 
     def costs(self, dtype: Dtype) -> GramCosts:
         return gpu_costs(self._costs_class, self._X.shape[1], dtype.itemsize)

@@ -14,9 +14,8 @@ from fastsvm._backends.dask.dataset import DaskDataset
 from fastsvm._gram.budget import MemoryBudget
 from fastsvm._native.arrays import Array, Vector, arange, chunks
 from fastsvm._native.threads import ThreadPool
-from fastsvm._training.cells import Cell, Correction, Corrector, Members, Partition
-from fastsvm._training.exact import ExactFit
-from fastsvm._training.progress import Progress
+from fastsvm._training.fit import Fit
+from fastsvm._training.local.cells import Cell, Correction, Corrector, Partition, Routed
 
 _SPAN_ROWS = 1 << 19  # are routed to their cells at a time
 _GROUP_VALUES = 1 << 25  # of X, in the group of cells that one of Dask's tasks solves
@@ -24,33 +23,24 @@ _GROUPS_PER_THREAD = 4
 _POLL_SECONDS = 0.02
 
 
-def correct_cells(
-    fit: ExactFit, weights: Vector, partition: Partition, corrector: Corrector, progress: Progress
-) -> dict[int, Correction]:
-    """The corrections of the cells that were reached before the corrector's deadline, by their numbers."""
-    runner = _on_workers if isinstance(fit.dataset, DaskDataset) else _on_threads
-    return runner(fit, weights, partition, corrector, progress)
-
-
-def _on_threads(
-    fit: ExactFit, weights: Vector, partition: Partition, corrector: Corrector, progress: Progress
-) -> dict[int, Correction]:
-    spans, deadline = chunks(len(weights), 1, _SPAN_ROWS), corrector.recipe.options.deadline
-    members: dict[int, Members] = {}
+def correct_cells(fit: Fit, weights: Vector, partition: Partition, corrector: Corrector) -> dict[int, Correction]:
+    """The corrections of the cells that were reached before the deadline, by their numbers."""
+    if isinstance(fit.dataset, DaskDataset):
+        return _collect(fit, fit.dataset, _submit(fit, fit.dataset, weights, partition, corrector))
+    spans = chunks(len(weights), 1, _SPAN_ROWS)
+    routed: dict[int, Routed] = {}
     corrections: dict[int, Correction] = {}
 
     def route(span: int) -> None:
-        if time.perf_counter() < deadline:
-            members[span] = partition.members(fit.dataset.X[spans[span]], weights[spans[span]])
+        if fit.seconds_left > 0:
+            routed[span] = partition.route(fit.dataset.X[spans[span]], weights[spans[span]])
 
     def solve(number: int) -> None:
-        if time.perf_counter() < deadline:
-            rows = np.concatenate(
-                [members[k].of_cells(number, number + 1) + span.start for k, span in enumerate(spans)]
-            )
-            cell = Cell(number, rows, fit.dataset.take(rows), fit.plan.targets.labels[rows], weights[rows])
+        if fit.seconds_left > 0:
+            rows = np.concatenate([routed[k].of_cells(number, number + 1) + s.start for k, s in enumerate(spans)])
+            cell = Cell(number, rows, fit.dataset.take(rows), fit.reduction.labels[rows], weights[rows])
             corrections[number] = corrector.correct(cell, fit.pool, fit.budget)
-            progress.advance()
+            fit.progress.advance()
 
     fit.pool.run(route, len(spans))
     fit.pool.run(solve, partition.tree.n_cells)
@@ -75,12 +65,9 @@ class _Piece:
     columns: tuple[Array, ...]  # the members of a `Cell` that have an entry for each row
 
 
-def _on_workers(
-    fit: ExactFit, weights: Vector, partition: Partition, corrector: Corrector, progress: Progress
-) -> dict[int, Correction]:
-    """Every step is a task without state, so the scheduler can repeat whatever a dead worker had done."""
-    dataset, n_cells, deadline = fit.dataset, partition.tree.n_cells, corrector.recipe.options.deadline
-    assert isinstance(dataset, DaskDataset)
+def _submit(fit: Fit, dataset: DaskDataset, weights: Vector, partition: Partition, corrector: Corrector) -> list[Any]:
+    """A future for each group of cells. No task has state, so the scheduler can repeat what a dead worker had done."""
+    n_cells = partition.tree.n_cells
     n_groups = max(_GROUPS_PER_THREAD * dataset.n_threads, math.ceil(2 * math.prod(dataset.shape) / _GROUP_VALUES))
     edges = np.unique(arange(n_groups + 1) * n_cells // n_groups).tolist()
 
@@ -89,44 +76,41 @@ def _on_workers(
 
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")  # scattered data would be lost with its worker
-        timeless = replace(corrector, recipe=corrector.recipe.with_deadline(math.inf))  # a worker has another clock
+        timeless = replace(corrector, settings=fit.settings.with_options(deadline=math.inf))  # a worker's clock differs
         sent_partition, sent_corrector = (submit(pickle.loads, pickle.dumps(each)) for each in (partition, timeless))
     routed = []
-    for chunk, start, end in zip(
-        dataset.chunks, dataset.starts[:-1].tolist(), dataset.starts[1:].tolist(), strict=True
-    ):
+    for chunk, (start, end) in zip(dataset.chunks, pairwise(dataset.starts.tolist()), strict=True):
         for some in chunks(end - start, 1, _SPAN_ROWS):
             rows = slice(start + some.start, start + some.stop)
-            span = _Span(rows.start, some, fit.plan.targets.labels[rows], weights[rows])
+            span = _Span(rows.start, some, fit.reduction.labels[rows], weights[rows])
             routed.append((chunk, submit(_route, chunk, span, sent_partition)))
     cache_size = fit.budget.size / 2**20 if fit.budget.set_by_user else None
-    groups = [
+    return [
         submit(_solve_group, first, [submit(_cut, *each, first, end) for each in routed], sent_corrector, cache_size)
         for first, end in pairwise(edges)
     ]
-    return _collect(dataset, groups, deadline, progress)
 
 
-def _collect(dataset: DaskDataset, groups: list[Any], deadline: float, progress: Progress) -> dict[int, Correction]:
+def _collect(fit: Fit, dataset: DaskDataset, groups: list[Any]) -> dict[int, Correction]:
     corrections: dict[int, Correction] = {}
     try:
-        while groups and time.perf_counter() < deadline:
+        while groups and fit.seconds_left > 0:
             if not (done := {future for future in groups if future.done()}):
                 time.sleep(_POLL_SECONDS)
             for solved in map(pickle.loads, dataset.gather(list(done), None) if done else ()):
                 corrections |= solved
-                progress.advance(len(solved))
+                fit.progress.advance(len(solved))
             groups = [future for future in groups if future not in done]
     finally:
         dataset.client.cancel(groups)
     return corrections
 
 
-def _route(chunk: Array, span: _Span, partition: Partition) -> tuple[_Span, Members]:
-    return span, partition.members(chunk[span.in_chunk], span.weights)
+def _route(chunk: Array, span: _Span, partition: Partition) -> tuple[_Span, Routed]:
+    return span, partition.route(chunk[span.in_chunk], span.weights)
 
 
-def _cut(chunk: Array, routed: tuple[_Span, Members], first: int, end: int) -> _Piece:
+def _cut(chunk: Array, routed: tuple[_Span, Routed], first: int, end: int) -> _Piece:
     span, members = routed
     rows = members.of_cells(first, end)
     columns = span.first_row + rows, chunk[span.in_chunk][rows], span.labels[rows], span.weights[rows]

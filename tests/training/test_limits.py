@@ -12,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastsvm import SVC
 from fastsvm._training import progress
+from fastsvm._training.matrix import KernelMatrix
 from fastsvm._training.rehearsal import Rehearsal
 
 ROWS = 12_000
@@ -49,6 +50,7 @@ def test_the_violation_is_that_of_all_the_rows_and_a_warm_start_finishes(name, s
 
 def test_without_time_to_check_every_row_it_says_so(slow, monkeypatch):
     monkeypatch.setattr(Rehearsal, "row_seconds", lambda self, function: 1.0)
+    monkeypatch.setattr(KernelMatrix, "product_seconds", lambda self, n_columns: 1e4 * (len(self.labels) == ROWS))
     X, y = task("SVC", ROWS)
     model = SVC(max_time=1000, probability=True, warm_start=True)
     for _ in range(2):  # and there is no time for a warm start's first gradient either

@@ -1,0 +1,124 @@
+"""The one way from data to a kernel model: solve the binary problems, join them, and calibrate."""
+
+import math
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+import scipy.sparse as sp
+
+from fastsvm import _checks
+from fastsvm._model import pairs
+from fastsvm._model.expansion import KernelExpansion
+from fastsvm._model.model import LOOSEST_TOLERANCE, FitReport, Model
+from fastsvm._native.arrays import Index, Vector, arange
+from fastsvm._solver.formulations import BinaryModel
+from fastsvm._solver.problem import Status
+from fastsvm._training import held_out
+from fastsvm._training.diagnosis import Findings
+from fastsvm._training.fit import Fit, Fitted, Start
+from fastsvm._training.limits import within_limits
+from fastsvm._training.matrix import KernelMatrix
+from fastsvm._training.reduction import Reduction
+from fastsvm._training.solving import Solver
+
+_FOLD_TOL = 0.02  # the held-out scores set only a slope and some offsets, so they need not be very accurate
+
+
+def train(fit: Fit) -> Fitted:
+    """A large fit that is watched or limited first runs on samples of its rows, each by the same steps."""
+    options = fit.settings.options
+    if fit.progress.is_shown or min(options.deadline, options.max_steps) < math.inf:
+        return within_limits(fit, _train)
+    return _train(fit)
+
+
+def starts_from(model: Model[KernelExpansion] | None, reduction: Reduction) -> list[Start] | None:
+    """The starts for `warm_start`, if the earlier model has as many problems and is worth starting from."""
+    if model is None or model.report.status >= Status.UNBOUNDED or len(model.intercepts) != len(reduction.problems):
+        return None
+    coef = model.function.coefficients()
+    rows = model.function.support[coef.indices].astype(np.int64)
+    exists = rows < len(reduction.weights)
+    return [Start(rows[a:b][exists[a:b]], coef.data[a:b][exists[a:b]]) for a, b in pairwise(coef.indptr)]
+
+
+def _train(fit: Fit) -> Fitted:
+    reduction, tol = fit.reduction, fit.settings.options.tol
+    matrix = fit.matrix or fit.open_matrix(reduction.weights)
+    solver = Solver(fit, matrix)
+    fit.progress.announce(str(solver.schedule))
+    binary = solver.solve_all()
+    function = _join(fit, binary)
+
+    classes, findings = reduction.classes, Findings([model.convergence for model in binary], str(solver.schedule))
+    if classes is not None and fit.random is not None:
+        copies = held_out.copies(fit.dataset, reduction, matrix.distinct)
+        classes, findings.calibration = held_out.calibrate(
+            reduction, copies, partial(_score_fold, fit, matrix, binary), fit.random
+        )
+    may_be_constant = fit.settings.kernel.may_be_linear or reduction.targets.outputs is not None
+    if classes is not None and len(binary) > 1 and not classes.pairwise and may_be_constant:
+        findings.unseen = classes.labels[[model.is_constant for model in binary]]
+
+    violations, tolerances, objectives, gaps, steps, _ = map(np.array, zip(*findings.solves, strict=True))
+    n_iter = int(steps[0]) if classes is None and len(steps) == 1 else steps
+    traces = [model.trace for model in binary]
+    report = FitReport(fit.dataset.shape, findings.status, n_iter, violations, objectives, gaps, traces)
+    tolerance = float(tolerances.min()) or tol  # it is 0 if the margin of a nu-SVC has collapsed
+    tolerance *= min(1.0, LOOSEST_TOLERANCE / tol)
+    result = Model(function, np.array([model.intercept for model in binary]), tolerance, report, classes)
+    if not matrix.is_reused or findings.status >= Status.UNBOUNDED:
+        return Fitted(result, findings)
+    return Fitted(result, findings, [Start(m.rows, m.coef, known=solver.known.get(n)) for n, m in enumerate(binary)])
+
+
+def _score_fold(
+    fit: Fit, matrix: KernelMatrix, fitted: list[BinaryModel], fold: Reduction, rows: Index
+) -> tuple[Vector | None, Status]:
+    """See `held_out.ScoreFold`. It starts from the `fitted` models, so if cut short it still remembers `rows`."""
+    if matrix.product_seconds(sum(len(model.rows) for model in fitted) / len(fitted)) > fit.seconds_left:
+        return None, Status.OUT_OF_TIME
+    scored = np.zeros(len(matrix.labels), bool)
+    scored[matrix.distinct.index_of[rows]] = True
+    settings = fit.settings.with_options(tol=max(fit.settings.options.tol, _FOLD_TOL))
+    starts = [Start(model.rows, model.coef) for model in fitted]
+    solver = Solver(replace(fit, reduction=fold, settings=settings, starts=starts), matrix, scored)
+    models = solver.solve_all()
+    found = [model.scores for model in models if model.scores is not None]
+    if len(found) < len(models):  # some were never begun
+        return None, Status.OUT_OF_TIME
+    # With a small C, one row more or less in a class swings the intercept by more than the scores vary.
+    shifts = np.array([own.midpoint - model.midpoint for own, model in zip(fitted, models, strict=True)])
+    members, owners = solver.members.of(arange(len(models)))
+    scores = np.concatenate(found) + shifts[owners]
+    return scores[scored[members]], held_out.limit_reached(model.convergence.status for model in models)
+
+
+def _join(fit: Fit, binary: list[BinaryModel]) -> KernelExpansion:
+    """One expansion over the support vectors of all the binary models, laid out as in scikit-learn."""
+    reduction, classes, kernel = fit.reduction, fit.reduction.classes, fit.settings.kernel
+    rows = np.concatenate([model.rows for model in binary])
+    coef = np.concatenate([model.coef for model in binary])
+    problems = np.repeat(arange(len(binary)), [len(model.rows) for model in binary])
+    support = np.flatnonzero(np.bincount(rows))
+    n_classes, class_of = 1, np.zeros(len(support), np.int64)
+    if classes is not None and reduction.targets.outputs is None:
+        n_classes, class_of = len(classes.labels), reduction.class_positions(reduction.labels[support])
+        support, class_of = support[np.argsort(class_of, kind="stable")], np.sort(class_of)
+    in_pairs = classes is not None and classes.pairwise
+    shape = n_classes - 1 if in_pairs else len(binary), len(support)
+    _checks.fits_in_memory(8.0 * shape[0] * shape[1], "dual_coef_", "Use fewer classes or fewer rows.")
+    column_of = np.empty(fit.dataset.shape[0], np.int64)
+    column_of[support] = arange(len(support))
+    if in_pairs:
+        dual_coef = pairs.to_libsvm_layout(problems, column_of[rows], coef, class_of, n_classes)
+    else:
+        dual_coef = np.zeros(shape)
+        dual_coef[problems, column_of[rows]] = coef
+    vectors = np.empty((0, 0)) if kernel.name == "precomputed" else fit.dataset.take(support)
+    n_support = np.bincount(class_of, minlength=n_classes).astype(np.int32)
+    dual_coef = type(vectors)(dual_coef) if sp.issparse(vectors) else dual_coef
+    sums_to_zero = fit.settings.formulation.sums_to_zero
+    return KernelExpansion(kernel, fit.as_support(support), vectors, n_support, dual_coef, sums_to_zero)

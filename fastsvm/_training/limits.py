@@ -1,0 +1,138 @@
+"""Makes sure that a fit that is stopped early still leaves a good model, and that one that is watched has an estimate.
+
+Half way through a large fit, the coefficients are often a worse model than the optimum of a small sample. So a fit that
+is not expected to end within `max_time` solves the largest sample that will, and one that is cut short returns a solved
+sample's model if that has the smaller loss.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from fastsvm._native.arrays import Data, Index, Vector, chunks, mean_width
+from fastsvm._solver.problem import Status
+from fastsvm._training.fit import Fit, Fitted
+from fastsvm._training.problems import Margin
+from fastsvm._training.rehearsal import Rehearsal, Sample
+
+_AMPLE = 4  # a fit that is expected to take under 1/4 of the time that is left begins without more rehearsal
+_SAMPLE_SHARE = 0.15  # of the time that is left, which the next doubling of the sample may take
+_LAST_SHARE = 0.7  # and which the largest sample is expected to take
+_LEAST_GROWTH = 1.2  # a sample must be this much larger than the last one to be worth solving
+_FEWEST_ROWS = 100
+_ESTIMATE_SECONDS, _ESTIMATE_SHARE = 0.6, 0.01  # a sample that serves only the progress bar takes one of these at most
+
+
+def within_limits(fit: Fit, train: Callable[[Fit], Fitted]) -> Fitted:
+    rehearsal = Rehearsal(fit, train)
+    if not rehearsal.is_possible:
+        return train(fit)
+    if fit.starts is not None:  # a sample would throw their progress away, but their first gradient takes time
+        matrix = fit.matrix or fit.open_matrix(fit.reduction.weights)
+        n_support = len(np.unique(np.concatenate([start.rows for start in fit.starts])))
+        if 2 * matrix.product_seconds(n_support) / fit.dataset.speed_up(fit.pool) < fit.seconds_left:
+            return train(replace(fit, matrix=matrix))
+    if fit.seconds_left < math.inf and not _rehearse_for_deadline(rehearsal):
+        return _best(rehearsal, None, Status.OUT_OF_TIME)
+    if fit.progress.is_shown:
+        _rehearse_for_estimate(rehearsal)
+    fitted = train(replace(fit, starts=None))
+    status = max(solve.status for solve in fitted.findings.solves)
+    if status == Status.OUT_OF_ITERATIONS:
+        _rehearse_for_steps(rehearsal)
+    return _best(rehearsal, fitted, status) if status in (Status.OUT_OF_TIME, Status.OUT_OF_ITERATIONS) else fitted
+
+
+def _rehearse_for_deadline(rehearsal: Rehearsal) -> bool:
+    """Solve samples until all the rows are expected to be solved in time. Return False once that is out of reach."""
+    fit = rehearsal.fit
+    fit.progress.expect(fit.seconds_left)
+    sample = rehearsal.run(rehearsal.next_size)
+    while sample.fitted.model.report.status != Status.OUT_OF_TIME:
+        needed, left = rehearsal.seconds_for_all, fit.seconds_left
+        if _AMPLE * needed <= left or sample.is_cut_short:  # in the second case max_iter comes first
+            return True
+        size = rehearsal.next_size
+        if 3 * size > rehearsal.n_rows or rehearsal.seconds_for(size) > _SAMPLE_SHARE * left:
+            if needed <= left:
+                return True
+            fit.progress.mention_length(needed)
+            if (size := rehearsal.largest_within(_LAST_SHARE * left)) < _LEAST_GROWTH * len(sample.rows):
+                return False
+        sample = rehearsal.run(size)
+    return False
+
+
+def _rehearse_for_estimate(rehearsal: Rehearsal) -> None:
+    fit = rehearsal.fit
+    if not rehearsal.samples:
+        rehearsal.run(rehearsal.next_size)
+    while 4 * rehearsal.next_size <= rehearsal.n_rows and not rehearsal.samples[-1].is_cut_short:
+        needed, for_next = rehearsal.seconds_for_all, rehearsal.seconds_for(rehearsal.next_size)
+        if for_next > _ESTIMATE_SECONDS:
+            fit.progress.expect(min(needed, fit.seconds_left))
+        if for_next > min(max(_ESTIMATE_SECONDS, _ESTIMATE_SHARE * needed), (fit.seconds_left - needed) / _AMPLE):
+            break
+        rehearsal.run(rehearsal.next_size)
+    fit.progress.expect(min(rehearsal.seconds_for_all, fit.seconds_left))
+    fit.progress.mention_length(rehearsal.seconds_for_all)
+
+
+def _rehearse_for_steps(rehearsal: Rehearsal) -> None:
+    """Double the sample until `max_iter` is too few for it."""
+    if not rehearsal.samples:  # a row takes about a step
+        rehearsal.run(int(np.clip(rehearsal.fit.settings.options.max_steps, _FEWEST_ROWS, rehearsal.next_size)))
+    while rehearsal.next_size < rehearsal.n_rows and not any(sample.is_cut_short for sample in rehearsal.samples):
+        if rehearsal.fit.seconds_left < rehearsal.seconds_for(rehearsal.next_size):
+            break
+        rehearsal.run(rehearsal.next_size)
+
+
+def _best(rehearsal: Rehearsal, unfinished: Fitted | None, status: Status) -> Fitted:
+    """The best of the largest solved sample, any larger one that was cut short, and the `unfinished` fit."""
+    fit = rehearsal.fit
+    rows, X = rehearsal.checked_rows
+
+    def loss(fitted: Fitted) -> float:
+        return sum(margin.loss(own, fit.reduction.weights[rows]) for margin, own in _margins(fit, fitted, rows, X))
+
+    samples = [sample for sample in rehearsal.samples if not sample.is_cut_short][-1:]
+    if samples and not fit.settings.formulation.sums_to_zero:  # a one-class model's loss says nothing of its quality
+        return _as_stand_in(rehearsal, samples[0], status)
+    samples += [sample for sample in rehearsal.samples if sample.is_cut_short][-1:]
+    candidates = [sample.fitted for sample in samples] + ([unfinished] if unfinished else [])
+    best = int(np.argmin(list(map(loss, candidates)))) if len(candidates) > 1 else 0
+    return _as_stand_in(rehearsal, samples[best], status) if best < len(samples) else candidates[best]
+
+
+def _margins(fit: Fit, fitted: Fitted, rows: Index, X: Data) -> Iterator[tuple[Margin, Vector]]:
+    """The margin of each problem on some rows, and their scores."""
+    scores = fit.scores(fitted.model, X) + (0 if fit.offsets is None else fit.offsets[:, rows])
+    for problem, own in zip(fit.reduction.problems, scores, strict=True):
+        yield problem.margin(fit.reduction.labels[rows], fit.settings.formulation), own
+
+
+def _as_stand_in(rehearsal: Rehearsal, sample: Sample, status: Status) -> Fitted:
+    """A sample's model, with its report measured against all the rows as far as there is time."""
+    fit = rehearsal.fit
+    model, findings, _ = sample.fitted
+    checked, X = rehearsal.checked_rows
+    shortfall = f"The model is that of a sample of {len(sample.rows):,} of the {rehearsal.n_rows:,} rows."
+    if fit.dataset.in_this_process and 2 * rehearsal.n_rows * sample.row_seconds < fit.seconds_left:
+        checked = np.flatnonzero(fit.reduction.weights)
+    else:
+        shortfall += f" The violation is from a sample too, of {len(checked):,} rows."
+    # The rows outside the sample have no coefficient, so any loss of theirs is a violation.
+    rows = np.setdiff1d(checked, sample.rows, assume_unique=True)
+    rising, falling = np.zeros((2, len(findings.solves)))
+    for some in chunks(len(rows), len(rising) + mean_width(X), 1 << 23):
+        for n, (margin, scores) in enumerate(_margins(fit, sample.fitted, rows[some], fit.dataset.take(rows[some]))):
+            shortfalls = margin.shortfalls(scores)
+            rising[n], falling[n] = shortfalls.max(initial=rising[n]), shortfalls.min(initial=falling[n])
+    violations = np.maximum(rising - falling, [solve.violation for solve in findings.solves])
+    gaps = np.full(len(violations), np.inf)
+    report = replace(model.report, status=int(status), kkt_violation=violations, duality_gap=gaps)
+    solves = [solve._replace(violation=violations[n], status=status) for n, solve in enumerate(findings.solves)]
+    return Fitted(replace(model, report=report), replace(findings, solves=solves, shortfall=shortfall))

@@ -1,0 +1,69 @@
+"""Starts the linear kernel's problems from the answers of the linear solvers.
+
+With the hinge loss and a free intercept those solve the same problem, far sooner when there are many rows. The kernel
+solver then has little to do but confirm the KKT conditions, so the model is what it would have found by itself.
+"""
+
+import math
+import time
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from fastsvm._backends.cpu.dataset import HostDataset
+from fastsvm._costs import LARGEST_STORED
+from fastsvm._linear.design import Design
+from fastsvm._linear.objective import Loss, Penalty
+from fastsvm._linear.solve import batches, solve
+from fastsvm._linear.tracker import Goal
+from fastsvm._native.arrays import Index, Vector, arange
+from fastsvm._solver.formulations import EpsilonRegression
+from fastsvm._tiles.points import Points
+from fastsvm._training.fit import Fit, Start
+from fastsvm._training.problems import ClassAgainstRest, Members
+
+_MOST_STEPS = 300
+_USELESS_GAP = 0.1  # duals that are further from the optimum than this are no better a start than zero
+_TIME_SHARE = 0.8
+_VIOLATION = 5  # times `tol`; from there SMO finishes sooner
+
+
+def linear_starts(fit: Fit, points: Points) -> dict[int, Start]:
+    """Starts for some of the problems, by their numbers."""
+    problems, labels, options = fit.reduction.problems, fit.reduction.labels, fit.settings.options
+    formulation: Any = fit.settings.formulation
+    # The order of the features does not matter. They are sparse if X was mostly zero, which makes them quicker.
+    X = sp.hstack([sp.csr_array(points.dense), points.sparse_matrix()], "csr") if points.sparse_width else points.dense
+    design = HostDataset(X).design(fit.pool)[0]
+    costs = formulation.C * np.minimum(fit.reduction.weights, 1e140 / formulation.C)
+    penalty = Penalty.of(design.width, False, math.inf)
+    deadline = time.perf_counter() + _TIME_SHARE * fit.seconds_left
+    max_steps = min(_MOST_STEPS, options.max_steps)
+    goal = Goal(options.tol, max_steps, deadline, _VIOLATION * options.tol, fit.progress.report_gap)
+    members, starts = Members(problems, labels), {}
+
+    def solve_some(design: Design, labels: Vector, costs: Vector, positives: Vector, numbers: Index) -> None:
+        if time.perf_counter() > deadline:
+            return
+        labels = np.require(labels, requirements=["C", "W"])
+        loss = Loss(labels, costs, positives, np.ones(len(numbers)), getattr(formulation, "epsilon", 0.0), False)
+        for number, solved in zip(numbers.tolist(), solve(design, loss, penalty, goal, None), strict=True):
+            if solved.duals is not None and solved.relative_gap < _USELESS_GAP:
+                support = np.flatnonzero(coef := solved.duals * costs)
+                starts[number] = Start(design.rows[support], coef[support], solved.steps)
+
+    def solve_alone(number: int) -> None:
+        rows, positive = members[number], 1.0
+        targets, own_costs = problems[number].targets(labels[rows]), problems[number].weights(labels[rows], costs[rows])
+        if isinstance(formulation, EpsilonRegression):
+            targets, positive = targets - np.median(targets), np.nan  # which changes only the intercept
+        if len(rows) > LARGEST_STORED and own_costs.any() and np.ptp(targets[own_costs > 0]):
+            solve_some(design.subset(rows), targets, own_costs, np.array([positive]), arange(number, number + 1))
+
+    if positives := [problem.positive for problem in problems if type(problem) is ClassAgainstRest]:
+        for numbers in batches(design, len(problems)):  # they share their passes over the rows
+            solve_some(design, labels, costs, np.array(positives, float)[numbers], numbers)
+    else:
+        fit.pool.run(solve_alone, len(problems))
+    return starts

@@ -1,0 +1,93 @@
+"""The kernel matrix of one training set, which all of its classes, folds and values of C share."""
+
+import threading
+from enum import Enum
+
+from fastsvm._backends.choice import AnyKernel, open_backend
+from fastsvm._backends.dataset import Dataset
+from fastsvm._gram.budget import MemoryBudget
+from fastsvm._gram.lockstep import LockstepGram
+from fastsvm._gram.seam import Gram, StoredGram
+from fastsvm._native.arrays import FLOAT32, FLOAT64, Dtype, Index, Vector, arange
+from fastsvm._native.threads import ThreadPool
+from fastsvm._training.distinct import DistinctRows
+from fastsvm._training.problems import BinaryProblem
+
+TINY_ROWS = 256  # a matrix this small is always one block, in float64
+
+
+class Store(Enum):
+    """Where kernel values are kept. `schedule` chooses."""
+
+    BLOCK = "held as one block"
+    WHOLE = "computed once as the whole matrix"
+    CACHE = "kept in one cache of rows"
+    SWEEPS = "shared through sweeps in lockstep"
+    NOTHING = "computed when needed"
+    BY_PAIR = "kept for each pair of classes"
+
+
+class KernelMatrix:
+    """Its rows are the distinct rows: see `DistinctRows`. docs/solver.md lists the ways in which rows are numbered."""
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        labels: Vector,
+        rows: Index,
+        kernel: AnyKernel,
+        sums_to_zero: bool,
+        allow_float32: bool,
+        pool: ThreadPool,
+        budget: MemoryBudget,
+        is_reused: bool,
+    ) -> None:
+        """`labels` has an entry for each row of X, and only `rows` may ever have weight.
+
+        It `is_reused` in a search, which solves each problem again and again, beside other matrices.
+        """
+        self.backend, first_copies = open_backend(dataset, kernel, rows, labels[rows], sums_to_zero, pool, budget)
+        self.distinct = DistinctRows(rows, first_copies, len(labels), self.backend.row_order)
+        self.labels = labels[self.distinct.rows]
+        self.is_reused = is_reused
+        self.grams: dict[Store | BinaryProblem, Gram] = {}
+        self._dtype = FLOAT32 if allow_float32 and self.backend.fits_float32 else FLOAT64
+        self._lock = threading.Lock()
+
+    def dtype(self, n_rows: float) -> Dtype:
+        return FLOAT64 if n_rows <= TINY_ROWS else self._dtype
+
+    def shared_gram(self, store: Store) -> Gram:
+        """The Gram matrix of all the distinct rows."""
+        with self._lock:
+            if store not in self.grams:
+                self.grams[store] = self._open(store, self.distinct.rows)
+        return self.grams[store]
+
+    def pair_gram(self, pair: BinaryProblem, store: Store, members: Index) -> Gram:
+        """The Gram matrix of some distinct rows. It is kept for the next fit, if there is one and memory allows."""
+        if pair in self.grams:
+            return self.grams[pair]
+        gram = self._open(store, self.distinct.rows[members])
+        size = gram.unbudgeted_bytes
+        if self.is_reused and len(members) > TINY_ROWS and self.backend.budget.reserve(gram, size, size, 0.5) == size:
+            return self.grams.setdefault(pair, gram)
+        return gram
+
+    def _open(self, store: Store, indices: Index) -> Gram:
+        backend, dtype = self.backend, self.dtype(len(indices))
+        match store:
+            case Store.BLOCK:
+                return StoredGram(Gram(backend, indices, dtype), arange(len(indices)))
+            case Store.WHOLE:
+                return backend.whole_gram(indices, dtype)
+            case Store.CACHE:
+                return backend.gram(indices, dtype)
+            case Store.SWEEPS:
+                return LockstepGram(backend, indices, dtype)
+        return Gram(backend, indices, dtype)
+
+    def product_seconds(self, n_columns: float) -> float:
+        """The modelled time of one product over all the rows, which no time limit can interrupt."""
+        costs = self.backend.costs(self._dtype)
+        return 1e-9 * costs.product_ns(len(self.labels), int(n_columns)) / self.backend.pool.size

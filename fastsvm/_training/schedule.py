@@ -1,0 +1,109 @@
+"""The one place that decides how kernel values are stored, and how the binary problems of a fit are run."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastsvm._backends.cpu.backend import CPULinearBackend
+from fastsvm._costs import LARGEST_SHARED_CACHE, LARGEST_STORED, PARALLEL_PROBLEMS_NS, UNCACHED_SEARCH_NS
+from fastsvm._native.arrays import Dtype, Index, padded, spaced
+from fastsvm._native.jit import clock_without_compiling
+from fastsvm._solver.formulations import CClassification, EpsilonRegression
+from fastsvm._training.fit import Fit
+from fastsvm._training.matrix import TINY_ROWS, KernelMatrix, Store
+from fastsvm._training.problems import Members
+
+_MOST_IN_LOCKSTEP = 32  # problems, each of which holds about twenty numbers for every row
+_LEAST_SMALL_PAIRS = 100  # fewer do not repay compiling their loop
+_BUNDLE_ROWS = 512  # a bundle has the pairs between two runs of classes, each with about this many rows
+_TIMED_ROWS = 512
+
+
+class Schedule(NamedTuple):
+    store: Store
+    dtype: Dtype
+    n_problems: int
+    n_at_once: int  # problems under way: in lockstep, or else one for each thread
+    bundles: list[Index]  # the numbers of small pairs that one compiled loop solves on one block
+    starts_from_linear_solver: bool
+
+    def __str__(self) -> str:
+        parts = [f"Binary problems: {self.n_problems:,}"]
+        if self.bundles:
+            parts.append(f"{sum(map(len, self.bundles)):,} of them in bundles")
+        if self.n_problems > 1:
+            parts.append(f"{self.n_at_once} at a time")
+        if self.starts_from_linear_solver:
+            parts.append("started by the linear solver")
+        return f"{', '.join(parts)}. Kernel values: {self.dtype}, {self.store.value}."
+
+
+def choose_schedule(fit: Fit, matrix: KernelMatrix, members: Members) -> Schedule:
+    count, n_rows = len(fit.reduction.problems), len(matrix.labels)
+    in_pairs = len(members.pairs) > 0
+    store = Store.BY_PAIR if in_pairs else _shared_store(fit, matrix)
+    rows_each = members.class_sizes[members.pairs].sum() / count if in_pairs else n_rows
+    dtype = matrix.dtype(rows_each)
+    work_ns = count * rows_each**2 * matrix.backend.costs(dtype).value_ns
+    if store is Store.SWEEPS:
+        n_at_once = math.ceil(count / math.ceil(count / _MOST_IN_LOCKSTEP))
+    else:
+        n_at_once = min(count, fit.pool.size) if matrix.backend.thread_safe and work_ns > PARALLEL_PROBLEMS_NS else 1
+    has_bundles = in_pairs and fit.dataset.in_this_process and fit.offsets is None
+    bundles = _bundles(members) if has_bundles else []
+    return Schedule(store, dtype, count, n_at_once, bundles, _suits_linear_solver(fit, matrix))
+
+
+def store_for_one(matrix: KernelMatrix, n_rows: int) -> Store:
+    """For a problem that shares its kernel values with no other."""
+    largest = max(TINY_ROWS, matrix.backend.costs(matrix.dtype(n_rows)).largest_stored)
+    return Store.BLOCK if n_rows <= largest else Store.CACHE
+
+
+def _shared_store(fit: Fit, matrix: KernelMatrix) -> Store:
+    """For problems that all have the same rows."""
+    backend, count, n_rows = matrix.backend, len(fit.reduction.problems), len(matrix.labels)
+    if store_for_one(matrix, n_rows) is Store.BLOCK:
+        return Store.BLOCK
+    dtype = matrix.dtype(n_rows)
+    costs = backend.costs(dtype)
+    if costs.prefers_whole(n_rows, count):
+        fits = n_rows * padded(n_rows) * dtype.itemsize <= min(LARGEST_SHARED_CACHE, 0.9 * backend.budget.size)
+        if fits and backend.can_hold_whole:
+            return Store.WHOLE if Store.WHOLE in matrix.grams or _has_time_for_whole(fit, matrix) else Store.CACHE
+    elif matrix.is_reused:  # one cache serves all the fits of a search
+        return Store.CACHE if costs.value_ns > UNCACHED_SEARCH_NS else Store.NOTHING
+    # In lockstep a value is computed about three times, so a cache is quicker if it would hold half of the rows.
+    return Store.SWEEPS if count > 2 and n_rows**2 > 2 * backend.cache_room(dtype) else Store.CACHE
+
+
+def _has_time_for_whole(fit: Fit, matrix: KernelMatrix) -> bool:
+    """Nothing can interrupt computing the whole matrix. If that might overrun `max_time`, part of it is timed."""
+    rows = matrix.distinct.rows
+    if 4 * matrix.product_seconds(len(rows)) < fit.seconds_left:
+        return True
+    timed = rows[spaced(len(rows), _TIMED_ROWS)]
+    began = clock_without_compiling()
+    matrix.backend.block(timed, matrix.dtype(len(rows)))
+    return (clock_without_compiling() - began) * (len(rows) / len(timed)) ** 2 < fit.seconds_left
+
+
+def _bundles(members: Members) -> list[Index]:
+    sizes = members.class_sizes
+    small = np.flatnonzero(sizes[members.pairs].sum(axis=1) <= TINY_ROWS)
+    if len(small) < _LEAST_SMALL_PAIRS:
+        return []
+    # Even the tiniest class counts for a few rows, so that no bundle has too many pairs.
+    runs = np.where(sizes < TINY_ROWS, sizes + 4, 0).cumsum()[members.pairs[small]] // _BUNDLE_ROWS
+    keys = runs[:, 0] * (runs.max() + 1) + runs[:, 1]
+    order = np.argsort(keys, kind="stable")
+    return np.split(small[order], np.flatnonzero(np.diff(keys[order])) + 1)
+
+
+def _suits_linear_solver(fit: Fit, matrix: KernelMatrix) -> bool:
+    formulation = fit.settings.formulation
+    has_hinge = isinstance(formulation, CClassification | EpsilonRegression) and math.isfinite(formulation.C)
+    is_cold = fit.starts is None and fit.offsets is None
+    is_large = len(fit.reduction.weights) > LARGEST_STORED
+    return isinstance(matrix.backend, CPULinearBackend) and has_hinge and is_cold and is_large

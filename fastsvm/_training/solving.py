@@ -1,0 +1,156 @@
+"""Solves the binary problems of a fit, as its schedule says."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from fastsvm._gram.lockstep import asking_only, run_in_lockstep
+from fastsvm._gram.seam import Request, Solving
+from fastsvm._native.arrays import FLOAT64, Array, Index, arange
+from fastsvm._solver.batch import Batch, solve_batch
+from fastsvm._solver.formulations import BinaryModel, Convergence, TrainingRows
+from fastsvm._solver.monitor import Monitor
+from fastsvm._solver.problem import KnownProduct, Status
+from fastsvm._solver.solve import solve
+from fastsvm._training.fit import Fit, Start
+from fastsvm._training.linear.start import linear_starts
+from fastsvm._training.matrix import KernelMatrix, Store
+from fastsvm._training.problems import IndicatorColumn, Members
+from fastsvm._training.schedule import choose_schedule, store_for_one
+from fastsvm._training.timetable import Timetable
+
+_MOST_KNOWN_VALUES = 1 << 21  # in the products that a search carries from one C to the next
+
+# What stands for a problem that `max_time` left no time for. Its constant score loses to any class that has a claim.
+_UNMEASURED = Convergence(math.inf, math.inf, math.nan, math.nan, 0, Status.OUT_OF_TIME)
+_NOT_BEGUN = BinaryModel(np.zeros(0, np.int64), np.zeros(0), -1.0, 0.0, _UNMEASURED, trace=np.zeros((0, 3)))
+
+
+class Solver:
+    """`scored` marks the distinct rows whose scores are wanted.
+
+    Each model then has `scores` for all of its problem's members, of which only those mean anything.
+    """
+
+    def __init__(self, fit: Fit, matrix: KernelMatrix, scored: Array | None = None) -> None:
+        self._fit, self._matrix, self._scored = fit, matrix, scored
+        self._weights = matrix.distinct.merge(arange(len(fit.reduction.weights)), fit.reduction.weights)
+        self.members = Members(fit.reduction.problems, matrix.labels)
+        self.schedule = choose_schedule(fit, matrix, self.members)
+        self._models = [_NOT_BEGUN] * self.schedule.n_problems
+        self._starts = dict(enumerate(fit.starts or ()))
+        self.known: dict[int, KnownProduct] = {}
+
+    def solve_all(self) -> list[BinaryModel]:
+        fit, schedule = self._fit, self.schedule
+        fit.pool.run(self._solve_bundle, len(schedule.bundles), self._matrix.backend.thread_safe)
+        left = [number for number, model in enumerate(self._models) if model is _NOT_BEGUN]
+        if schedule.starts_from_linear_solver and left:
+            self._starts = linear_starts(fit, self._matrix.backend.points)  # type: ignore[attr-defined]
+        while left:
+            left = self._take_turns(left)
+        return self._models
+
+    def _take_turns(self, numbers: list[int]) -> list[int]:
+        """Run each of these problems. Return those that gave way to the others, if there is time to go on with them."""
+        fit, store, n_at_once = self._fit, self.schedule.store, self.schedule.n_at_once
+        timetable = Timetable(fit.settings.options.deadline, len(numbers), n_at_once)
+        shared = None if store is Store.BY_PAIR else self._matrix.shared_gram(store)
+        swept = shared if store is Store.SWEEPS else None
+        step = n_at_once if swept else len(numbers)
+        for first in range(0, len(numbers), step):
+            solvers = [asking_only(swept, self._take_turn(n, timetable)) for n in numbers[first : first + step]]
+            run_in_lockstep(solvers, lambda requests: requests[0].gram.answer(requests), fit.pool, n_at_once > 1)
+        unfinished = [n for n in timetable.given_less if self._models[n].convergence.status == Status.OUT_OF_TIME]
+        for number in unfinished:
+            model = self._models[number]
+            self._starts[number] = Start(model.rows, model.coef, model.convergence.steps)
+        n_support = sum(len(self._starts[number].rows) for number in unfinished)
+        return unfinished if unfinished and 2 * self._matrix.product_seconds(n_support) < fit.seconds_left else []
+
+    def _take_turn(self, number: int, timetable: Timetable) -> Solving[None]:
+        if (seconds := timetable.allowance(number)) is not None:
+            fit = self._fit
+            monitor = Monitor(fit.pool, fit.settings.options.max_steps, seconds, fit.progress.report)
+            is_new = self._models[number] is _NOT_BEGUN
+            self._models[number] = yield from self._solve(number, monitor)
+            fit.progress.advance(is_new)
+
+    def _solve(self, number: int, monitor: Monitor) -> Solving[BinaryModel]:
+        fit, matrix, distinct = self._fit, self._matrix, self._matrix.distinct
+        kernel, formulation, options, _ = fit.settings
+        problem, members = fit.reduction.problems[number], self.members[number]
+        weights = problem.weights(matrix.labels, self._weights)
+        positions = np.flatnonzero(weights[members])  # in the Gram matrix; a row without weight gets no variable
+        used = members[positions]  # the same rows, numbered as distinct rows
+        targets = problem.targets(matrix.labels[used])
+        if isinstance(problem, IndicatorColumn) and abs(targets.sum()) == len(targets):
+            return _constant_model(1.0 if targets.sum() > 0 else -1.0, options.tol, len(members))
+
+        data = TrainingRows(positions, targets, weights[used], matrix.backend.sqrt_diagonal[distinct.rows[used]])
+        qp = formulation.to_problem(data)
+        if fit.offsets is not None:
+            qp.linear = qp.linear - fit.offsets[number, distinct.rows[members[qp.rows]]]
+        if start := self._starts.get(number):
+            formulation.warm_start(qp, distinct.merge(start.rows, start.coef)[used])
+            qp.known, monitor.steps = start.known, start.steps
+        if self.schedule.store is Store.BY_PAIR:
+            gram = matrix.pair_gram(problem, store_for_one(matrix, len(members)), members)
+        else:
+            gram = matrix.shared_gram(self.schedule.store)
+        solution = yield from solve(qp, gram, options, monitor)
+
+        if matrix.is_reused and len(self._models) * len(matrix.labels) <= _MOST_KNOWN_VALUES:
+            alpha, gradient = solution.variables[:2]
+            self.known[number] = KnownProduct(alpha, qp.linear - gradient, solution.error_bounds)
+        model = formulation.to_model(data, qp, solution)
+        model.trace = np.array(monitor.trace)
+        if self._scored is not None:
+            wanted = np.flatnonzero(self._scored[members])
+            model.scores = np.zeros(len(members))
+            model.scores[wanted] = (yield Request(solution.gram, model.rows, model.coef, wanted)) + model.intercept
+        # The solver saw centred data and no constant in a linear kernel. Account for both.
+        support = members[model.rows]
+        model.intercept -= matrix.backend.centring_offset(distinct.rows[support], model.coef)
+        if (constant := kernel.linear_constant) and not formulation.sums_to_zero:
+            model.intercept -= constant * model.coef.sum()
+            objective = model.convergence.objective - constant * model.coef.sum() ** 2 / 2
+            model.convergence = model.convergence._replace(objective=objective)
+        return self._on_rows_of_X(number, model, support)
+
+    def _solve_bundle(self, place: int) -> None:
+        """Each pair starts cold. Any that is not solved, or not within `max_iter`, is left for the outer loop."""
+        fit, matrix, backend = self._fit, self._matrix, self._matrix.backend
+        if fit.seconds_left < 0:
+            return
+        _, formulation, options, _ = fit.settings
+        numbers = self.schedule.bundles[place]
+        members, owners = self.members.of(numbers)
+        used = np.flatnonzero(np.bincount(members))
+        rows, positions = matrix.distinct.rows[used], np.searchsorted(used, members)
+        targets = np.where(matrix.labels[members] == self.members.pairs[numbers[owners], 0], 1.0, -1.0)
+        data = TrainingRows(positions, targets, self._weights[members], backend.sqrt_diagonal[rows][positions])
+        starts = np.searchsorted(owners, arange(len(numbers) + 1))
+        factors = backend.error_factors(FLOAT64)[rows][positions]
+        bundle = Batch(data, starts, factors, backend.centring_offsets(rows)[positions], rows[positions])
+        models = solve_batch(bundle, backend.block(rows, FLOAT64), formulation, options.tol, self._scored is not None)
+        for number, model in zip(numbers.tolist(), models, strict=True):
+            if model is not None and model.convergence.steps <= options.max_steps:
+                if matrix.distinct.has_repeats:
+                    model = self._on_rows_of_X(number, model, matrix.distinct.index_of[model.rows])
+                self._models[number] = model
+        fit.progress.advance(sum(self._models[number] is not _NOT_BEGUN for number in numbers.tolist()))
+
+    def _on_rows_of_X(self, number: int, model: BinaryModel, support: Index) -> BinaryModel:
+        """`support` has the model's distinct rows."""
+        reduction = self._fit.reduction
+        weights = reduction.problems[number].weights(reduction.labels, reduction.weights)
+        model.rows, model.coef = self._matrix.distinct.share_out(support, model.coef, model.bound, weights)
+        return model
+
+
+def _constant_model(side: float, tol: float, n_rows: int) -> BinaryModel:
+    """The optimum for a column of indicators that are all the same."""
+    solved = Convergence(0.0, tol, 0.0, 0.0, 0, Status.CONVERGED)
+    return replace(_NOT_BEGUN, intercept=side, convergence=solved, is_constant=True, scores=np.full(n_rows, side))

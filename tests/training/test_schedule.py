@@ -1,0 +1,120 @@
+"""How kernel values are stored and problems are run, as `verbose` reports it; and limits that are not reached."""
+
+import re
+import time
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from oracle import assert_optimal
+from samples import rows, task
+
+from fastsvm import SVC, SVCCV, LocalSVC
+from fastsvm._training import solving
+
+
+def classes(count, n_classes, width=8):
+    rng = np.random.default_rng(0)
+    y = np.arange(count) % n_classes
+    return rng.standard_normal((n_classes, width))[y] + rng.standard_normal((count, width)), y
+
+
+# The rows, classes and features; the parameters; and the line that is printed.
+SCHEDULES = {
+    "tiny": ((200, 2), {}, "Binary problems: 1. Kernel values: float64, held as one block."),
+    "small": ((1000, 3), {}, "Binary problems: 3, 1 at a time. Kernel values: float32, held as one block."),
+    "cache": ((3000, 2), {}, "Binary problems: 1. Kernel values: float32, kept in one cache of rows."),
+    "whole": (
+        (3000, 10),
+        {},
+        "Binary problems: 10, 2 at a time. Kernel values: float32, computed once as the whole matrix.",
+    ),
+    "lockstep": (
+        (3000, 10),
+        {"cache_size": 10},
+        "Binary problems: 10, 10 at a time. Kernel values: float32, shared through sweeps in lockstep.",
+    ),
+    "costly rows that half fit": (
+        (3000, 4, 300),
+        {"cache_size": 20},
+        "Binary problems: 4, 2 at a time. Kernel values: float32, kept in one cache of rows.",
+    ),
+    "pairs": (
+        (6000, 3),
+        {"multiclass": "ovo"},
+        "Binary problems: 3, 2 at a time. Kernel values: float32, kept for each pair of classes.",
+    ),
+    "small pairs": (
+        (200, 20),
+        {"multiclass": "ovo"},
+        "Binary problems: 190, 190 of them in bundles, 1 at a time. Kernel values: float64, kept for each pair of "
+        "classes.",
+    ),
+    "linear kernel": (
+        (3000, 2),
+        {"kernel": "linear"},
+        "Binary problems: 1, started by the linear solver. Kernel values: float32, kept in one cache of rows.",
+    ),
+}
+
+
+def fitted(model, X, y, capfd):
+    """The model, and the schedules that it printed."""
+    model.set_params(verbose=True, n_jobs=2).fit(X, y)
+    return model, re.findall(r"Binary problems: [^\r\n]*", capfd.readouterr().err)
+
+
+@pytest.mark.parametrize("case", SCHEDULES)
+def test_the_schedule_is_printed_and_no_limit_changes_it_or_a_bit_until_it_is_reached(case, capfd):
+    shape, options, line = SCHEDULES[case]
+    X, y = classes(*shape)
+    options = {"multiclass": "ovr"} | options
+    free, printed = fitted(SVC(**options), X, y, capfd)
+    assert printed == [line]
+    for limit in ({"max_time": 3600}, {"max_iter": int(free.n_iter_.max()) + 1}):
+        limited, printed = fitted(SVC(**options, **limit), X, y, capfd)
+        assert printed == [line]
+        assert_array_equal(limited.dual_coef_, free.dual_coef_)
+
+
+@pytest.mark.parametrize("options", [{"gamma": 2.0, "C": 10}, {"C": 3000}], ids=["neighbourhoods", "stages"])
+def test_a_limit_on_steps_that_is_only_just_enough_changes_no_bit(options):
+    X, y = task("SVC", 6000, n_classes=2 if "gamma" in options else 6)
+    free = SVC(multiclass="ovr", **options).fit(X, y)
+    limited = SVC(multiclass="ovr", max_iter=int(free.n_iter_.max()) + 1, **options).fit(X, y)
+    assert_array_equal(limited.dual_coef_, free.dual_coef_)
+
+
+@pytest.mark.parametrize("model", [SVCCV(Cs=[1], gammas=[0.1], cv=2), LocalSVC(cell_size=100)], ids=["search", "local"])
+def test_a_search_and_a_local_fit_print_one_schedule(model, capfd):
+    assert len(fitted(model, *classes(1000, 2), capfd)[1]) == 1
+
+
+@pytest.mark.parametrize("spare", [2.5, 1.3])
+def test_one_hard_problem_among_many_gets_the_time_that_it_needs(spare, monkeypatch):
+    """The clock here moves only with the solver's steps."""
+    X, y = task("SVC", 3000)
+    rare, names = classes(300, 6, X.shape[1])
+    X, y = np.r_[X, 30 + rare], np.r_[y, 2 + names]
+    now, record = [0.0], solving.Monitor.record
+
+    def timed(monitor, update):
+        now[0] += 1e-2 * update.steps
+        record(monitor, update)
+
+    monkeypatch.setattr(time, "perf_counter", lambda: now[0])
+    monkeypatch.setattr(solving.Monitor, "record", timed)
+    free = SVC(C=100, multiclass="ovo", n_jobs=1).fit(X, y)
+    limited = SVC(C=100, multiclass="ovo", n_jobs=1, max_time=spare * now[0]).fit(X, y)
+    assert_optimal(limited, X, y)
+    assert np.array_equal(limited.dual_coef_, free.dual_coef_) == (spare > 2)
+
+
+def test_the_cache_saves_computing_costly_rows_again(values_computed):
+    X, target = rows(4000, 200)
+    counts = []
+    for cache_size in ("auto", 0.01):
+        values_computed.clear()
+        SVC(C=10, cache_size=cache_size).fit(X, target > 0)
+        counts.append(sum(values_computed))
+    assert counts[0] < 0.6 * counts[1]
