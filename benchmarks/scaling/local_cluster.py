@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 import fastsvm
-from benchmarks import generated, report
-from benchmarks.cluster import WORKERS, counting_rounds, local_cluster
+from benchmarks.scaling.cluster import WORKERS, counting_rounds, local_cluster
+from benchmarks.support import generated, report
 
 CHUNK_ROWS = 250_000
 
@@ -25,7 +25,7 @@ def made_on_workers(rows: int) -> tuple[Any, Any]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.local_cluster", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.scaling.local_cluster", description=__doc__)
     parser.add_argument("--rows", type=int, default=2_000_000)
     rows, (new_X, new_y) = parser.parse_args().rows, generated.rings(50_000, seed=10**6)
     model, lines, scores = fastsvm.LocalSVC(C=10, gamma=1, random_state=0, n_jobs=WORKERS), [], []

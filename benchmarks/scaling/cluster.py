@@ -11,7 +11,7 @@ from unittest.mock import patch
 import numpy as np
 
 import fastsvm
-from benchmarks import generated, quality, report
+from benchmarks.support import generated, quality, report
 
 WORKERS = 2
 CHUNKS = 8
@@ -62,7 +62,7 @@ def fit_on_cluster(model: fastsvm.SVC, X: np.ndarray, y: np.ndarray) -> tuple[fl
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.cluster", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.scaling.cluster", description=__doc__)
     parser.add_argument("--rows", type=int, default=200_000)
     parser.add_argument("--features", type=int, default=32)
     arguments = parser.parse_args()

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 import fastsvm
-from benchmarks import generated, precomputed
+from benchmarks.races import precomputed
+from benchmarks.support import generated
 
 timeout = 600  # the first use compiles
 

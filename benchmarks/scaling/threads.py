@@ -8,8 +8,8 @@ from typing import Any
 import joblib
 
 import fastsvm
-from benchmarks import report
-from benchmarks.workloads import GROUPS, WORKLOADS
+from benchmarks.support import report
+from benchmarks.support.workloads import GROUPS, WORKLOADS
 
 _PROJECTED_CORES = 16
 
@@ -32,7 +32,7 @@ def line(name: str, folder: Path | None, n_jobs: int) -> list[str]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.threads", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.scaling.threads", description=__doc__)
     parser.add_argument("workloads", nargs="*", default=["generated"], help="names or groups, as for the race")
     parser.add_argument("--data", type=Path, metavar="FOLDER", help="where the data files are")
     arguments, n_jobs = parser.parse_args(), joblib.cpu_count()
@@ -40,7 +40,7 @@ def main() -> None:
         parser.error("this needs two cores or more")
     names = [name for asked in arguments.workloads for name in GROUPS.get(asked, [asked])]
     if unknown := [name for name in names if name not in WORKLOADS]:
-        parser.error(f"unknown workloads {unknown}; python -m benchmarks.workloads lists them")
+        parser.error(f"unknown workloads {unknown}; python -m benchmarks.support.workloads lists them")
     titles = ["Workload", "Fit", "Processor time", "Serial", "Serial share", f"{_PROJECTED_CORES} cores, projected"]
     print(report.table(titles, [line(name, arguments.data, n_jobs) for name in names], text_columns=1))
     print(f"\n{report.processor()}.")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 import fastsvm
-from benchmarks import generated
+from benchmarks.support import generated
 
 timeout = 600  # the first use compiles
 

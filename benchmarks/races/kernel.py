@@ -12,18 +12,19 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import contender, race_chart, race_table, report
-from benchmarks.contender import LIBRARIES, Entry
-from benchmarks.race_table import OURS, OURS_OVO
-from benchmarks.workloads import GROUPS, WORKLOADS, MissingData
+from benchmarks.races import chart, contender, table
+from benchmarks.races.contender import LIBRARIES, Entry
+from benchmarks.races.table import OURS, OURS_OVO
+from benchmarks.support import report
+from benchmarks.support.workloads import GROUPS, WORKLOADS, MissingData
 
-DOCS = Path(__file__).resolve().parent.parent / "docs"
+DOCS = Path(__file__).resolve().parents[2] / "docs"
 BEGIN, END = "<!-- race:begin -->", "<!-- race:end -->"
 TEST_ROWS = 10_000
 
 
 def parse() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.race", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.races.kernel", description=__doc__)
     add = parser.add_argument
     add("workloads", nargs="*", help=f"names or groups ({', '.join(GROUPS)}); default: core and nu, or generated")
     add("--data", type=Path, metavar="FOLDER", help="where the data files are")
@@ -35,9 +36,9 @@ def parse() -> argparse.Namespace:
     arguments = parser.parse_args()
     arguments.workloads = arguments.workloads or (["core", "nu"] if arguments.data else ["generated"])
     if unknown := [name for name in arguments.workloads if name not in GROUPS and name not in WORKLOADS]:
-        parser.error(f"unknown workloads {unknown}; python -m benchmarks.workloads lists them")
+        parser.error(f"unknown workloads {unknown}; python -m benchmarks.support.workloads lists them")
     if linear := [name for name in arguments.workloads if name == "linear" or name in GROUPS["linear"]]:
-        parser.error(f"{linear} have other peers and another measure of quality: run python -m benchmarks.linear")
+        parser.error(f"{linear} have other peers and another measure of quality: run python -m benchmarks.races.linear")
     if absent := [name for name in arguments.libraries or [] if not LIBRARIES[name].is_installed()]:
         parser.error(f"not installed: {', '.join(absent)}")
     if arguments.kkt_rows < 2 or (arguments.peer_timeout is not None and arguments.peer_timeout <= 0):
@@ -47,7 +48,7 @@ def parse() -> argparse.Namespace:
 
 def command(arguments: argparse.Namespace) -> str:
     """As it is published, without this machine's paths."""
-    words = ["python -m benchmarks.race", *arguments.workloads]
+    words = ["python -m benchmarks.races.kernel", *arguments.workloads]
     words += ["--data FOLDER"] * bool(arguments.data) + [f"--kkt-rows {arguments.kkt_rows}"]
     words += [f"--peer-timeout {arguments.peer_timeout:g}"] if arguments.peer_timeout else []
     words += ["--libraries", *arguments.libraries] if arguments.libraries else []
@@ -82,7 +83,7 @@ def race(name: str, libraries: list[str], arguments: argparse.Namespace, scratch
             entry = Entry(library, workload.estimator, workload.params | options, path, arguments.kkt_rows)
             if figures := contender.run(entry, None if library_name == OURS else arguments.peer_timeout):
                 results[label] = figures
-                print(f"{name:18}{label:24}", *(f"{cell:>11}" for cell in race_table.cells(figures)), flush=True)
+                print(f"{name:18}{label:24}", *(f"{cell:>11}" for cell in table.cells(figures)), flush=True)
     return {"estimator": workload.estimator, "shape": list(X.shape), "classes": classes, "results": results}
 
 
@@ -110,15 +111,15 @@ def page_around_markers(page: Path) -> tuple[str, str]:
 def publish(record: dict[str, Any], docs: Path) -> None:
     (docs / "figures").mkdir(parents=True, exist_ok=True)
     (docs / "figures" / "race.json").write_text(json.dumps(record, indent=1) + "\n", encoding="utf-8")
-    race_chart.draw(record, docs / "figures" / "race.png")
+    chart.draw(record, docs / "figures" / "race.png")
     before, after = page_around_markers(docs / "performance.md")
-    text = f"{before}{BEGIN}\n{race_table.markdown(record)}\n{END}{after}"
+    text = f"{before}{BEGIN}\n{table.markdown(record)}\n{END}{after}"
     (docs / "performance.md").write_text(text, encoding="utf-8")
 
 
 def main() -> None:
     arguments = parse()
-    race_chart.require_matplotlib()
+    chart.require_matplotlib()
     page_around_markers(arguments.docs / "performance.md")  # fail before the work, not after
     record = starting_record(arguments.docs / "figures" / "race.json", arguments.update)
     record["commands"] = list(dict.fromkeys([*record["commands"], command(arguments)]))
@@ -133,7 +134,7 @@ def main() -> None:
                 outcome["results"] = earlier["results"] | outcome["results"]
             record["workloads"][name] = outcome
             publish(record, arguments.docs)  # each time, so that an interrupted race keeps what it has measured
-    print(race_table.summary(record))
+    print(table.summary(record))
     if any(outcome["results"].get(OURS, {}).get("failed") for outcome in record["workloads"].values()):
         sys.exit("fastsvm failed on a workload.")
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 import fastsvm
-from benchmarks import quality, report
-from benchmarks.workloads import WORKLOADS, MissingData, Split
+from benchmarks.support import quality, report
+from benchmarks.support.workloads import WORKLOADS, MissingData, Split
 
 STAND_INS = {"fashion-60k": "mixture-60k", "covtype-93k": "rings-100k"}
 GREATEST_KKT = 2e-3
@@ -79,13 +79,13 @@ def compare(name: str, folder: Path | None, kkt_rows: int) -> bool:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.scaling.gpu", description=__doc__)
     parser.add_argument("workloads", nargs="*", default=list(STAND_INS), help="default: fashion-60k covtype-93k")
     parser.add_argument("--data", type=Path, metavar="FOLDER", help="where the data files are")
     parser.add_argument("--kkt-rows", type=int, default=20_000, help="the most rows on which to recompute KKT")
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.workloads if name not in WORKLOADS]:
-        parser.error(f"unknown workloads {unknown}; python -m benchmarks.workloads lists them")
+        parser.error(f"unknown workloads {unknown}; python -m benchmarks.support.workloads lists them")
     print(f"GPU: {gpu_name()}\nCPU: {report.processor()}")
     print("Times are the best of up to three fits and five predicts after a warm-up, from NumPy float64 input.")
     names = [available(name, arguments.data) for name in arguments.workloads]

@@ -7,13 +7,13 @@ from functools import partial
 from pathlib import Path
 
 import fastsvm
-from benchmarks import report
-from benchmarks.race import runnable
-from benchmarks.workloads import WORKLOADS
+from benchmarks.races.kernel import runnable
+from benchmarks.support import report
+from benchmarks.support.workloads import WORKLOADS
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.search", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.races.search", description=__doc__)
     parser.add_argument("workloads", nargs="*", default=["rings", "friedman"], help="names or groups, of SVC or SVR")
     parser.add_argument("--data", type=Path, metavar="FOLDER", help="where the data files are")
     parser.add_argument("--rows", type=int, default=5000, help="training rows; default: 5000")

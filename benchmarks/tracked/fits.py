@@ -7,8 +7,8 @@ from typing import Any
 import joblib
 
 import fastsvm
-from benchmarks import generated, probes, quality
-from benchmarks.workloads import Generated, Split, Workload
+from benchmarks.support import generated, probes, quality
+from benchmarks.support.workloads import Generated, Split, Workload
 
 Case = str | int
 Tracked = dict[Case, dict[str, float]]

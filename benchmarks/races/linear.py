@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from benchmarks import quality, report
-from benchmarks.race import runnable
-from benchmarks.workloads import WORKLOADS
+from benchmarks.races.kernel import runnable
+from benchmarks.support import quality, report
+from benchmarks.support.workloads import WORKLOADS
 
 Result = tuple[float, float]  # seconds, and the objective
 
@@ -58,7 +58,7 @@ def _isolated(*arguments: Any) -> Result:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.linear", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.races.linear", description=__doc__)
     parser.add_argument("workloads", nargs="*", default=["linear"], help="names or groups; default: linear")
     parser.add_argument("--data", type=Path, metavar="FOLDER", help="where the data files are")
     arguments, has_liblinear = parser.parse_args(), importlib.util.find_spec("liblinear") is not None

@@ -10,7 +10,7 @@ from sklearn.kernel_approximation import Nystroem
 from sklearn.pipeline import make_pipeline
 
 import fastsvm
-from benchmarks import generated, report
+from benchmarks.support import generated, report
 
 TEST_ROWS = 50_000
 PROBLEMS: dict[str, tuple[Callable[[int], generated.Rows], dict[str, float]]] = {
@@ -73,9 +73,9 @@ def draw(results: dict[str, list[Point]], rows: int, path: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.tradeoff", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.scaling.tradeoff", description=__doc__)
     parser.add_argument("--rows", type=int, default=800_000)
-    parser.add_argument("--chart", type=Path, default=Path(__file__).parent.parent / "docs/figures/tradeoff.png")
+    parser.add_argument("--chart", type=Path, default=Path(__file__).parents[2] / "docs/figures/tradeoff.png")
     arguments = parser.parse_args()
     results = {title: list(measure(*problem, arguments.rows)) for title, problem in PROBLEMS.items()}
     draw(results, arguments.rows, arguments.chart)

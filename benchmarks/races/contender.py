@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import probes, quality, report
+from benchmarks.support import probes, quality, report
 
 Figures = dict[str, Any]
 

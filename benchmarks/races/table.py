@@ -3,8 +3,8 @@
 from statistics import geometric_mean
 from typing import Any, NamedTuple
 
-from benchmarks import report
-from benchmarks.contender import LIBRARIES, Figures
+from benchmarks.races.contender import LIBRARIES, Figures
+from benchmarks.support import report
 
 OURS, OURS_OVO = "fastsvm", "fastsvm, one-vs-one"
 PEERS = [name for name in LIBRARIES if name != OURS]

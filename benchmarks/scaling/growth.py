@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 import fastsvm
-from benchmarks import generated, probes, report
+from benchmarks.support import generated, probes, report
 
 PARAMS = {"C": 10, "gamma": 1}
 TEST_ROWS = 100_000
@@ -43,7 +43,7 @@ def measure(rows: int, features: int) -> Point:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.growth", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.scaling.growth", description=__doc__)
     parser.add_argument("--rows", type=int, nargs="+", default=[10_000, 30_000, 100_000, 300_000])
     parser.add_argument("--features", type=int, default=8)
     parser.add_argument("--local", action="store_true", help="fit LocalSVC, and not SVC")

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from sklearn.metrics.pairwise import linear_kernel, pairwise_kernels, polynomial_kernel, rbf_kernel
 from sklearn.svm import SVC
 
-from benchmarks import generated, probes, report
+from benchmarks.support import generated, probes, report
 
 _TEST_ROWS, _BLOCK_ROWS = 2000, 1000
 
@@ -80,7 +80,7 @@ def _measure(name: str, rows: int, is_peer: bool) -> tuple[float, int, np.ndarra
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.precomputed", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.races.precomputed", description=__doc__)
     parser.add_argument("--rows", type=int, default=20_000)
     rows, lines = parser.parse_args().rows, []
     for name in CASES:

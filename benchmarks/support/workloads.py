@@ -1,4 +1,4 @@
-"""Named training problems. `python -m benchmarks.workloads` lists them, with who made the data and where it is."""
+"""Named training problems. `python -m benchmarks.support.workloads` lists them, with their makers and sources."""
 
 import gzip
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from sklearn.datasets import load_svmlight_files
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
-from benchmarks import generated
+from benchmarks.support import generated
 
 LIBSVM_PAGES = "https://www.csie.ntu.edu.tw/~cjlin/libsvmtools/datasets"
 DEBIAN_FASHION = Path("/usr/share/datasets/fashion-mnist")
@@ -201,7 +201,7 @@ def _linear(workload: Workload, estimator: str = "LinearSVC", **params: Any) -> 
     return replace(workload, estimator=estimator, params=params)
 
 
-LINEAR = {  # for benchmarks.linear
+LINEAR = {  # for benchmarks.races.linear
     "20news-linear": _linear(CORE["20news"]),
     "20news-l1": _linear(CORE["20news"], penalty="l1"),
     "a9a-linear": _linear(replace(CORE["a9a"], sparse=True)),

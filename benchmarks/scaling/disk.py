@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import fastsvm
-from benchmarks import generated, probes, quality, report
+from benchmarks.support import generated, probes, quality, report
 
 PARAMS = {"C": 100, "gamma": 2}
 LEAST_RATIO = 4
@@ -55,7 +55,7 @@ def measure(path: Path, y: np.ndarray, cache_size: float) -> tuple[str, bool]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.disk", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.scaling.disk", description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--features", type=int, default=640)
     parser.add_argument("--cache-size", type=float, default=32, metavar="MB")

@@ -5,11 +5,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from benchmarks import race_table
+from benchmarks.races import table
 
 _INK, _FAINT, _LINE, _OURS, _LOSS = "#1f2328", "#656d76", "#d8dee4", "#0b63c5", "#b3261e"
 _MARKS = {
-    race_table.OURS: {"marker": "o", "color": _OURS, "markersize": 9, "zorder": 5},
+    table.OURS: {"marker": "o", "color": _OURS, "markersize": 9, "zorder": 5},
     "scikit-learn-intelex": {"marker": "D", "color": "#e08a00", "markersize": 7, "zorder": 4},
     "scikit-learn": {"marker": "s", "color": "#6e7781", "markersize": 7, "zorder": 3},
 }
@@ -37,7 +37,7 @@ def draw(record: dict[str, Any], path: Path) -> None:
     beside = {"transform": fit.get_yaxis_transform(), "ha": "right"}
     for row, (name, outcome) in enumerate(outcomes.items()):
         fit.text(-0.025, row + 0.02, name, va="bottom", size=10, weight="bold", color=_INK, **beside)
-        fit.text(-0.025, row + 0.06, race_table.description(outcome), va="top", size=8, color=_FAINT, **beside)
+        fit.text(-0.025, row + 0.06, table.description(outcome), va="top", size=8, color=_FAINT, **beside)
 
     shown = [(label, figures) for outcome in outcomes.values() for label, figures in outcome["results"].items()]
     keys = {label: mark for label, mark in _MARKS.items() if label in dict(shown)}
@@ -49,7 +49,7 @@ def draw(record: dict[str, Any], path: Path) -> None:
     figure.text(0.015, 1 - 0.36 / height, "Exact SVMs, side by side", size=15, weight="bold", color=_INK)
     guide = "Time on a log scale: further left is faster. Every library has its default multiclass method."
     figure.text(0.015, 1 - 0.58 / height, guide, size=9, color=_FAINT)
-    figure.text(0.015, 0.1 / height, "\n".join(race_table.setting(record)), size=8, color=_FAINT)
+    figure.text(0.015, 0.1 / height, "\n".join(table.setting(record)), size=8, color=_FAINT)
     figure.savefig(path, dpi=130)
 
 
@@ -65,11 +65,11 @@ def _panel(axes: Any, record: dict[str, Any], stage: str) -> None:
                     times.append(time)
         axes.plot(times, [row] * len(times), color=_LINE, linewidth=3, zorder=2)
         every_time += times
-        if ratio := race_table.speed_up(outcome["results"], stage):
+        if ratio := table.speed_up(outcome["results"], stage):
             colour = _OURS if ratio.value >= 1 else _LOSS if not ratio.is_bound else _FAINT
             axes.text(1.26, row, str(ratio), va="center", size=10, weight="bold", color=colour, **beside)
     axes.text(1.26, -0.6, "against the\nfaster peer", va="bottom", size=8, color=_FAINT, **beside)
-    mean = race_table.mean_speed_up(record, stage)
+    mean = table.mean_speed_up(record, stage)
     title = f"{stage.capitalize()}: {mean} in geometric mean" if mean else stage.capitalize()
     axes.set_title(title, loc="left", size=11, weight="bold", color=_INK)
     limits = min(every_time, default=1) / 2.5, max(every_time, default=1) * 2.5

@@ -1,0 +1,1 @@
+"""fastsvm against its peers, and the default search against the full grid."""

@@ -1,0 +1,1 @@
+"""The data, measurements and reports that the benchmarks share."""

@@ -1,0 +1,1 @@
+"""What asv tracks, commit by commit."""
