@@ -11,16 +11,7 @@ from sklearn.utils import check_array
 
 from fastsvm._native.arrays import Data, Vector, chunks
 from fastsvm._native.machine import memory_bytes
-from fastsvm._tiles.kernel_spec import (
-    COMBINATION,
-    COMBINATION_NAME,
-    KERNEL_NAMES,
-    LINEAR,
-    POLYNOMIAL,
-    RBF,
-    TANIMOTO,
-    KernelSpec,
-)
+from fastsvm._tiles.kernel_spec import COMBINATION, COMBINATION_NAME, KERNELS, KINDS, SQUARED_DIFFERENCES, KernelSpec
 
 MOST_FACTORS = 256
 
@@ -77,10 +68,13 @@ def kernel_spec(name: str, gamma: Any = 1.0, coef0: Any = 0.0, degree: Any = 1, 
     """
     if name == COMBINATION_NAME:
         return combination([(weight, [kernel_spec(**each) for each in factors]) for weight, factors in terms])
-    kind = KERNEL_NAMES.index(option("kernel", name, KERNEL_NAMES))
-    gamma, coef0, degree = number("gamma", gamma, least=0), number("coef0", coef0), integer("degree", degree, least=0)
-    gamma, coef0 = 1.0 if kind in (LINEAR, TANIMOTO) else gamma, 0.0 if kind >= RBF else coef0
-    return KernelSpec(kind, gamma, coef0, degree if kind == POLYNOMIAL else 1)
+    kind = KERNELS[option("kernel", name, KERNELS)]
+    checked: dict[str, Any] = {
+        "gamma": number("gamma", gamma, least=0),
+        "coef0": number("coef0", coef0),
+        "degree": integer("degree", degree, least=0),
+    }
+    return KernelSpec(KINDS.index(kind), **{key: checked[key] for key in kind.uses})
 
 
 def combination(terms: list[tuple[Any, list[KernelSpec]]]) -> KernelSpec:
@@ -91,24 +85,19 @@ def combination(terms: list[tuple[Any, list[KernelSpec]]]) -> KernelSpec:
     if len(factors) > MOST_FACTORS:
         raise ValueError(f"Multiplied out, a combination may have {MOST_FACTORS} kernels, but this has {len(factors)}.")
     checked = tuple((number("The weight of a kernel", weight, above=0), tuple(each)) for weight, each in terms)
-    return KernelSpec(COMBINATION, max((k.gamma for k in factors if k.kind == RBF), default=1.0), terms=checked)
+    gamma = max((factor.gamma for factor in factors if factor.compares(SQUARED_DIFFERENCES)), default=1.0)
+    return KernelSpec(COMBINATION, gamma, terms=checked)
 
 
 def matrix(X: Any, name: str = "X") -> Data:
     """X as finite real rows: a NumPy array, which is never copied, or CSR with sorted and distinct indices."""
     if sp.issparse(X):
-        return _finite_csr(X, name)
-    if not (
-        isinstance(X, np.ndarray)
-        and type(X) is not np.matrix
-        and X.ndim == 2
-        and X.size
-        and X.dtype.kind in "fiub"
-        and not isinstance(X, np.ma.MaskedArray)
-    ):
+        return check_array(canonical_csr(X, name), "csr", dtype=[np.float64, np.float32], input_name=name)
+    is_plain = isinstance(X, np.ndarray) and not isinstance(X, np.matrix | np.ma.MaskedArray)
+    if not (is_plain and X.ndim == 2 and X.size and X.dtype.kind in "fiub"):
         unmasked(name, X)
         X = check_array(X, accept_sparse=["csr"], dtype=[np.float64, np.float32], input_name=name)
-        return _finite_csr(X, name) if sp.issparse(X) else X
+        return matrix(X, name) if sp.issparse(X) else X
     X = np.asarray(X)
     if X.dtype.kind == "f":
         for chunk in chunks(len(X), X.shape[1]):
@@ -133,10 +122,6 @@ def foreign_matrix(X: Any) -> Data:
     if X.dtype.kind not in "fiub":
         raise ValueError(f"X must hold real numbers; got dtype {X.dtype}.")
     return X
-
-
-def _finite_csr(X: Data, name: str) -> Data:
-    return check_array(canonical_csr(X, name), accept_sparse=["csr"], dtype=[np.float64, np.float32], input_name=name)
 
 
 def canonical_csr(X: Data, name: str) -> Data:

@@ -20,6 +20,7 @@ from fastsvm._native.arrays import Array as _Array
 from fastsvm._native.arrays import Data as _Data
 from fastsvm._native.threads import ThreadPool as _ThreadPool
 from fastsvm._tiles.evaluator import kernel_matrix as _kernel_matrix
+from fastsvm._tiles.kernel_spec import KERNELS as _KERNELS
 from fastsvm._tiles.kernel_spec import KernelSpec as _KernelSpec
 
 __all__ = [
@@ -38,12 +39,13 @@ __all__ = [
 
 class _Kernel:
     __array_ufunc__ = None  # so that a NumPy number times a kernel comes here
+    _name: str  # of its record in `_KERNELS`, which says which of its fields the kernel uses
 
     def __post_init__(self) -> None:
         self._spec()
 
     def _spec(self) -> _KernelSpec:
-        raise NotImplementedError
+        return _checks.kernel_spec(self._name, **{key: getattr(self, key) for key in _KERNELS[self._name].uses})
 
     def _parameters(self) -> dict[str, _Any]:
         return {field.name: getattr(self, field.name) for field in _dataclasses.fields(self)}  # type: ignore[arg-type]
@@ -121,10 +123,8 @@ class Linear(_Kernel):
     .. [1] The scikit-learn user guide, "Support Vector Machines", https://scikit-learn.org/stable/modules/svm.html.
     """
 
+    _name = "linear"
     coef0: float = 0.0
-
-    def _spec(self) -> _KernelSpec:
-        return _checks.kernel_spec("linear", coef0=self.coef0)
 
 
 @_dataclasses.dataclass(frozen=True)
@@ -142,12 +142,10 @@ class Polynomial(_Kernel):
     .. [1] The scikit-learn user guide, "Support Vector Machines", https://scikit-learn.org/stable/modules/svm.html.
     """
 
+    _name = "poly"
     degree: int = 3
     gamma: float = 1.0
     coef0: float = 0.0
-
-    def _spec(self) -> _KernelSpec:
-        return _checks.kernel_spec("poly", self.gamma, self.coef0, self.degree)
 
 
 @_dataclasses.dataclass(frozen=True)
@@ -167,16 +165,17 @@ class RBF(_Kernel):
     .. [1] The scikit-learn user guide, "Support Vector Machines", https://scikit-learn.org/stable/modules/svm.html.
     """
 
+    _name = "rbf"
     gamma: float | None = None
     sigma: float | None = None
 
     def _spec(self) -> _KernelSpec:
         if self.sigma is None:
-            return _checks.kernel_spec("rbf", 1.0 if self.gamma is None else self.gamma)
+            return _checks.kernel_spec(self._name, 1.0 if self.gamma is None else self.gamma)
         if self.gamma is not None:
             raise ValueError("Give RBF either gamma or sigma, not both.")
         sigma = _checks.number("sigma", self.sigma, above=0)
-        return _checks.kernel_spec("rbf", 0.5 / sigma / sigma)
+        return _checks.kernel_spec(self._name, 0.5 / sigma / sigma)
 
 
 @_dataclasses.dataclass(frozen=True)
@@ -194,11 +193,9 @@ class Sigmoid(_Kernel):
     .. [1] The scikit-learn user guide, "Support Vector Machines", https://scikit-learn.org/stable/modules/svm.html.
     """
 
+    _name = "sigmoid"
     gamma: float = 1.0
     coef0: float = 0.0
-
-    def _spec(self) -> _KernelSpec:
-        return _checks.kernel_spec("sigmoid", self.gamma, self.coef0)
 
 
 @_dataclasses.dataclass(frozen=True)
@@ -212,10 +209,8 @@ class Laplacian(_Kernel):
     array([[0.135]])
     """
 
+    _name = "laplacian"
     gamma: float = 1.0
-
-    def _spec(self) -> _KernelSpec:
-        return _checks.kernel_spec("laplacian", self.gamma)
 
 
 @_dataclasses.dataclass(frozen=True)
@@ -231,8 +226,7 @@ class Tanimoto(_Kernel):
     array([[0.5]])
     """
 
-    def _spec(self) -> _KernelSpec:
-        return _checks.kernel_spec("tanimoto")
+    _name = "tanimoto"
 
 
 @_dataclasses.dataclass(frozen=True)
@@ -246,10 +240,8 @@ class ChiSquared(_Kernel):
     array([[0.368]])
     """
 
+    _name = "chi2"
     gamma: float = 1.0
-
-    def _spec(self) -> _KernelSpec:
-        return _checks.kernel_spec("chi2", self.gamma)
 
 
 @_dataclasses.dataclass(frozen=True, repr=False)
@@ -273,9 +265,7 @@ class Combination(_Kernel):
         return tuple((weight, tuple(factors)) for weight, factors in self.terms)
 
     def _spec(self) -> _KernelSpec:
-        if not all(
-            isinstance(each, _Kernel) and not _is_function(each) for _, kernels in self.terms for each in kernels
-        ):
+        if any(not isinstance(each, _Kernel) or _is_function(each) for _, kernels in self.terms for each in kernels):
             raise ValueError("Only the objects of fastsvm.kernels can be combined.")
         return _checks.combination([(weight, [each._spec() for each in kernels]) for weight, kernels in self.terms])
 

@@ -29,7 +29,7 @@ from fastsvm._native.threads import ThreadPool
 from fastsvm._tiles.bounds import KernelBounds
 from fastsvm._tiles.duplicates import first_copies, may_have_copies
 from fastsvm._tiles.evaluator import Evaluator, RowSet, many_sums
-from fastsvm._tiles.kernel_spec import LAPLACIAN, KernelSpec
+from fastsvm._tiles.kernel_spec import KINDS, KernelSpec
 from fastsvm._tiles.packing import Packed
 from fastsvm._tiles.pair_sums import PairWeights, pair_sums
 from fastsvm._tiles.points import Layout, Points
@@ -124,7 +124,8 @@ class TilePredictor(Predictor):
     def _exact_probe(self, columns: Index, coef: sp.csr_array) -> Array:
         """`_probe` in float64. Where its rows are few enough to copy, matrix products do it with no compiling."""
         points, kernel = self._points, self._bounds.kernel
-        if kernel.kind >= LAPLACIAN or not kernel.degree or self.dense_width * len(columns) > arrays.CHUNK_VALUES:
+        in_sklearn = not kernel.terms and KINDS[kernel.kind].in_libsvm and kernel.degree
+        if not in_sklearn or self.dense_width * len(columns) > arrays.CHUNK_VALUES:
             return self._probe(columns, "float64")
 
         def taken(some: Index | slice) -> Data:

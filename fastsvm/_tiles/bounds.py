@@ -7,8 +7,7 @@ import numpy as np
 
 from fastsvm._native.arrays import FLOAT32, Array, Dtype, Index, Vector
 from fastsvm._tiles import quantisation
-from fastsvm._tiles.comparisons import ABSOLUTE_DIFFERENCES, PRODUCTS, SQUARED_DIFFERENCES
-from fastsvm._tiles.kernel_spec import CHI_SQUARED, LAPLACIAN, POLYNOMIAL, RBF, SIGMOID, KernelSpec
+from fastsvm._tiles.kernel_spec import KINDS, PRODUCTS, SQUARED_DIFFERENCES, KernelSpec, Rounding
 from fastsvm._tiles.points import Points
 
 _COMPACT, _FARTHEST = 16, 1024  # values of gamma * |x - centre|^2
@@ -48,14 +47,13 @@ class KernelBounds:
         return bounds
 
     def cannot_quantise(self, points: Points, rows: Index) -> Array:
-        """For each row, whether its dense part has a value that is not a whole number of steps from the centre."""
+        """For each row, whether its dense part has a value that is not an integer number of steps from the centre."""
         return quantisation.off_grid(points, rows, self.centre, self.step, self._typical_deviation)
 
     @cached_property
     def _typical_deviation(self) -> float:
-        return float(
-            np.sqrt(self.dense_squares.sum() / max(1, np.count_nonzero(self.dense_squares)) / len(self.centre))
-        )
+        n_used = max(1, np.count_nonzero(self.dense_squares))
+        return float(np.sqrt(self.dense_squares.sum() / n_used / len(self.centre)))
 
     def for_training(self, rows: Index) -> "KernelBounds":
         """The same bounds, but with distances expanded if only a few `rows` are far from the centre.
@@ -100,45 +98,35 @@ class KernelBounds:
         Expanding |x - y|^2 into |x|^2 + |y|^2 - 2 x.y halves the arithmetic, but its terms cancel. So it is used
         only when every row is within a few length scales of the centre, unless `for_training` allows more.
         """
-        if self.kernel.has(RBF):
+        if self.kernel.compares(SQUARED_DIFFERENCES):
             is_compact = self.kernel.gamma * self.dense_squares.max(initial=0) <= _COMPACT
             expands = is_compact if self.expands is None else self.expands
             return PRODUCTS if expands and len(self.centre) > 4 and dtype == FLOAT32 else SQUARED_DIFFERENCES
-        return ABSOLUTE_DIFFERENCES if self.kernel.kind == LAPLACIAN else PRODUCTS
+        return PRODUCTS if self.kernel.is_general else KINDS[self.kernel.kind].comparison
 
     def error_factors(self, dtype: Dtype, comparison: int | None = None) -> Vector:
         """A number for each row such that the rounding error of K[i, j] is below about factors[i] * factors[j].
 
-        Rounding errors are taken to be independent, so a sum of n terms errs by about sqrt(n) roundings. The
-        result has a safety factor of four.
+        Rounding errors are taken to be independent. The result has a safety factor of four.
         """
-        kernel, comparison = self.kernel, self.comparison(dtype) if comparison is None else comparison
+        expands = (self.comparison(dtype) if comparison is None else comparison) == PRODUCTS
         unit = 2 * float(np.finfo(dtype).eps)
-        if not kernel.terms:
-            return np.sqrt(unit * self._roundings(kernel, dtype, comparison)) * self.sqrt_diagonal
-        roundings = (
-            sum(self._roundings(factor, dtype, comparison) for factor in factors) for _, factors in kernel.terms
-        )
-        sizes = kernel.term_sizes(self.dense_squares + self.sparse_squares)
-        return np.sqrt(unit * sum(each * size for each, size in zip(roundings, sizes, strict=True)))
 
-    def _roundings(self, kernel: KernelSpec, dtype: Dtype, comparison: int) -> Vector:
-        """The error of a kernel that is not a combination, as a number of roundings of its greatest value."""
-        dense_roundings, sparse_roundings = 1 + np.sqrt(len(self.centre)) / 2, 1 + np.sqrt(self.mean_nonzeros) / 2
-        dense, sparse = kernel.gamma * self.dense_squares, kernel.gamma * self.sparse_squares
-        inputs_rounded = dtype == FLOAT32  # in float64, differences are taken of the values exactly as given
-        if kernel.kind == RBF:
-            by_differences = dense_roundings / 3 + (np.sqrt(dense) if inputs_rounded else 0)
-            error = dense_roundings * dense if comparison == PRODUCTS else by_differences
-            error = error + (0 if self.sparse_is_integer and comparison != PRODUCTS else sparse_roundings) * sparse
-        elif kernel.kind == LAPLACIAN:
-            error = dense_roundings / 3 + (np.sqrt(kernel.gamma * dense) if inputs_rounded else 0)
-            error = error + (0 if self.sparse_is_integer else 2 * sparse_roundings**2) * np.sqrt(kernel.gamma * sparse)
-        elif kernel.kind == CHI_SQUARED:  # a row's L1 length is at most sqrt(nonzeros) times its L2 length
-            error = dense_roundings / 3 + (len(self.centre) * kernel.gamma * dense) ** 0.25 * inputs_rounded
-            error = error + 2 * sparse_roundings * np.sqrt((1 + self.mean_nonzeros) * kernel.gamma * sparse)
-        elif kernel.kind == SIGMOID:
-            error = (dense_roundings + sparse_roundings) * (dense + sparse) / 2
-        else:
-            error = (kernel.degree if kernel.kind == POLYNOMIAL else 1) * (dense_roundings + sparse_roundings) / 4
-        return 3 + error
+        def roundings(factor: KernelSpec) -> Vector | float:
+            rounding = Rounding(
+                dense=factor.gamma * self.dense_squares,
+                sparse=factor.gamma * self.sparse_squares,
+                dense_sum=1 + np.sqrt(len(self.centre)) / 2,
+                sparse_sum=1 + np.sqrt(self.mean_nonzeros) / 2,
+                width=len(self.centre),
+                nonzeros=self.mean_nonzeros,
+                rounds_inputs=dtype == FLOAT32,
+                expands=expands,
+                sparse_is_integer=self.sparse_is_integer,
+            )
+            return 3 + KINDS[factor.kind].error(factor, rounding)
+
+        if not self.kernel.terms:
+            return np.sqrt(unit * roundings(self.kernel)) * self.sqrt_diagonal
+        terms = zip(self.kernel.terms, self.kernel.term_sizes(self.dense_squares + self.sparse_squares), strict=True)
+        return np.sqrt(unit * sum(sum(map(roundings, factors)) * size for (_, factors), size in terms))

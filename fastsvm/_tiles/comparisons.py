@@ -1,6 +1,7 @@
-"""The pieces of a tile: comparing dense rows in register blocks, and turning a comparison into a kernel value."""
+"""The pieces of a tile: comparing the dense and sparse parts of rows, and turning a comparison into a kernel value."""
 
 import math
+from functools import partial
 from typing import Any
 
 from fastsvm._native import simd
@@ -8,16 +9,13 @@ from fastsvm._native.arrays import BATCH, Array
 from fastsvm._native.jit import helper, specialised
 from fastsvm._native.machine import REGISTER_BYTES, REGISTER_COUNT
 from fastsvm._native.simd import add_product, element, lanes, load, store
-from fastsvm._tiles.kernel_spec import RBF, SIGMOID
+from fastsvm._tiles.kernel_spec import ABSOLUTE_DIFFERENCES, PAIR_PRODUCTS, PRODUCTS, RBF, SIGMOID, SQUARED_DIFFERENCES
+from fastsvm._tiles.packing import Packed
 
 PANEL = 4 if REGISTER_BYTES == 64 else 8  # registers
 BLOCK_REGISTERS, BLOCK_COLUMNS = REGISTER_COUNT // 8, 6  # a register block takes three quarters of the registers
 _FEATURE_RUN = 128  # features that are summed from zero at a time, because short sums round less
 LOG2_E = math.log2(math.e)
-
-# The ways to compare dense parts. The last is for rows that are quantised to pairs of int16.
-PRODUCTS, SQUARED_DIFFERENCES, ABSOLUTE_DIFFERENCES, PAIR_PRODUCTS = range(4)
-
 
 _step = add_product  # `register_block` sets it in each variant
 
@@ -63,6 +61,20 @@ REGISTER_BLOCKS = {
     ABSOLUTE_DIFFERENCES: register_block("absolutes", simd.add_absolute_difference),
     PAIR_PRODUCTS: register_block("pair_products", simd.add_pair_products),
 }
+
+
+@partial(helper, inline=True)
+def add_sparse_parts(total: Any, columns: Packed, column: int, slots: Array, expanded: Array, absolute: bool) -> Any:
+    """Add the dot products, or the `absolute` differences, of one column's sparse part with a panel's to `total`."""
+    for entry in range(element(columns.starts, column), element(columns.starts, column + 1)):
+        x = load(expanded, element(slots, element(columns.features, entry)) * lanes(expanded, PANEL), PANEL)
+        y = element(columns.values, entry)
+        if absolute:  # |x - y| = |x| + |y| wherever either is zero
+            apart = simd.add(simd.absolute(x), abs(y))
+            total = simd.add(total, simd.subtract(simd.absolute(simd.subtract(x, y)), apart))
+        else:
+            total = add_product(total, x, y)
+    return total
 
 
 @helper

@@ -13,7 +13,7 @@ from fastsvm._native.threads import ThreadPool
 from fastsvm._tiles import comparisons, general_tile, packing, sweep
 from fastsvm._tiles.bounds import KernelBounds
 from fastsvm._tiles.cells import Cells
-from fastsvm._tiles.kernel_spec import CHI_SQUARED, LAPLACIAN, RBF, KernelSpec
+from fastsvm._tiles.kernel_spec import ABSOLUTE_DIFFERENCES, CHI_SQUARES, PAIR_PRODUCTS, PRODUCTS, RBF, KernelSpec
 from fastsvm._tiles.packing import Packed
 from fastsvm._tiles.points import NO_SPARSE_PART, Layout, Points
 from fastsvm._tiles.sweep import SumWeights
@@ -63,10 +63,10 @@ class Evaluator:
         kernel, comparison = bounds.kernel, bounds.comparison(dtype)
         # In float64 a distance is most accurate from the rows exactly as they are.
         self._centre = np.zeros_like(bounds.centre) if dtype == FLOAT64 and kernel.by_distance else bounds.centre
-        self._expands_distance = kernel.kind == RBF and comparison == comparisons.PRODUCTS
+        self._expands_distance = kernel.kind == RBF and comparison == PRODUCTS
         # Quantised rows are measured in steps, and gamma makes up for the change of unit.
-        self._quantised = bool(bounds.step) and comparison == comparisons.PRODUCTS and dtype == FLOAT32
-        self._variant = comparisons.PAIR_PRODUCTS if self._quantised else comparison, sparse_width > 0
+        self._quantised = bool(bounds.step) and comparison == PRODUCTS and dtype == FLOAT32
+        self._variant = PAIR_PRODUCTS if self._quantised else comparison, sparse_width > 0
         self._scale = 1 / bounds.step if self._quantised else 1.0
         self._kernel = kernel._replace(gamma=kernel.gamma / self._scale**2)
         self._depth = -(-len(self._centre) // 2) if self._quantised else len(self._centre)  # elements in a packed row
@@ -147,7 +147,7 @@ class Evaluator:
         outputs = block, arange(len(indices)), _NO_TOTALS, _NO_WEIGHTS
         # Costly values are computed for one triangle and copied to the other. That would change the bits of a
         # kernel whose sparse distance rounds differently for K[i, j] and K[j, i].
-        is_symmetric = not (self._sparse_width and self._kernel.has(LAPLACIAN, CHI_SQUARED))
+        is_symmetric = not (self._sparse_width and self._kernel.compares(ABSOLUTE_DIFFERENCES, CHI_SQUARES))
         mirrored = self.value_ns > _costs.MIRROR_NS and len(indices) > 2 * PADDING and is_symmetric
         self._sweep(RowSet(points, indices), self.pack_columns(points, indices), pool, outputs, upper_only=mirrored)
         if mirrored:

@@ -1,4 +1,4 @@
-"""The two stages of a tile for the Tanimoto and chi-squared kernels, and for combinations of kernels.
+"""The two stages of a tile for the kernels that have no tile of their own, and for combinations of kernels.
 
 The first stage makes each comparison of the dense parts that some factor needs, once: a dot product or a squared
 distance, which with the rows' lengths give each other; an L1 distance; and a chi-squared distance. The second follows a
@@ -14,26 +14,9 @@ from fastsvm._native import simd
 from fastsvm._native.arrays import BATCH, Array, arange
 from fastsvm._native.jit import helper
 from fastsvm._native.simd import add_product, element, lanes, load
-from fastsvm._tiles.comparisons import (
-    ABSOLUTE_DIFFERENCES,
-    LOG2_E,
-    PANEL,
-    PRODUCTS,
-    REGISTER_BLOCKS,
-    SQUARED_DIFFERENCES,
-    apply_kernel,
-    register_block,
-)
-from fastsvm._tiles.kernel_spec import (
-    CHI_SQUARED,
-    LAPLACIAN,
-    LINEAR,
-    POLYNOMIAL,
-    RBF,
-    SIGMOID,
-    TANIMOTO,
-    KernelSpec,
-)
+from fastsvm._tiles import kernel_spec as kinds
+from fastsvm._tiles.comparisons import LOG2_E, PANEL, REGISTER_BLOCKS, add_sparse_parts, apply_kernel, register_block
+from fastsvm._tiles.kernel_spec import ABSOLUTE_DIFFERENCES, CHI_SQUARES, PRODUCTS, SQUARED_DIFFERENCES, KernelSpec
 from fastsvm._tiles.packing import Packed
 
 N_COMPARISONS = 3  # each has a tile of its own
@@ -43,7 +26,6 @@ _UNUSED = -1
 class Formula(NamedTuple):
     """A kernel as the compiled code takes it."""
 
-    kind: int
     euclidean: int  # PRODUCTS, SQUARED_DIFFERENCES, or unused
     has_l1: bool
     has_chi_squared: bool
@@ -52,8 +34,9 @@ class Formula(NamedTuple):
     @classmethod
     def of(cls, kernel: KernelSpec, comparison: int) -> "Formula":
         factors = [(*k[:4], weight * (i == len(ks))) for weight, ks in kernel.as_terms for i, k in enumerate(ks, 1)]
-        euclidean = comparison if kernel.has(LINEAR, POLYNOMIAL, SIGMOID, RBF, TANIMOTO) else _UNUSED
-        return cls(kernel.kind, euclidean, kernel.has(LAPLACIAN), kernel.has(CHI_SQUARED), np.array(factors, float))
+        euclidean = comparison if kernel.compares(PRODUCTS, SQUARED_DIFFERENCES) else _UNUSED
+        has_l1 = kernel.compares(ABSOLUTE_DIFFERENCES)
+        return cls(euclidean, has_l1, kernel.compares(CHI_SQUARES), np.array(factors, float))
 
     @property
     def passes(self) -> float:
@@ -81,38 +64,23 @@ _chi_squares = register_block("chi_squares", simd.add_chi_squared)
 
 
 @helper
-def compare_dense_parts(
-    tile: Array,
-    rows: Array,
-    first_row: int,
-    columns: Array,
-    first_column: int,
-    count: int,
-    n_rows: int,
-    formula: Formula,
-) -> None:
+def compare_dense_parts(tile: Array, operands: tuple[Array, int, Array, int, int, int], formula: Formula) -> None:
+    """The `operands` are the arguments of a register block that follow its tile."""
     size = (BATCH + 1) * lanes(tile, PANEL)
     if formula.euclidean == PRODUCTS:
-        _products(tile, rows, first_row, columns, first_column, count, n_rows)
+        _products(tile, *operands)
     elif formula.euclidean == SQUARED_DIFFERENCES:
-        _squares(tile, rows, first_row, columns, first_column, count, n_rows)
+        _squares(tile, *operands)
     if formula.has_l1:
-        _absolutes(tile[size:], rows, first_row, columns, first_column, count, n_rows)
+        _absolutes(tile[size:], *operands)
     if formula.has_chi_squared:
-        _chi_squares(tile[2 * size :], rows, first_row, columns, first_column, count, n_rows)
+        _chi_squares(tile[2 * size :], *operands)
 
 
 @partial(helper, inline=True)
 def _norms(rows: Packed, first_row: int, columns: Packed, column: int, run: int) -> Any:
     ours = load(rows.norms, run * (len(rows.norms) // 3) + first_row, PANEL)
     return simd.add(ours, element(columns.norms, run * (len(columns.norms) // 3) + column))
-
-
-@helper
-def _sparse_span(columns: Packed, column: int, is_wanted: bool) -> tuple[int, int]:
-    if is_wanted and len(columns.starts):
-        return element(columns.starts, column), element(columns.starts, column + 1)
-    return 0, 0
 
 
 @partial(helper, inline=True)
@@ -127,25 +95,24 @@ def kernel_values(
     formula: Formula,
 ) -> Any:
     """The values of a column with a panel. Where either of two entries is zero, both distances gain |x + y|."""
-    width, zero = lanes(tile, PANEL), simd.filled(tile, 0, PANEL)
-    place, size = column % BATCH * width, (BATCH + 1) * width
-    dot, l1, chi_squared = zero, _norms(rows, first_row, columns, column, 2), zero
-    first, last = _sparse_span(columns, column, formula.euclidean != _UNUSED)
-    for entry in range(first, last):
-        x = load(expanded, element(slots, element(columns.features, entry)) * width, PANEL)
-        dot = add_product(dot, x, element(columns.values, entry))
-    first, last = _sparse_span(columns, column, formula.has_chi_squared)
-    for entry in range(first, last):
-        x = load(expanded, element(slots, element(columns.features, entry)) * width, PANEL)
-        y = element(columns.values, entry)
-        chi_squared = simd.add_chi_squared(simd.subtract(chi_squared, simd.add(x, y)), x, y)
-    chi_squared = simd.add(simd.add(chi_squared, l1), load(tile, 2 * size + place, PANEL))
-    first, last = _sparse_span(columns, column, formula.has_l1)
-    for entry in range(first, last):
-        x = load(expanded, element(slots, element(columns.features, entry)) * width, PANEL)
-        y = element(columns.values, entry)
-        l1 = simd.add(l1, simd.subtract(simd.absolute(simd.subtract(x, y)), simd.add(simd.absolute(x), abs(y))))
-    l1, squares = simd.add(l1, load(tile, size + place, PANEL)), _norms(rows, first_row, columns, column, 0)
+    width = lanes(tile, PANEL)
+    place = column % BATCH * width
+    size = (BATCH + 1) * width
+    dot = chi_squared = zero = simd.filled(tile, 0, PANEL)
+    l1 = sparse_lengths = _norms(rows, first_row, columns, column, 2)
+    if len(columns.starts):
+        if formula.euclidean != _UNUSED:
+            dot = add_sparse_parts(dot, columns, column, slots, expanded, False)
+        if formula.has_l1:
+            l1 = add_sparse_parts(l1, columns, column, slots, expanded, True)
+        if formula.has_chi_squared:
+            for entry in range(element(columns.starts, column), element(columns.starts, column + 1)):
+                x = load(expanded, element(slots, element(columns.features, entry)) * width, PANEL)
+                y = element(columns.values, entry)
+                chi_squared = simd.add_chi_squared(simd.subtract(chi_squared, simd.add(x, y)), x, y)
+    chi_squared = simd.add(simd.add(chi_squared, sparse_lengths), load(tile, 2 * size + place, PANEL))
+    l1 = simd.add(l1, load(tile, size + place, PANEL))
+    squares = _norms(rows, first_row, columns, column, 0)
     if formula.euclidean == PRODUCTS:
         dot = simd.add(dot, load(tile, place, PANEL))
         distance = add_product(squares, dot, -2.0)
@@ -156,16 +123,18 @@ def kernel_values(
 
     total, term = zero, simd.add(zero, 1.0)
     for at in range(0, formula.factors.size, 5):
-        kind, gamma = int(element(formula.factors, at)), element(formula.factors, at + 1)
-        if kind == TANIMOTO:  # two rows of zeros are equal, and so have a value of 1
+        kind = int(element(formula.factors, at))
+        gamma = element(formula.factors, at + 1)
+        if kind == kinds.TANIMOTO:  # two rows of zeros are equal, and so have a value of 1
             values = simd.where_greater(squares, 0.0, simd.divide(dot, simd.subtract(squares, dot)), 1.0)
-        elif kind >= RBF:
-            apart = distance if kind == RBF else l1 if kind == LAPLACIAN else chi_squared
+        elif kind >= kinds.RBF:
+            apart = distance if kind == kinds.RBF else l1 if kind == kinds.LAPLACIAN else chi_squared
             values = simd.decay(apart, -gamma * LOG2_E)
         else:
-            coef0, degree = element(formula.factors, at + 2), int(element(formula.factors, at + 3))
-            values = apply_kernel(dot, kind, gamma, coef0, degree)
+            degree = int(element(formula.factors, at + 3))
+            values = apply_kernel(dot, kind, gamma, element(formula.factors, at + 2), degree)
         term = simd.multiply(term, values)
         if element(formula.factors, at + 4) > 0:
-            total, term = add_product(total, term, element(formula.factors, at + 4)), simd.add(zero, 1.0)
+            total = add_product(total, term, element(formula.factors, at + 4))
+            term = simd.add(zero, 1.0)
     return total

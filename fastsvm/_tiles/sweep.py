@@ -23,8 +23,8 @@ from fastsvm._native.arrays import BATCH, PADDING, Array, Index, Vector
 from fastsvm._native.jit import compiled, helper, specialised
 from fastsvm._native.simd import add_product, element, lanes, load, store
 from fastsvm._tiles import general_tile
-from fastsvm._tiles.comparisons import PANEL, PRODUCTS, REGISTER_BLOCKS, apply_kernel
-from fastsvm._tiles.kernel_spec import LAPLACIAN
+from fastsvm._tiles.comparisons import PANEL, REGISTER_BLOCKS, add_sparse_parts, apply_kernel
+from fastsvm._tiles.kernel_spec import LAPLACIAN, PRODUCTS
 from fastsvm._tiles.packing import Packed
 
 
@@ -54,21 +54,6 @@ def _expand_sparse_parts(rows: Packed, first_row: int, width: int, slots: Array,
                 slots[feature] = used
                 store(expanded, used * width, zero)
             expanded[np.uint64(slots[feature] * width + lane)] = element(rows.values, entry)
-
-
-@helper
-def _add_sparse_parts(total: Any, columns: Packed, column: int, slots: Array, expanded: Array, absolute: bool) -> Any:
-    """Add the comparison of one column's sparse part with those of a panel to the vector `total`."""
-    width, begin, end = lanes(expanded, PANEL), element(columns.starts, column), element(columns.starts, column + 1)
-    for entry in range(begin, end):
-        x = load(expanded, element(slots, element(columns.features, entry)) * width, PANEL)
-        y = element(columns.values, entry)
-        if absolute:  # |x - y| = |x| + |y| wherever either is zero
-            apart = simd.add(simd.absolute(x), abs(y))
-            total = simd.add(total, simd.subtract(simd.absolute(simd.subtract(x, y)), apart))
-        else:
-            total = add_product(total, x, y)
-    return total
 
 
 GENERAL = -1  # in place of a comparison, for the kernels of `general_tile`
@@ -146,7 +131,7 @@ def _sweep(
     Otherwise store the values transposed, with column j in out[out_rows[j]]. With `upper_only`, store only as much
     of a square block as `mirror` needs.
     """
-    width, absolute = lanes(out, PANEL), kernel.kind == LAPLACIAN
+    width = lanes(out, PANEL)
     is_one_sum = len(totals) == 1 and len(weights) == columns.size
     most_nonzeros = 0  # in the sparse parts of one panel
     if _HAS_SPARSE_PARTS and sparse_width:
@@ -182,9 +167,8 @@ def _sweep(
                     _store_column(out, out_rows, column, place, zero)
                 continue
             if _IS_GENERAL:
-                general_tile.compare_dense_parts(
-                    tile, rows.dense, first_row, columns.dense, first_column, count, n_rows, kernel
-                )
+                operands = rows.dense, first_row, columns.dense, first_column, count, n_rows
+                general_tile.compare_dense_parts(tile, operands, kernel)
             else:
                 _compare_dense_parts(tile, rows.dense, first_row, columns.dense, first_column, count, n_rows)
             total = zero
@@ -195,7 +179,7 @@ def _sweep(
                     # The two norms are added first, so that K[i, j] and K[j, i] round alike.
                     x = simd.add(load(rows.norms, first_row, PANEL), element(columns.norms, column))
                     if _HAS_SPARSE_PARTS:
-                        x = _add_sparse_parts(x, columns, column, slots, expanded, absolute)
+                        x = add_sparse_parts(x, columns, column, slots, expanded, kernel.kind == LAPLACIAN)
                     # The dense part comes last, or the sparse norms would round it off before they had cancelled.
                     x = simd.add(x, load(tile, (column - first_column) * width, PANEL))
                     x = apply_kernel(x, kernel.kind, kernel.gamma, kernel.coef0, kernel.degree)

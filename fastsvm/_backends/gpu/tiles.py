@@ -7,8 +7,7 @@ import numpy as np
 from fastsvm._backends.gpu.device import GPU
 from fastsvm._native.arrays import FLOAT64, Data, Dtype, Vector, chunks
 from fastsvm._tiles.bounds import KernelBounds
-from fastsvm._tiles.comparisons import PRODUCTS, SQUARED_DIFFERENCES
-from fastsvm._tiles.kernel_spec import LAPLACIAN, POLYNOMIAL, RBF, SIGMOID, KernelSpec
+from fastsvm._tiles.kernel_spec import LAPLACIAN, POLYNOMIAL, PRODUCTS, RBF, SIGMOID, SQUARED_DIFFERENCES, KernelSpec
 
 _COMPACT = 1e4  # gamma * |x - centre|^2 up to which a float64 distance may be expanded into products
 
