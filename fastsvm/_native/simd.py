@@ -1,7 +1,7 @@
 """A SIMD vector type for Numba, built on LLVM's portable vectors.
 
-Numba's own vectoriser leaves `exp` scalar and half of an AVX-512 register idle. A vector here spans a whole
-number of registers, and LLVM lowers it to whatever the target has. Arrays are C-contiguous and indexed flat,
+Numba's own vectoriser leaves `exp` scalar and half of an AVX-512 register idle. A vector here spans one or
+more registers, and LLVM lowers it to whatever the target has. Arrays are C-contiguous and indexed flat,
 with no bounds check. In arithmetic a scalar stands for a vector of copies.
 """
 
@@ -233,15 +233,15 @@ def _decay(builder: Any, x: Any, rate: Any) -> Any:
         return _by_register(builder, _exp2_by_scaling, builder.fmul(x, rate))
     mantissa, bias = (23, 127) if bits == 32 else (52, 1023)
     power = _larger(builder, builder.fmul(_call(builder, "fabs", x), rate), _constant(kind, _LEAST_EXPONENT[bits]))
-    # Adding this rounds to a whole number and leaves the biased exponent in the low bits.
+    # Adding this rounds to an integer and leaves the biased exponent in the low bits.
     rounder = _constant(kind, 1.5 * 2**mantissa + bias)
     shifted = builder.fadd(power, rounder)
     series = _series(builder, builder.fsub(power, builder.fsub(shifted, rounder)), _EXP2_SERIES[bits])
     integers = ir.VectorType(ir.IntType(bits), kind.count)
-    whole = builder.shl(builder.bitcast(shifted, integers), _constant(integers, mantissa))
+    power_of_two = builder.shl(builder.bitcast(shifted, integers), _constant(integers, mantissa))
     # In float32, subtract the least power, so that everything that was clamped to it becomes exactly 0.
     least = _constant(kind, -(2.0**-VANISHING_EXPONENT) if bits == 32 else 0.0)
-    return _call(builder, "fmuladd", series, builder.bitcast(whole, kind), least)
+    return _call(builder, "fmuladd", series, builder.bitcast(power_of_two, kind), least)
 
 
 def _exp2_by_scaling(builder: Any, power: Any) -> Any:

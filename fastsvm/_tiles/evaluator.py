@@ -12,7 +12,7 @@ from fastsvm._native.machine import REGISTER_BYTES
 from fastsvm._native.threads import ThreadPool
 from fastsvm._tiles import comparisons, general_tile, packing, sweep
 from fastsvm._tiles.bounds import KernelBounds
-from fastsvm._tiles.cells import Cells
+from fastsvm._tiles.boxes import Boxes
 from fastsvm._tiles.kernel_spec import ABSOLUTE_DIFFERENCES, CHI_SQUARES, PAIR_PRODUCTS, PRODUCTS, RBF, KernelSpec
 from fastsvm._tiles.packing import Packed
 from fastsvm._tiles.points import NO_SPARSE_PART, Layout, Points
@@ -51,15 +51,15 @@ def many_sums(outputs: Index, columns: Index, weights: Vector, n_columns: int) -
 
 # Numba needs an argument of the right type even where it is not used.
 _NO_WEIGHTS, _NO_TOTALS = single_sum(np.zeros(0)), np.zeros((0, 0))
-_NO_ROWS, _NO_CELLS = np.zeros(0, np.int64), np.zeros((0, 0), np.uint64)
+_NO_ROWS, _NO_BOXES = np.zeros(0, np.int64), np.zeros((0, 0), np.uint64)
 
 
 class Evaluator:
     """Evaluates one kernel in one dtype, on points that share a `Layout`."""
 
-    def __init__(self, bounds: KernelBounds, sparse_width: int, dtype: Dtype, cells: Cells | None = None) -> None:
-        """With `cells`, tiles that are known to hold only zeros are skipped."""
-        self.dtype, self._sparse_width, self._cells = dtype, sparse_width, cells
+    def __init__(self, bounds: KernelBounds, sparse_width: int, dtype: Dtype, boxes: Boxes | None = None) -> None:
+        """With `boxes`, tiles that are known to hold only zeros are skipped."""
+        self.dtype, self._sparse_width, self._boxes = dtype, sparse_width, boxes
         kernel, comparison = bounds.kernel, bounds.comparison(dtype)
         # In float64 a distance is most accurate from the rows exactly as they are.
         self._centre = np.zeros_like(bounds.centre) if dtype == FLOAT64 and kernel.by_distance else bounds.centre
@@ -77,7 +77,7 @@ class Evaluator:
         if self._formula is not None:
             self._variant, passes, n_factors = (sweep.GENERAL, True), self._formula.passes, len(self._formula.factors)
             self.value_ns = _costs.general_value_ns(self.value_ns, passes, n_factors, dtype.itemsize)
-        self.density = 1.0 if cells is None else _costs.skipping_density(cells.density)
+        self.density = 1.0 if boxes is None else _costs.skipping_density(boxes.density)
         # Even one panel of rows can take seconds against a large model, and Ctrl-C is noticed only between sweeps.
         self._most_columns = BATCH * max(1, int(_costs.LONGEST_CHUNK_NS / (4 * PADDING * BATCH * self.value_ns)))
         self.row_bytes = int((self._depth + 1 + 2 * bounds.mean_nonzeros) * dtype.itemsize)
@@ -85,15 +85,15 @@ class Evaluator:
     def pack_rows(self, points: Points, indices: Index, pool: ThreadPool | None = None) -> Packed:
         """Pack points to be the rows of a request."""
         group = comparisons.BLOCK_REGISTERS * REGISTER_BYTES // self.dtype.itemsize
-        cells = _NO_CELLS if self._cells is None else self._cells.containing(indices, PADDING)
-        return self._pack(points, indices, padded(len(indices)), group, cells, (1.0, 1.0), pool)
+        boxes = _NO_BOXES if self._boxes is None else self._boxes.unions(self._boxes.alone, indices, PADDING)
+        return self._pack(points, indices, padded(len(indices)), group, boxes, (1.0, 1.0), pool)
 
     def pack_columns(self, points: Points, indices: Index) -> Packed:
         """Pack points to be the columns of a request. They carry the -2 of |x|^2 + |y|^2 - 2 x.y, where it applies."""
         group = comparisons.BLOCK_COLUMNS
         factors = (-2.0 if self._expands_distance else 1.0), (-2.0 if self._kernel.kind == RBF else 1.0)
-        cells = _NO_CELLS if self._cells is None else self._cells.within_reach(indices, BATCH)
-        return self._pack(points, indices, -(-len(indices) // group) * group, group, cells, factors)
+        boxes = _NO_BOXES if self._boxes is None else self._boxes.unions(self._boxes.near, indices, BATCH)
+        return self._pack(points, indices, -(-len(indices) // group) * group, group, boxes, factors)
 
     def _pack(
         self,
@@ -101,7 +101,7 @@ class Evaluator:
         indices: Index,
         size: int,
         group: int,
-        cells: Array,
+        boxes: Array,
         factors: tuple[float, float],
         pool: ThreadPool | None = None,
     ) -> Packed:
@@ -121,14 +121,14 @@ class Evaluator:
         else:
             pool.split(pack_groups, len(dense), _costs.PACK_NS * group * width, arrays.chunk_rows(group * width))
         if not self._sparse_width:
-            return self._completed(Packed(dense, norms, *self._no_sparse_part, len(indices), cells))
+            return self._completed(Packed(dense, norms, *self._no_sparse_part, len(indices), boxes))
         starts = np.zeros(size + 1, np.int64)
         starts[1 : len(indices) + 1] = points.sparse.starts[indices + 1] - points.sparse.starts[indices]
         starts.cumsum(out=starts)
         features, values = np.empty(starts[-1], np.int32), np.empty(starts[-1], self.dtype)
         scales = factors[1] * self._scale, norm_scale * self._kernel.by_distance
         packing.pack_sparse(values, features, starts, norms, points.sparse, indices, *scales, self._kernel.kind)
-        return self._completed(Packed(dense, norms, starts, features, values, len(indices), cells))
+        return self._completed(Packed(dense, norms, starts, features, values, len(indices), boxes))
 
     def _completed(self, packed: Packed) -> Packed:
         return packed if self._formula is None else general_tile.completed(packed, self._formula)

@@ -17,7 +17,7 @@ _AHEAD = 8  # rows; the hardware prefetcher cannot follow a list of them
 class Packed(NamedTuple):
     """Points in the dtype of an evaluator, centred and ready for the tiles.
 
-    The dense parts are interleaved in groups, so that one feature of a whole group is one vector load.
+    The dense parts are interleaved in groups, so that one feature of all of a group is one vector load.
     """
 
     dense: Array  # (groups, features, points in a group); if quantised, each int32 holds two features
@@ -26,7 +26,7 @@ class Packed(NamedTuple):
     features: Array
     values: Array
     size: int
-    cells: Array  # bit sets of `Cells` for skipping tiles, or empty
+    boxes: Array  # bit sets of `Boxes` for skipping tiles, or empty
 
     @property
     def dtype(self) -> Any:

@@ -1,6 +1,6 @@
 """The scores of a one-vs-one model of many classes, from stored kernel values.
 
-The tiles keep one row in each SIMD lane, so with thousands of pairs even one row costs a whole panel of totals for
+The tiles keep one row in each SIMD lane, so with thousands of pairs even one row costs a full panel of totals for
 each. Here the lanes hold the rival classes of one support vector instead.
 """
 

@@ -1,6 +1,6 @@
 """Lossless int16 quantisation, for data such as pixels and counts whose values lie on an evenly spaced grid.
 
-Each dense feature is then a whole number of steps from the centre. As 16-bit integers these numbers take half the
+Each dense feature is then an integer number of steps from the centre. In 16 bits these integers take half the
 memory of float32, and they multiply faster and without rounding.
 """
 

@@ -83,11 +83,11 @@ def _store_column(out: Array, out_rows: Index, column: int, offset: int, values:
 
 @helper
 def _is_all_zero(rows: Packed, first_row: int, columns: Packed, first_column: int) -> bool:
-    """Whether the cells show that every value of this tile is zero."""
+    """Whether the boxes show that every value of this tile is zero."""
     shared = np.uint64(0)
-    for word in range(rows.cells.shape[1]):
-        shared |= rows.cells[first_row // PADDING, word] & columns.cells[first_column // BATCH, word]
-    return rows.cells.shape[1] > 0 and shared == 0
+    for word in range(rows.boxes.shape[1]):
+        shared |= rows.boxes[first_row // PADDING, word] & columns.boxes[first_column // BATCH, word]
+    return rows.boxes.shape[1] > 0 and shared == 0
 
 
 @cache
@@ -200,7 +200,7 @@ def _sweep(
 
 @compiled(dtype_args=1)
 def mirror(out: Array, begin: int, end: int) -> None:
-    """Copy a padded square's rows from `begin` to `end` across the diagonal, in strips that use whole cache lines."""
+    """Copy a padded square's rows from `begin` to `end` across the diagonal, in strips that use full cache lines."""
     size, stride = out.shape
     height = 16 if stride % 512 else 8  # rows that are a power of two apart compete for the same cache sets
     for strip in range(begin, min(end, size), height):

@@ -32,11 +32,11 @@ print(*results, "compiled" if any(d.stats.cache_misses for d in jit.dispatchers)
 
 
 class Install:
-    """Unless it is `whole`, the package imports nothing of itself, and so starts quickly."""
+    """Unless it is `complete`, the package imports nothing of itself, and so starts quickly."""
 
-    def __init__(self, folder, whole=False):
+    def __init__(self, folder, complete=False):
         self.package = Path(shutil.copytree(PACKAGE, folder / "fastsvm", ignore=shutil.ignore_patterns("__pycache__")))
-        if not whole:
+        if not complete:
             (self.package / "__init__.py").write_text("")
         (self.package / "_native/probe.py").write_text(PROBE)
         self.set_factor(2)
@@ -106,7 +106,7 @@ def test_the_cache_survives_racing_processes_and_files_cut_short(tmp_path):
 
 
 def test_code_from_another_process_is_not_linked_to_the_wrong_helper(tmp_path):
-    install = Install(tmp_path, whole=True)
+    install = Install(tmp_path, complete=True)
     script = (
         "import sys; from fastsvm import kernels\n"
         "print(*(getattr(kernels, name)()([[1.0, 5]], [[2.0, 3]])[0, 0] for name in sys.argv[1:]))"
@@ -134,7 +134,7 @@ def test_a_full_disk_is_no_obstacle(tmp_path):
 
 @pytest.mark.skipif(os.name != "posix", reason="needs HOME")
 def test_fits_from_a_read_only_install_with_no_home(tmp_path):
-    install, no_folder = Install(tmp_path, whole=True), tmp_path / "file"
+    install, no_folder = Install(tmp_path, complete=True), tmp_path / "file"
     # Permissions do not stop root, but nobody can make a folder where a file is.
     for path in [no_folder, *(init.with_name("__pycache__") for init in install.package.rglob("__init__.py"))]:
         path.touch()

@@ -51,7 +51,7 @@ class GPUEvaluator:
         """Rows as `tile` takes them.
 
         For RBF, a row x becomes (zeros, z, -|z|^2 / 2, 1), where z = sqrt(2 * gamma) * (x - centre). Its dot product
-        with another such row whose last two entries are swapped is then the whole exponent.
+        with another such row whose last two entries are swapped is then the exponent.
         """
         xp, pieces = self._gpu.xp, []
         for some in chunks(X.shape[0], X.shape[1], self.tile_values):
@@ -79,11 +79,11 @@ class GPUEvaluator:
     def sums(self, weights: Data, columns: Data, rows: Data) -> Data:
         """weights @ K in float64, for `weights` of shape (outputs, columns)."""
         xp, weights = self._gpu.xp, self._gpu.xp.astype(weights, self.dtype, copy=False)
-        batches = chunks(columns.shape[0], 1, min(2048, math.isqrt(self.tile_values)))
+        runs = chunks(columns.shape[0], 1, min(2048, math.isqrt(self.tile_values)))
         pieces = []
-        for some in chunks(rows.shape[0], batches[0].stop, self.tile_values):
-            batch_sums = (weights[:, batch] @ self.tile(columns[batch, :], rows[some, :]) for batch in batches)
-            pieces.append(sum(xp.astype(values, xp.float64) for values in batch_sums))
+        for some in chunks(rows.shape[0], runs[0].stop, self.tile_values):
+            run_sums = (weights[:, run] @ self.tile(columns[run, :], rows[some, :]) for run in runs)
+            pieces.append(sum(xp.astype(values, xp.float64) for values in run_sums))
         return pieces[0] if len(pieces) == 1 else xp.concat(pieces, axis=1)
 
     def _distances(self, columns: Data, rows: Data) -> Data:
