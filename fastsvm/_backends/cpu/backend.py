@@ -16,7 +16,7 @@ from fastsvm._gram.seam import Gram
 from fastsvm._native.arrays import BATCH, FLOAT32, FLOAT64, PADDING, Array, Dtype, Index, Vector, arange, padded, spaced
 from fastsvm._native.threads import ThreadPool
 from fastsvm._tiles import weight_vector
-from fastsvm._tiles.cells import MOST_DENSITY, find_cells
+from fastsvm._tiles.boxes import MOST_DENSITY, find_boxes
 from fastsvm._tiles.evaluator import Evaluator, RowSet, many_sums, single_sum
 from fastsvm._tiles.kd_order import kd_order, kd_tree
 from fastsvm._tiles.points import Points
@@ -44,9 +44,9 @@ class CPUBackend(_TileBackend, RowBackend):
             return
         if self._is_often_zero(prepared.reorderable):
             tree = kd_tree(self.points, prepared.reorderable)
-            if cells := find_cells(self.bounds.kernel, self.points, tree):
+            if boxes := find_boxes(self.bounds.kernel, self.points, tree):
                 self.row_order, self.kd_order = tree.rows, lambda rows: arange(len(rows))
-                self.evaluators[FLOAT32] = Evaluator(self.bounds, self.points.sparse_width, FLOAT32, cells)
+                self.evaluators[FLOAT32] = Evaluator(self.bounds, self.points.sparse_width, FLOAT32, boxes)
         # Rows with enough features to be costly rarely have near neighbours, unless a narrow kernel shows otherwise.
         if self.row_order is None and not self.costs(FLOAT32).is_costly:
             self.kd_order = partial(kd_order, self.points)
