@@ -58,20 +58,20 @@ def clock_without_compiling() -> float:
 
 def helper(function: Function, allocates: bool = False, inline: bool = False) -> Function:
     """A function that compiled code may call. One that makes no array needs no reference counts."""
-    return _register(function, fastmath=False, _nrt=allocates, forceinline=inline)
+    return _register(function, allocates, fastmath=False, forceinline=inline)
 
 
 def inlined(function: Function) -> Function:
     """A `helper` for inner loops. It is always inlined, and its sums may be reordered, so that they can vectorise."""
-    return _register(function, fastmath={"reassoc", "contract"}, _nrt=False, forceinline=True)
+    return _register(function, allocates=False, fastmath={"reassoc", "contract"}, forceinline=True)
 
 
-def _register(function: Function, **flags: Any) -> Function:
+def _register(function: Function, allocates: bool, **flags: Any) -> Function:
     # Numba links by name and a serial number, and code from the disk cache has the numbers of another process.
     # Two helpers of one name could thus be called in each other's place.
     if "<locals>" in function.__qualname__:
         raise TypeError(f"{function.__qualname__} needs a name of its own. Make it with `specialised`.")
-    return cast(Function, register_jitable(error_model="numpy", **flags)(function))
+    return cast(Function, register_jitable(error_model="numpy", _nrt=allocates, **flags)(function))  # no public flag
 
 
 def specialised(function: Function, label: str, **constants: Any) -> Function:
@@ -99,7 +99,8 @@ def compiled(dtype_args: int = 0, reorder_sums: bool = False) -> Callable[[Funct
         def call(*arguments: Any) -> Any:
             dtypes = tuple([argument.dtype for argument in arguments[:dtype_args]])
             if dtypes not in ready:
-                label, began = "_".join(dtype.name for dtype in dtypes), time.perf_counter()
+                began = time.perf_counter()
+                label = "_".join(dtype.name for dtype in dtypes)
                 dispatcher = begun.setdefault(dtypes, _dispatcher(function, label, flags))
                 ready[dtypes] = _compile(dispatcher, tuple(map(numba.typeof, arguments)), flags)
                 dispatchers.append(ready[dtypes])
@@ -138,7 +139,7 @@ def _compile(dispatcher: Any, signature: tuple[Any, ...], flags: dict[str, Any])
 
 
 def _discard(dispatcher: Any, unwanted: Callable[[str], bool]) -> None:
-    """Delete some of our own files from a dispatcher's cache folder."""
+    """Delete some of our own files from a dispatcher's cache folder. Numba does not promise the form of their names."""
     if folder := dispatcher.stats.cache_path:
         with suppress(OSError):
             for path in Path(folder).glob("*_source*_target*.nb[ci]"):

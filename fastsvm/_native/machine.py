@@ -4,6 +4,7 @@ import math
 import multiprocessing
 import os
 import platform
+import re
 import sys
 from contextlib import suppress
 from functools import cache
@@ -23,30 +24,21 @@ def thread_count(n_jobs: int | None) -> int:
     if n_jobs is not None and n_jobs > 0:
         return n_jobs
     available = joblib.cpu_count()  # knows affinity and container quotas
-    for value in (_openmp_limit(), os.environ.get("NUMBA_NUM_THREADS", "")):  # joblib sets these in its workers
+    openmp_limit = (_USERS_ENVIRONMENT if _has_local_cluster() else os.environ).get("OMP_NUM_THREADS", "")
+    for value in (openmp_limit, os.environ.get("NUMBA_NUM_THREADS", "")):  # joblib sets these in its workers
         limit = value.split(",")[0].strip()  # OpenMP allows a count for each level
         if limit.isdecimal() and int(limit) > 0:
             available = min(available, int(limit))
     return max(1, available + 1 + (n_jobs or -1))
 
 
-def _openmp_limit() -> str:
-    """OMP_NUM_THREADS as the user set it."""
-    if not _has_settings_of_dask_workers():
-        return os.environ.get("OMP_NUM_THREADS", "")
-    return psutil.Process().environ().get("OMP_NUM_THREADS", "") if _OPENMP_AT_IMPORT is None else _OPENMP_AT_IMPORT
+def _has_local_cluster() -> bool:
+    """Whether Dask has left OMP_NUM_THREADS=1 here for its workers to inherit. It sets the malloc variable with it."""
+    is_limited = os.environ.get("OMP_NUM_THREADS") == "1" and "MALLOC_TRIM_THRESHOLD_" in os.environ
+    return is_limited and "distributed" in sys.modules and multiprocessing.parent_process() is None
 
 
-def _has_settings_of_dask_workers() -> bool:
-    """Whether a local Dask cluster has put its workers' settings into our environment, for them to inherit."""
-    if not sys.modules.get("distributed") or multiprocessing.parent_process() is not None:
-        return False
-    settings = sys.modules["dask"].config.get("distributed.nanny.pre-spawn-environ", {})
-    is_limited = os.environ.get("OMP_NUM_THREADS") == str(settings.get("OMP_NUM_THREADS"))
-    return is_limited and all(name in os.environ for name, value in settings.items() if value is not None)
-
-
-_OPENMP_AT_IMPORT = None if _has_settings_of_dask_workers() else os.environ.get("OMP_NUM_THREADS", "")
+_USERS_ENVIRONMENT = psutil.Process().environ() if _has_local_cluster() else dict(os.environ)
 
 
 def memory_bytes() -> int:
@@ -78,6 +70,7 @@ def _resource_limits() -> list[tuple[int, str]]:
 
 
 def _dask_worker_bytes() -> float:
+    """Dask has no other name for the limit than its worker's `memory_manager`."""
     if sys.modules.get("distributed"):
         with suppress(ValueError):  # this is not one of Dask's tasks
             return sys.modules["distributed"].get_worker().memory_manager.memory_limit or math.inf
@@ -86,25 +79,19 @@ def _dask_worker_bytes() -> float:
 
 @cache
 def _container_bytes() -> int:
-    """The machine's memory, or the container's limit if that is less."""
+    """The least of the machine's memory and the limits of this process's cgroup and of each above it.
+
+    Neither psutil nor joblib reads these. Dask reads only the root's, and so misses the limit of a Slurm job.
+    """
     limits = [int(psutil.virtual_memory().total)]
-    for path in _cgroup_limit_files():
-        with suppress(OSError, ValueError):  # absent, or "max"
-            limits.append(int(path.read_text()))
+    own = Path()
+    with suppress(OSError, IndexError):  # version 1 names the controller, and comes before version 2
+        own = Path(re.findall(r"^\d+:(?:[^:]*memory[^:]*)?:/(.*)", _OWN_CGROUPS.read_text(), re.MULTILINE)[0])
+    for group in (own, *own.parents):
+        for name in ("{}/memory.max", "{}/memory.high", "memory/{}/memory.limit_in_bytes"):
+            with suppress(OSError, ValueError):  # absent, or "max"
+                limits.append(int((_CGROUP_ROOT / name.format(group)).read_text()))
     return min(limits)
-
-
-def _cgroup_limit_files() -> list[Path]:
-    """The files with the memory limits of this process's cgroup and of each above it, for cgroups v2 and v1."""
-    groups = {Path()}
-    with suppress(OSError, ValueError):
-        for line in _OWN_CGROUPS.read_text().splitlines():
-            _, controllers, name = line.split(":", 2)
-            if not controllers or "memory" in controllers.split(","):
-                own = Path(name.lstrip("/"))
-                groups.update([own, *own.parents])
-    version_2 = [_CGROUP_ROOT / group / name for group in groups for name in ("memory.max", "memory.high")]
-    return version_2 + [_CGROUP_ROOT / "memory" / group / "memory.limit_in_bytes" for group in groups]
 
 
 def _target_features() -> str:
