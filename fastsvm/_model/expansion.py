@@ -11,9 +11,8 @@ from fastsvm._backends.gpu import device
 from fastsvm._backends.user_kernel import UserKernel
 from fastsvm._costs import weights_are_slower
 from fastsvm._model import pairs
-from fastsvm._model.gpu_predictor import GPUPredictor
 from fastsvm._model.linear_predictor import LinearPredictor
-from fastsvm._model.predictor import Predictor, UserKernelPredictor, ZeroPredictor
+from fastsvm._model.predictor import GPUPredictor, Predictor, UserKernelPredictor, ZeroPredictor
 from fastsvm._model.tile_predictor import TilePredictor
 from fastsvm._native.arrays import Array, Data, arange, frozen, to_dense
 from fastsvm._tiles.kernel_spec import LINEAR
@@ -80,9 +79,7 @@ class KernelExpansion:
 
     def _check_sizes(self) -> None:
         """The user may have replaced some of the arrays, and compiled code checks no bounds."""
-        rows_name, rows = (
-            ("support_", self.support) if self.kernel.name == "precomputed" else ("support_vectors_", self.vectors)
-        )
-        count = self.dual_coef.shape[-1]
-        if self.dual_coef.ndim != 2 or rows.shape[0] != count:
-            raise ValueError(f"dual_coef_ has shape {self.dual_coef.shape}, but {rows_name} has {rows.shape[0]} rows.")
+        name = "support_" if self.kernel.name == "precomputed" else "support_vectors_"
+        count = self.attributes()[name].shape[0]
+        if self.dual_coef.ndim != 2 or self.dual_coef.shape[1] != count:
+            raise ValueError(f"dual_coef_ has shape {self.dual_coef.shape}, but {name} has {count} rows.")

@@ -33,7 +33,8 @@ class LinearPredictor(Predictor):
     def weights(self) -> Data:
         """w with shape (problems, features). It is sparse if the support vectors are."""
         vectors = self._vectors
-        columns, shape = self._layout.original_columns(vectors.shape[1]), (len(self._w), vectors.shape[1])
+        columns = self._layout.original_columns(vectors.shape[1])
         problems, features = np.nonzero(self._w[:, : len(columns)])
-        weights = sp.coo_array((self._w[problems, features], (problems, columns[features])), shape)
+        entries = self._w[problems, features], (problems, columns[features])
+        weights = sp.coo_array(entries, (len(self._w), vectors.shape[1]))
         return type(vectors)(weights) if sp.issparse(vectors) else weights.toarray()

@@ -7,9 +7,13 @@ import numpy as np
 import scipy.sparse as sp
 
 from fastsvm._backends.function_rows import in_form_of, take_rows
+from fastsvm._backends.gpu.dataset import to_gpu
+from fastsvm._backends.gpu.device import GPU
+from fastsvm._backends.gpu.tiles import GPUEvaluator, measure
 from fastsvm._backends.user_kernel import call_kernel
-from fastsvm._native.arrays import Array, Data, chunk_rows, mean_width, take_columns
+from fastsvm._native.arrays import FLOAT64, Array, Data, chunk_rows, mean_width, take_columns
 from fastsvm._native.threads import ThreadPool
+from fastsvm._tiles.kernel_spec import KernelSpec
 
 
 class Predictor(ABC):
@@ -80,3 +84,21 @@ class UserKernelPredictor(Predictor):
         if self._function is None:
             return self._coef @ take_columns(X, self._support).T
         return self._coef @ call_kernel(self._function, in_form_of(self._vectors, X), self._vectors).T
+
+
+class GPUPredictor(Predictor):
+    """For a nonlinear built-in kernel, always in float64."""
+
+    thread_safe, takes_gpu_arrays = False, True
+
+    def __init__(self, kernel: KernelSpec, vectors: Data, coef: sp.csr_array, gpu: GPU) -> None:
+        vectors, self.n_problems = to_gpu(gpu, vectors), coef.shape[0]
+        self._gpu, self._evaluator = gpu, GPUEvaluator(gpu, measure(gpu, kernel, vectors, kernel.by_distance), FLOAT64)
+        self._columns, self._weights = self._evaluator.pack(vectors), gpu.put(coef.toarray())
+
+    def most_rows(self, X: Data) -> int:
+        return max(1, self._evaluator.tile_values // (8 * max(X.shape[1], self.n_problems)))
+
+    def sums(self, X: Data, pool: ThreadPool) -> Array:
+        rows = self._evaluator.pack(to_gpu(self._gpu, X))
+        return self._gpu.get(self._evaluator.sums(self._weights, self._columns, rows))

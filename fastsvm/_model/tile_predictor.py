@@ -1,7 +1,6 @@
 """Predicts with a built-in kernel on the CPU's tiles, in the quickest arithmetic that is accurate enough."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -11,20 +10,7 @@ from sklearn.metrics.pairwise import pairwise_kernels
 from fastsvm._costs import prediction_ns
 from fastsvm._model.predictor import Predictor
 from fastsvm._native import arrays
-from fastsvm._native.arrays import (
-    BATCH,
-    FLOAT32,
-    FLOAT32_SUM_ERROR,
-    FLOAT64,
-    PADDING,
-    Array,
-    Data,
-    Index,
-    aligned_empty,
-    arange,
-    padded,
-    spaced,
-)
+from fastsvm._native.arrays import BATCH, FLOAT32, FLOAT64, PADDING, Array, Data, Index, arange, padded, spaced
 from fastsvm._native.threads import ThreadPool
 from fastsvm._tiles.bounds import KernelBounds
 from fastsvm._tiles.duplicates import first_copies, may_have_copies
@@ -91,7 +77,7 @@ class TilePredictor(Predictor):
     def _shuffling_is_cheap(self, coef: sp.csr_array) -> bool:
         """Each batch of vectors costs a sum for every problem that uses it, and a shuffled batch is used by all."""
         sums_per_batch = np.count_nonzero(np.diff(coef.indices // BATCH)) * BATCH / max(1, coef.shape[1])
-        features = self._points.dense.shape[1] + self._points.mean_nonzeros
+        features = self.dense_width + self._points.mean_nonzeros
         return bool(self.n_problems - sums_per_batch <= _AFFORDABLE_SUMS + features / 4)
 
     def _columns(self, arithmetic: _Arithmetic) -> tuple[Evaluator, Packed]:
@@ -104,10 +90,8 @@ class TilePredictor(Predictor):
     def _evaluate(self, points: Points, rows: Index, arithmetic: _Arithmetic, pool: ThreadPool) -> Array:
         evaluator, columns = self._columns(arithmetic)
         if self._by_pairs is not None:
-            values, sums = (
-                aligned_empty((columns.size, PADDING), evaluator.dtype),
-                np.empty((len(rows), self.n_problems)),
-            )
+            values = arrays.aligned_empty((columns.size, PADDING), evaluator.dtype)
+            sums = np.empty((len(rows), self.n_problems))
             for some in arrays.chunks(len(rows), 1, PADDING):
                 evaluator.fill(RowSet(points, rows[some]), columns, values, arange(columns.size), pool)
                 pair_sums(values, self._by_pairs, sums[some])
@@ -123,27 +107,22 @@ class TilePredictor(Predictor):
 
     def _exact_probe(self, columns: Index, coef: sp.csr_array) -> Array:
         """`_probe` in float64. Where its rows are few enough to copy, matrix products do it with no compiling."""
-        points, kernel = self._points, self._bounds.kernel
+        kernel = self._bounds.kernel
         in_sklearn = not kernel.terms and KINDS[kernel.kind].in_libsvm and kernel.degree
         if not in_sklearn or self.dense_width * len(columns) > arrays.CHUNK_VALUES:
             return self._probe(columns, "float64")
 
         def taken(some: Index | slice) -> Data:
             rows = self._distinct[some]
-            dense = points.dense[rows] - self._bounds.centre
-            return sp.hstack([dense, points.sparse_matrix()[rows]], "csr") if points.sparse_width else dense
+            dense = self._points.dense[rows] - self._bounds.centre
+            return sp.hstack([dense, self._points.sparse_matrix()[rows]], "csr") if self._points.sparse_width else dense
 
         probed, by_column = taken(columns), coef.tocsc()
         if self.dense_width <= _MOST_WITHOUT_BLAS:
             probed = sp.csr_array(probed)
-        values = partial(
-            pairwise_kernels,
-            metric="poly" if kernel.may_be_linear else kernel.name,
-            filter_params=True,
-            **kernel.parameters,
-        )
+        options = {"metric": "poly" if kernel.may_be_linear else kernel.name, "filter_params": True} | kernel.parameters
         pieces = arrays.chunks(len(self._distinct), max(len(columns), self.dense_width))
-        return np.asarray(sum(by_column[:, some] @ values(taken(some), probed) for some in pieces))
+        return np.asarray(sum(by_column[:, some] @ pairwise_kernels(taken(some), probed, **options) for some in pieces))
 
     def _quickest_safe_arithmetic(self, coef: sp.csr_array) -> _Arithmetic:
         if not self._float32_is_safe(coef):
@@ -160,14 +139,14 @@ class TilePredictor(Predictor):
         allowed, factors = self._allowed_error, self._bounds.error_factors(FLOAT32)[self._distinct]
         of_values = factors.max() * np.sqrt((coef.power(2) @ factors**2).max())
         summed = np.abs(coef.sum(axis=1)).max() + self._partial_sums_size()
-        of_sums = FLOAT32_SUM_ERROR * self._bounds.sqrt_diagonal[self._distinct].max() ** 2 * summed
+        of_sums = arrays.FLOAT32_SUM_ERROR * self._bounds.sqrt_diagonal[self._distinct].max() ** 2 * summed
         if of_values + of_sums <= allowed or of_values > 100 * allowed or len(factors) < 2 * _PROBED_ROWS:
             return bool(of_values + of_sums <= allowed)
         # The bound is cautious. The errors are largest at the support vectors, so measure them there.
         heaviest = np.argsort(factors * np.sqrt(coef.power(2).sum(axis=0)))[-_PROBED_ROWS:]
         probed = np.unique(np.r_[heaviest, np.argsort(factors)[-_PROBED_ROWS:], spaced(len(factors), _PROBED_ROWS)])
         rough, exact = self._probe(probed, "float32"), self._exact_probe(probed, coef)
-        return bool(np.abs(rough - exact).max() + FLOAT32_SUM_ERROR * np.abs(exact).max() <= allowed / 2)
+        return bool(np.abs(rough - exact).max() + arrays.FLOAT32_SUM_ERROR * np.abs(exact).max() <= allowed / 2)
 
     def _partial_sums_size(self) -> float:
         """The root sum of squares of the running totals of weights that float32 rounds, in the worst problem."""

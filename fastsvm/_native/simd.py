@@ -7,12 +7,14 @@ with no bounds check. In arithmetic a scalar stands for a vector of copies.
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
 from numba import extending, types
 from numba.extending import models, register_model
 
+from fastsvm._native.jit import helper
 from fastsvm._native.machine import HAS_FLOAT_SCALING, REGISTER_BYTES
 
 intrinsic: Any = extending.intrinsic  # its annotations miss that callers omit the first argument
@@ -23,15 +25,8 @@ _EXP2_SERIES = {  # on [-1/2, 1/2]
     32: [1.0, 0.693147188, 0.240226508, 0.0555035711, 0.00961808256, 0.00133908634, 0.000154531629],
     64: [math.log(2) ** power / math.factorial(power) for power in range(14)],
 }
-_EXP2_SERIES_FROM_ZERO = [
-    1.0,
-    0.69314706,
-    0.24022909,
-    0.055486184,
-    0.009673775,
-    0.0012482288,
-    0.00021565985,
-]  # on [0, 1]
+# The float32 fit on [0, 1].
+_EXP2_SERIES_FROM_ZERO = [1.0, 0.69314706, 0.24022909, 0.055486184, 0.009673775, 0.0012482288, 0.00021565985]
 # In float32, powers from 2**-36 down are exactly zero. That is far below the rounding error of any sum, lets
 # far-apart rows be skipped without changing a bit, and keeps later products clear of slow subnormals.
 VANISHING_EXPONENT = 36.0
@@ -162,31 +157,23 @@ def take_ticket(_: Any, counter: Any) -> Any:
     return counter.dtype(counter), emit
 
 
-def _sum_with_memory(context: Any, builder: Any, signature: Any, values: Any) -> tuple[Any, Any]:
-    """For the arguments (array, offset, vector): the address, and its contents plus the vector in the array's dtype."""
-    array, _, vector = signature.args
-    wide = ir.VectorType(context.get_value_type(array.dtype), vector.lanes)
-    address = _address(context, builder, signature, values, wide)
-    convert = builder.sitofp if isinstance(vector.dtype, types.Integer) else builder.fpext
-    term = values[2] if vector.dtype == array.dtype else convert(values[2], wide)
-    return address, builder.fadd(builder.load(address, align=4), term)
-
-
 @intrinsic
 def added_to(_: Any, array: Any, offset: Any, vector: Any) -> Any:
     """A vector plus as many elements of an array of the same or a greater precision. Integers become floats."""
-    return _Vector(array.dtype, vector.lanes)(array, offset, vector), lambda *given: _sum_with_memory(*given)[1]
+    wide = _Vector(array.dtype, vector.lanes)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = context.get_value_type(wide)
+        convert = builder.sitofp if isinstance(vector.dtype, types.Integer) else builder.fpext
+        term = values[2] if vector.dtype == array.dtype else convert(values[2], kind)
+        return builder.fadd(builder.load(_address(context, builder, signature, values, kind), align=4), term)
+
+    return (wide(array, offset, vector), emit) if array.dtype.bitwidth >= vector.dtype.bitwidth else None
 
 
-@intrinsic
-def add_into(_: Any, totals: Any, offset: Any, vector: Any) -> Any:
-    """Store `added_to` in the array."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        address, total = _sum_with_memory(context, builder, signature, values)
-        builder.store(total, address, align=4)
-
-    return (types.void(totals, offset, vector), emit) if totals.dtype.bitwidth >= vector.dtype.bitwidth else None
+@partial(helper, inline=True)
+def add_into(totals: Any, offset: int, vector: Any) -> None:
+    store(totals, offset, added_to(totals, offset, vector))
 
 
 def _lanewise(operation: Callable[..., Any], *given: Any) -> Any:
@@ -228,20 +215,20 @@ def _series(builder: Any, x: Any, terms: list[float]) -> Any:
 
 def _decay(builder: Any, x: Any, rate: Any) -> Any:
     """2**(rate * x) for rate <= 0 and x >= 0, but for rounding. NaN, from a distance that overflowed, gives 0."""
-    kind, bits = x.type, _bits(x)
+    bits = _bits(x)
     if bits == 32 and HAS_FLOAT_SCALING:
         return _by_register(builder, _exp2_by_scaling, builder.fmul(x, rate))
     mantissa, bias = (23, 127) if bits == 32 else (52, 1023)
-    power = _larger(builder, builder.fmul(_call(builder, "fabs", x), rate), _constant(kind, _LEAST_EXPONENT[bits]))
+    power = _larger(builder, builder.fmul(_call(builder, "fabs", x), rate), _constant(x.type, _LEAST_EXPONENT[bits]))
     # Adding this rounds to an integer and leaves the biased exponent in the low bits.
-    rounder = _constant(kind, 1.5 * 2**mantissa + bias)
+    rounder = _constant(x.type, 1.5 * 2**mantissa + bias)
     shifted = builder.fadd(power, rounder)
     series = _series(builder, builder.fsub(power, builder.fsub(shifted, rounder)), _EXP2_SERIES[bits])
-    integers = ir.VectorType(ir.IntType(bits), kind.count)
+    integers = ir.VectorType(ir.IntType(bits), x.type.count)
     power_of_two = builder.shl(builder.bitcast(shifted, integers), _constant(integers, mantissa))
     # In float32, subtract the least power, so that everything that was clamped to it becomes exactly 0.
-    least = _constant(kind, -(2.0**-VANISHING_EXPONENT) if bits == 32 else 0.0)
-    return _call(builder, "fmuladd", series, builder.bitcast(power_of_two, kind), least)
+    least = _constant(x.type, -(2.0**-VANISHING_EXPONENT) if bits == 32 else 0.0)
+    return _call(builder, "fmuladd", series, builder.bitcast(power_of_two, x.type), least)
 
 
 def _exp2_by_scaling(builder: Any, power: Any) -> Any:
@@ -290,10 +277,9 @@ def _add_squared_difference(builder: Any, total: Any, x: Any, y: Any) -> Any:
 
 def _add_chi_squared(builder: Any, total: Any, x: Any, y: Any) -> Any:
     """total + (x - y)^2 / (x + y), for x and y that are not negative. Two zeros add nothing."""
-    difference, least = builder.fsub(x, y), _constant(x.type, 1e-30 if _bits(x) == 32 else 1e-300)
-    return _call(
-        builder, "fmuladd", difference, builder.fdiv(difference, _larger(builder, builder.fadd(x, y), least)), total
-    )
+    difference = builder.fsub(x, y)
+    divisor = _larger(builder, builder.fadd(x, y), _constant(x.type, 1e-30 if _bits(x) == 32 else 1e-300))
+    return _call(builder, "fmuladd", difference, builder.fdiv(difference, divisor), total)
 
 
 def _add_pair_products(builder: Any, total: Any, x: Any, y: Any) -> Any:

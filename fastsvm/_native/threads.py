@@ -24,7 +24,8 @@ class ThreadPool:
     """
 
     def __init__(self, n_jobs: int | None) -> None:
-        self._n_jobs, self._name = n_jobs, f"fastsvm-{id(self):x}-"
+        self._n_jobs = n_jobs
+        self._name = f"fastsvm-{id(self):x}-"
         self._executor: ThreadPoolExecutor | None = None
         self.prepare_thread: Callable[[], None] | None = None
         self._lock = threading.Lock()
@@ -44,7 +45,8 @@ class ThreadPool:
             self._executor.shutdown(cancel_futures=True)
             if error is not None:
                 self._join_unlisted_threads()
-        failure, self._failure, self._executor = self._failure, None, None
+        failure = self._failure
+        self._failure = self._executor = None
         if failure is not None and isinstance(error, _AbandonedError):
             raise failure from None
 
@@ -65,6 +67,11 @@ class ThreadPool:
 
     def run(self, task: Callable[[int], None], count: int, in_parallel: bool = True) -> None:
         """Call task(0) to task(count - 1), in any order and on any thread. Unless `in_parallel`, use only this one."""
+        if count <= 1 or not in_parallel:
+            for number in range(count):
+                self.raise_if_failed()
+                task(number)
+            return
         numbers = iter(range(count))
 
         def drain() -> None:
@@ -79,7 +86,7 @@ class ThreadPool:
                 self._count_busy(-1)  # the caller too counts as idle while it waits for its helpers
 
         with self._lock:
-            wanted = max(0, min(count - 1, self.size - self._busy)) if count > 1 and in_parallel else 0
+            wanted = max(0, min(count - 1, self.size - self._busy))
             self._busy += wanted
             if wanted and self._executor is None:
                 self._executor = ThreadPoolExecutor(self.size, self._name, self.prepare_thread)
@@ -99,11 +106,7 @@ class ThreadPool:
 
     def together(self, task: Callable[[], None], n_threads: int) -> None:
         """Call `task` on several threads at once. The calls must share out the work among themselves."""
-        if n_threads > 1:
-            self.run(lambda _: task(), n_threads)
-        else:
-            self.raise_if_failed()
-            task()
+        self.run(lambda _: task(), n_threads)
 
     def split(
         self, task: Callable[[int, int], None], count: int, cost_ns: float, most: int | None = None, least: int = 1
@@ -114,9 +117,7 @@ class ThreadPool:
         """
         total, least_chunks = count * cost_ns, math.ceil(count / most) if most else 1
         if total < 2 * SHORTEST_CHUNK_NS and least_chunks <= 1:
-            self.raise_if_failed()
-            task(0, count)
-            return
+            return self.run(lambda _: task(0, count), 1)
         threads = 1 + max(0, self.size - self._busy)
         for_balance = min(total / SHORTEST_CHUNK_NS, 4 * threads) if threads > 1 else 1
         chunks = max(least_chunks, min(count // least, int(max(for_balance, total / LONGEST_CHUNK_NS))))

@@ -43,7 +43,8 @@ def _single_sum_runs(count: int) -> tuple[Index, Index, Index, Index]:
 def many_sums(outputs: Index, columns: Index, weights: Vector, n_columns: int) -> SumWeights:
     """The weights of several sums, from the coordinates and values of a sparse (outputs, columns) matrix."""
     order = np.lexsort((columns, outputs, columns // BATCH))
-    outputs, (batches, within) = outputs[order], np.divmod(columns[order], BATCH)
+    outputs = outputs[order]
+    batches, within = np.divmod(columns[order], BATCH)
     runs = np.flatnonzero(np.diff(batches, prepend=-1) | np.diff(outputs, prepend=-1))
     batch_starts = np.searchsorted(batches[runs], arange(-(-n_columns // BATCH) + 1))
     return SumWeights(batch_starts, outputs[runs], np.append(runs, len(order)), within, weights[order])
@@ -70,13 +71,12 @@ class Evaluator:
         self._scale = 1 / bounds.step if self._quantised else 1.0
         self._kernel = kernel._replace(gamma=kernel.gamma / self._scale**2)
         self._depth = -(-len(self._centre) // 2) if self._quantised else len(self._centre)  # elements in a packed row
-        self._no_matrix = np.zeros((0, 0), dtype)
-        self._no_sparse_part = NO_SPARSE_PART.starts, NO_SPARSE_PART.features, np.zeros(0, dtype)
         self.value_ns = _costs.tile_value_ns(self._depth, bounds.mean_nonzeros, self._quantised, dtype.itemsize)
         self._formula = general_tile.Formula.of(kernel, comparison) if kernel.is_general else None
         if self._formula is not None:
-            self._variant, passes, n_factors = (sweep.GENERAL, True), self._formula.passes, len(self._formula.factors)
-            self.value_ns = _costs.general_value_ns(self.value_ns, passes, n_factors, dtype.itemsize)
+            self._variant = sweep.GENERAL, True
+            n_factors = len(kernel.factors)
+            self.value_ns = _costs.general_value_ns(self.value_ns, self._formula.passes, n_factors, dtype.itemsize)
         self.density = 1.0 if boxes is None else _costs.skipping_density(boxes.density)
         # Even one panel of rows can take seconds against a large model, and Ctrl-C is noticed only between sweeps.
         self._most_columns = BATCH * max(1, int(_costs.LONGEST_CHUNK_NS / (4 * PADDING * BATCH * self.value_ns)))
@@ -107,35 +107,34 @@ class Evaluator:
     ) -> Packed:
         """Pack into `size` places, in groups of `group`. The `factors` multiply the dense and the sparse parts."""
         dense = arrays.aligned_empty((size // group, self._depth, group), np.int32 if self._quantised else self.dtype)
-        norms, norm_scale, width = np.empty(size, self.dtype), self._scale**2, len(self._centre)
+        norms = np.empty(size, self.dtype)
+        group_values = group * len(self._centre)
         pack = packing.pack_quantised if self._quantised else packing.pack_dense
-        scales = factors[0] * self._scale, norm_scale * (self._expands_distance or self._formula is not None)
+        scales = factors[0] * self._scale, self._scale**2 * (self._expands_distance or self._formula is not None)
 
         def pack_groups(first: int, last: int) -> None:
             some = slice(first * group, last * group)
             pack(dense[first:last], *points.readable(indices[some]), self._centre, *scales, norms[some])
 
         if pool is None:
-            for some in arrays.chunks(len(dense), group * width):
+            for some in arrays.chunks(len(dense), group_values):
                 pack_groups(some.start, some.stop)
         else:
-            pool.split(pack_groups, len(dense), _costs.PACK_NS * group * width, arrays.chunk_rows(group * width))
-        if not self._sparse_width:
-            return self._completed(Packed(dense, norms, *self._no_sparse_part, len(indices), boxes))
-        starts = np.zeros(size + 1, np.int64)
-        starts[1 : len(indices) + 1] = points.sparse.starts[indices + 1] - points.sparse.starts[indices]
-        starts.cumsum(out=starts)
-        features, values = np.empty(starts[-1], np.int32), np.empty(starts[-1], self.dtype)
-        scales = factors[1] * self._scale, norm_scale * self._kernel.by_distance
-        packing.pack_sparse(values, features, starts, norms, points.sparse, indices, *scales, self._kernel.kind)
-        return self._completed(Packed(dense, norms, starts, features, values, len(indices), boxes))
-
-    def _completed(self, packed: Packed) -> Packed:
+            pool.split(pack_groups, len(dense), _costs.PACK_NS * group_values, arrays.chunk_rows(group_values))
+        starts, features, values = NO_SPARSE_PART.starts, NO_SPARSE_PART.features, np.zeros(0, self.dtype)
+        if self._sparse_width:
+            starts = np.zeros(size + 1, np.int64)
+            starts[1 : len(indices) + 1] = points.sparse.starts[indices + 1] - points.sparse.starts[indices]
+            starts.cumsum(out=starts)
+            features, values = np.empty(starts[-1], np.int32), np.empty(starts[-1], self.dtype)
+            scales = factors[1] * self._scale, self._scale**2 * self._kernel.by_distance
+            packing.pack_sparse(values, features, starts, norms, points.sparse, indices, *scales, self._kernel.kind)
+        packed = Packed(dense, norms, starts, features, values, len(indices), boxes)
         return packed if self._formula is None else general_tile.completed(packed, self._formula)
 
     def add_sums(self, rows: RowSet, columns: Packed, weights: SumWeights, totals: Array, pool: ThreadPool) -> None:
         """Add the sum over j of weights[output, j] * K[i, j] to totals[output, i]. The rows of `totals` are padded."""
-        self._sweep(rows, columns, pool, (self._no_matrix, _NO_ROWS, totals, weights))
+        self._sweep(rows, columns, pool, (np.zeros((0, 0), self.dtype), _NO_ROWS, totals, weights))
 
     def fill(self, rows: RowSet, columns: Packed, out: Array, out_rows: Index, pool: ThreadPool) -> None:
         """Store K[i, j] in out[out_rows[j], i], so that each column becomes a padded row of `out`."""
@@ -194,7 +193,8 @@ class Evaluator:
 
 def kernel_matrix(kernel: KernelSpec, X: Data, Y: Data, pool: ThreadPool) -> Array:
     """K(X, Y) in float64."""
-    layout, x_rows, y_rows = Layout.choose(Y, kernel.length_scale), arange(X.shape[0]), arange(Y.shape[0])
+    layout = Layout.choose(Y, kernel.length_scale)
+    x_rows, y_rows = arange(X.shape[0]), arange(Y.shape[0])
     y_points = layout.split(Y)
     bounds = KernelBounds.measure(kernel, y_points, y_rows, kernel.by_distance, quantise=False)
     evaluator, matrix = Evaluator(bounds, y_points.sparse_width, FLOAT64), np.empty((len(x_rows), padded(len(y_rows))))

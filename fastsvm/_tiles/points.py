@@ -5,7 +5,7 @@ user gave. So mostly-zero dense input gets the speed of sparse rows, and a well-
 timestamp, say) can be centred and subtracted like a dense one.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,18 +14,7 @@ import scipy.sparse as sp
 
 from fastsvm._costs import SPARSE_COST
 from fastsvm._native import arrays
-from fastsvm._native.arrays import (
-    CHUNK_VALUES,
-    Array,
-    Data,
-    Index,
-    Vector,
-    arange,
-    chunks,
-    is_native,
-    read_only,
-    spaced,
-)
+from fastsvm._native.arrays import Array, Data, Index, Vector, arange, chunks, is_native, read_only, spaced
 from fastsvm._native.jit import compiled
 
 _SAMPLE_ROWS = 1024
@@ -104,7 +93,7 @@ class Layout:
     """Which columns of X go to the dense part, and which to the sparse part."""
 
     columns: Index | None = None  # those that are in use, or None if all of X is dense
-    is_dense: Array | None = None  # for each of `columns`
+    is_dense: Array = field(default_factory=lambda: np.zeros(0, bool))  # for each of `columns`
 
     @classmethod
     def choose(cls, X: Data, length_scale: float = np.inf) -> "Layout":
@@ -123,49 +112,40 @@ class Layout:
                 return cls()
             large = _columns_beyond(X, _LARGE_VALUE * length_scale)
         is_dense = SPARSE_COST * density >= 1
-        if len(large) <= _MOST_PROMOTED or len(large) * X.shape[0] <= CHUNK_VALUES or not sp.issparse(X):
+        if len(large) <= _MOST_PROMOTED or len(large) * X.shape[0] <= arrays.CHUNK_VALUES or not sp.issparse(X):
             is_dense[large] = True
         return cls(columns, is_dense)
 
     def original_columns(self, n_features: int) -> Index:
         """The column of X behind each dense feature and then each sparse feature."""
-        if self.columns is None or self.is_dense is None:
+        if self.columns is None:
             return arange(n_features)
         return np.concatenate([self.columns[self.is_dense], self.columns[~self.is_dense]])
 
     @cached_property
-    def _destinations(self) -> tuple[Array, int, int]:
-        """Where each column goes, and the widths of the two parts.
+    def _destinations(self) -> Array:
+        """Where each column goes. Sparse feature k is written as k, and dense feature k as -1 - k.
 
-        Sparse feature k is written as k, and dense feature k as -1 - k. One extra sparse feature, the last, takes
-        every column that was not in use when the layout was chosen.
+        One extra sparse feature, the last, takes every column that was not in use when the layout was chosen.
         """
-        assert self.is_dense is not None
         is_dense = np.append(self.is_dense, False)
-        destinations = np.where(is_dense, -np.cumsum(is_dense), np.cumsum(~is_dense) - 1).astype(np.int32)
-        return destinations, int(is_dense.sum()), int((~is_dense).sum())
+        return np.where(is_dense, -np.cumsum(is_dense), np.cumsum(~is_dense) - 1).astype(np.int32)
 
     def split(self, X: Data) -> Points:
         """X as points. It must be dense, or CSR with sorted and distinct indices."""
         if self.columns is None:
             return Points(arrays.to_dense(X))
-        _, dense_width, sparse_width = self._destinations
-        dense = np.zeros((X.shape[0], dense_width))
-        if sp.issparse(X):
-            sparse = _split_sparse(X, self._destinations_of(X.indices, X.shape[1]), dense)
+        dense = np.zeros((X.shape[0], np.count_nonzero(self.is_dense)))
+        indices = X.indices if sp.issparse(X) else arange(X.shape[1])
+        if X.shape[1] <= 4 * len(indices):
+            table = np.full(X.shape[1], self._destinations[-1])
+            table[self.columns] = self._destinations[:-1]
+            destinations = table[indices]
         else:
-            sparse = _split_dense(X, self._destinations_of(arange(X.shape[1]), X.shape[1]), dense)
-        return Points(dense, sparse, sparse_width)
-
-    def _destinations_of(self, indices: Array, n_features: int) -> Array:
-        assert self.columns is not None
-        destinations = self._destinations[0]
-        if n_features <= 4 * len(indices):
-            table = np.full(n_features, destinations[-1])
-            table[self.columns] = destinations[:-1]
-            return table[indices]
-        found = np.searchsorted(self.columns, indices)
-        return np.where(np.append(self.columns, -1)[found] == indices, destinations[found], destinations[-1])
+            found = np.searchsorted(self.columns, indices)
+            destinations = self._destinations[np.where(np.append(self.columns, -1)[found] == indices, found, -1)]
+        sparse = (_split_sparse if sp.issparse(X) else _split_dense)(X, destinations, dense)
+        return Points(dense, sparse, len(self._destinations) - dense.shape[1])
 
 
 def _columns_beyond(X: Array, size: float) -> Index:
@@ -195,9 +175,10 @@ def _split_sparse(X: Data, destinations: Array, dense: Array) -> SparsePart:
 
 
 def _split_dense(X: Array, destinations: Array, dense: Array) -> SparsePart:
-    starts, features, values = np.zeros(len(X) + 1, np.int64), [NO_SPARSE_PART.features], [NO_SPARSE_PART.values]
+    starts = np.zeros(len(X) + 1, np.int64)
+    features, values = [NO_SPARSE_PART.features], [NO_SPARSE_PART.values]
     dense_columns = np.flatnonzero(destinations < 0)
-    capacity = min(X.size, max(CHUNK_VALUES, X.shape[1])) + 1
+    capacity = min(X.size, max(arrays.CHUNK_VALUES, X.shape[1])) + 1
     scratch = np.empty(capacity, np.int32), np.empty(capacity)
     for chunk in chunks(len(X), X.shape[1]):
         rows = read_only(X[chunk] if is_native(X) else np.ascontiguousarray(X[chunk], dtype=np.float64))

@@ -66,7 +66,8 @@ class GPUEvaluator:
 
     def tile(self, columns: Data, rows: Data) -> Data:
         """The kernel values of packed points, with shape (columns, rows)."""
-        xp, (kind, gamma, coef0, degree, _) = self._gpu.xp, self._kernel
+        xp = self._gpu.xp
+        kind, gamma, coef0, degree, _ = self._kernel
         if self._by_differences:
             return xp.exp(self._distances(columns, rows) * -gamma)
         if kind == RBF:
@@ -78,7 +79,8 @@ class GPUEvaluator:
 
     def sums(self, weights: Data, columns: Data, rows: Data) -> Data:
         """weights @ K in float64, for `weights` of shape (outputs, columns)."""
-        xp, weights = self._gpu.xp, self._gpu.xp.astype(weights, self.dtype, copy=False)
+        xp = self._gpu.xp
+        weights = xp.astype(weights, self.dtype, copy=False)
         runs = chunks(columns.shape[0], 1, min(2048, math.isqrt(self.tile_values)))
         pieces = []
         for some in chunks(rows.shape[0], runs[0].stop, self.tile_values):
