@@ -56,7 +56,8 @@ class KernelExpansion:
         self._check_sizes()
         for values in self.attributes().values():
             frozen(values)  # a predictor holds copies, so it would not see an edit in place
-        kernel, vectors, coef = self.kernel, self.vectors, self.coefficients()
+        kernel, vectors = self.kernel, self.vectors
+        coef = self.coefficients()
         if not coef.shape[1]:
             return ZeroPredictor(coef.shape[0])
         if isinstance(kernel, UserKernel):

@@ -15,19 +15,22 @@ from fastsvm._tiles.weight_vector import project, row_ns, weight_vector
 
 class LinearPredictor(Predictor):
     def __init__(self, kernel: KernelSpec, vectors: Data, coef: sp.csr_array, sums_to_zero: bool) -> None:
-        self._vectors, self._layout = vectors, Layout.choose(vectors)
-        points, columns = self._layout.split(vectors), coef.indices.astype(np.int64)
+        self._vectors = vectors
+        self._layout = Layout.choose(vectors)
+        points = self._layout.split(vectors)
         self.dense_width = points.dense.shape[1]
         self._origin = np.zeros(self.dense_width)
         # If the coefficients sum to zero, centring leaves w the same and makes it more accurate.
         centre = points.centre(arange(coef.shape[1])) if sums_to_zero else self._origin
-        problems = (slice(*span) for span in pairwise(coef.indptr))
-        self._w = np.array([weight_vector(points, columns[own], coef.data[own], centre) for own in problems])
+        problems = ((coef.indices[a:b].astype(np.int64), coef.data[a:b]) for a, b in pairwise(coef.indptr))
+        self._w = np.array([weight_vector(points, columns, weights, centre) for columns, weights in problems])
         self._constants = 0.0 if sums_to_zero else kernel.linear_constant * coef.sum(axis=1)[:, None]
-        self.n_problems, self.row_ns = len(self._w), len(self._w) * row_ns(points)
+        self.n_problems = len(self._w)
+        self.row_ns = len(self._w) * row_ns(points)
 
     def sums(self, X: Data, pool: ThreadPool) -> Array:
-        points, rows = self._layout.split(X), arange(X.shape[0])
+        points = self._layout.split(X)
+        rows = arange(X.shape[0])
         return np.array([project(points, rows, w, self._origin, pool) for w in self._w]) + self._constants
 
     def weights(self) -> Data:

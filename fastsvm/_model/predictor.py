@@ -74,7 +74,10 @@ class UserKernelPredictor(Predictor):
     thread_safe = False
 
     def __init__(self, function: Callable[..., Data] | None, support: Array, vectors: Data, coef: sp.csr_array) -> None:
-        self._function, self._support, self._vectors, self._coef = function, support, vectors, coef
+        self._function = function
+        self._support = support
+        self._vectors = vectors
+        self._coef = coef
         self.n_problems = coef.shape[0]
 
     def most_rows(self, X: Data) -> int:
@@ -89,12 +92,16 @@ class UserKernelPredictor(Predictor):
 class GPUPredictor(Predictor):
     """For a nonlinear built-in kernel, always in float64."""
 
-    thread_safe, takes_gpu_arrays = False, True
+    thread_safe = False
+    takes_gpu_arrays = True
 
     def __init__(self, kernel: KernelSpec, vectors: Data, coef: sp.csr_array, gpu: GPU) -> None:
-        vectors, self.n_problems = to_gpu(gpu, vectors), coef.shape[0]
-        self._gpu, self._evaluator = gpu, GPUEvaluator(gpu, measure(gpu, kernel, vectors, kernel.by_distance), FLOAT64)
-        self._columns, self._weights = self._evaluator.pack(vectors), gpu.put(coef.toarray())
+        vectors = to_gpu(gpu, vectors)
+        self.n_problems = coef.shape[0]
+        self._gpu = gpu
+        self._evaluator = GPUEvaluator(gpu, measure(gpu, kernel, vectors, kernel.by_distance), FLOAT64)
+        self._columns = self._evaluator.pack(vectors)
+        self._weights = gpu.put(coef.toarray())
 
     def most_rows(self, X: Data) -> int:
         return max(1, self._evaluator.tile_values // (8 * max(X.shape[1], self.n_problems)))

@@ -51,7 +51,8 @@ def pairwise_probabilities(scores: Array, A: Vector, B: Vector, as_libsvm: bool)
 def _layout(n_classes: int) -> tuple[Index, sp.csr_array]:
     """The pair at each place of a square matrix; and what sums a value for each side of each pair by its class."""
     first, second = class_pairs(n_classes)
-    pair_at, sides = np.zeros((n_classes, n_classes), np.int64), np.append(first, second)
+    pair_at = np.zeros((n_classes, n_classes), np.int64)
+    sides = np.append(first, second)
     pair_at[first, second] = pair_at[second, first] = arange(len(first))
     return pair_at, sp.csr_array((np.ones(len(sides)), (sides, arange(len(sides)))))
 
@@ -66,7 +67,9 @@ def _couple_as_libsvm(Q: Array) -> Array:
         open_rows = np.flatnonzero(residuals >= 0.005 / count)
         if not len(open_rows):
             break
-        part, guess, slopes = Q[open_rows], p[open_rows], slopes[open_rows]
+        part = Q[open_rows]
+        guess = p[open_rows]
+        slopes = slopes[open_rows]
         for c in range(count):
             step = ((slopes * guess).sum(axis=1) - slopes[:, c]) / part[:, c, c]
             guess[:, c] += step

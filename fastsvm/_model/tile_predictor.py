@@ -35,20 +35,24 @@ class TilePredictor(Predictor):
         self, kernel: KernelSpec, vectors: Data, coef: sp.csr_array, allowed_error: float, by_pairs: PairWeights | None
     ) -> None:
         """With `by_pairs`, which holds the same coefficients, the sums are formed by `pair_sums`."""
-        self.n_problems, self._allowed_error = coef.shape[0], allowed_error
-        self._layout, everyone = Layout.choose(vectors, kernel.length_scale), arange(coef.shape[1])
+        self.n_problems = coef.shape[0]
+        self._allowed_error = allowed_error
+        self._layout = Layout.choose(vectors, kernel.length_scale)
         self._points = self._layout.split(vectors)
         self.dense_width = self._points.dense.shape[1]
         # Repeated support vectors become one column, with the sum of their coefficients.
-        labels = np.zeros(len(everyone))
-        firsts = first_copies(self._points, everyone, labels) if may_have_copies(self._points) else everyone
+        firsts = arange(coef.shape[1])
+        if may_have_copies(self._points):
+            firsts = first_copies(self._points, firsts, np.zeros(len(firsts)))
         self._distinct, column_of = np.unique(firsts, return_inverse=True)
         if self._shuffling_is_cheap(coef):
             # The vectors come grouped by class. Mixing their signs keeps partial sums, and their rounding, small.
             order = arrays.scattered(len(self._distinct))
-            self._distinct, column_of = self._distinct[order], np.argsort(order)[column_of]
+            self._distinct = self._distinct[order]
+            column_of = np.argsort(order)[column_of]
         self._by_pairs = by_pairs and by_pairs._replace(columns=column_of)
-        entries, count = coef.tocoo(), len(self._distinct)
+        count = len(self._distinct)
+        entries = coef.tocoo()
         coef = sp.csr_array((entries.data, (entries.row, column_of[entries.col])), (self.n_problems, count))
         entries = coef.tocoo()
         self._weights = many_sums(entries.row.astype(np.int64), entries.col.astype(np.int64), entries.data, count)
@@ -63,7 +67,8 @@ class TilePredictor(Predictor):
         return max(super().most_rows(X), min(PADDING, arrays.chunk_rows(self.n_problems)))
 
     def sums(self, X: Data, pool: ThreadPool) -> Array:
-        points, rows = self._layout.split(X), arange(X.shape[0])
+        points = self._layout.split(X)
+        rows = arange(X.shape[0])
         if self.usual == "int16" and (off_grid := self._bounds.cannot_quantise(points, rows)).any():
             sums = np.empty((self.n_problems, len(rows)))
             sums[:, ~off_grid] = self._evaluate(points, rows[~off_grid], "int16", pool)
@@ -117,7 +122,8 @@ class TilePredictor(Predictor):
             dense = self._points.dense[rows] - self._bounds.centre
             return sp.hstack([dense, self._points.sparse_matrix()[rows]], "csr") if self._points.sparse_width else dense
 
-        probed, by_column = taken(columns), coef.tocsc()
+        probed = taken(columns)
+        by_column = coef.tocsc()
         if self.dense_width <= _MOST_WITHOUT_BLAS:
             probed = sp.csr_array(probed)
         options = {"metric": "poly" if kernel.may_be_linear else kernel.name, "filter_params": True} | kernel.parameters
@@ -136,7 +142,8 @@ class TilePredictor(Predictor):
     def _float32_is_safe(self, coef: sp.csr_array) -> bool:
         if not (self._bounds.fits_float32 and coef.nnz and np.abs(coef.data).max() < 1e15):
             return False
-        allowed, factors = self._allowed_error, self._bounds.error_factors(FLOAT32)[self._distinct]
+        allowed = self._allowed_error
+        factors = self._bounds.error_factors(FLOAT32)[self._distinct]
         of_values = factors.max() * np.sqrt((coef.power(2) @ factors**2).max())
         summed = np.abs(coef.sum(axis=1)).max() + self._partial_sums_size()
         of_sums = arrays.FLOAT32_SUM_ERROR * self._bounds.sqrt_diagonal[self._distinct].max() ** 2 * summed
@@ -151,7 +158,8 @@ class TilePredictor(Predictor):
     def _partial_sums_size(self) -> float:
         """The root sum of squares of the running totals of weights that float32 rounds, in the worst problem."""
         weights = self._weights
-        lengths, running = np.diff(weights.run_starts), np.append(0.0, weights.weights.cumsum())
+        lengths = np.diff(weights.run_starts)
+        running = np.append(0.0, weights.weights.cumsum())
         totals = running[1:] - running[weights.run_starts[:-1]].repeat(lengths)
         return float(np.sqrt(np.bincount(weights.outputs.repeat(lengths), totals**2).max()))
 

@@ -40,7 +40,8 @@ def take_columns(X: Data, columns: Index) -> Array:
     if not sp.issparse(X):
         return X[:, columns]
     distinct, position = np.unique(columns, return_inverse=True)
-    entries, taken = X.tocoo(), np.zeros((X.shape[0], len(distinct)))
+    entries = X.tocoo()
+    taken = np.zeros((X.shape[0], len(distinct)))
     found = np.searchsorted(distinct, entries.col)
     is_wanted = np.append(distinct, -1)[found] == entries.col
     taken[entries.row[is_wanted], found[is_wanted]] = entries.data[is_wanted]

@@ -43,12 +43,13 @@ dispatchers: list[Any] = []  # every one in use, so that tests and benchmarks ca
 class _CompileTime:
     """The wall time in which any thread was compiling, or loading compiled code."""
 
-    seconds, _last_end = 0.0, 0.0
+    seconds = _last_end = 0.0
 
     @classmethod
     def add(cls, began: float) -> None:
         now = time.perf_counter()
-        cls.seconds, cls._last_end = cls.seconds + max(0.0, now - max(began, cls._last_end)), now
+        cls.seconds += max(0.0, now - max(began, cls._last_end))
+        cls._last_end = now
 
 
 def clock_without_compiling() -> float:

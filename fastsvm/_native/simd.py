@@ -17,6 +17,7 @@ from numba.extending import models, register_model
 from fastsvm._native.jit import helper
 from fastsvm._native.machine import HAS_FLOAT_SCALING, REGISTER_BYTES
 
+_INT32 = ir.IntType(32)
 intrinsic: Any = extending.intrinsic  # its annotations miss that callers omit the first argument
 
 # 2**r, constant term first: minimax fits for float32, and the Taylor series for float64. With one term fewer, the
@@ -59,14 +60,14 @@ def _constant(kind: Any, value: float) -> Any:
 
 
 def _lane_numbers(numbers: Any) -> Any:
-    return ir.Constant(ir.VectorType(ir.IntType(32), len(numbers)), list(numbers))
+    return ir.Constant(ir.VectorType(_INT32, len(numbers)), list(numbers))
 
 
 def _as_vector(context: Any, builder: Any, value: Any, given: Any, wanted: _Vector) -> Any:
     if isinstance(given, _Vector):
         return value
     blank = ir.Constant(context.get_value_type(wanted), ir.Undefined)
-    first = builder.insert_element(blank, context.cast(builder, value, given, wanted.dtype), ir.IntType(32)(0))
+    first = builder.insert_element(blank, context.cast(builder, value, given, wanted.dtype), _INT32(0))
     return builder.shuffle_vector(first, blank, _lane_numbers([0] * wanted.lanes))
 
 
@@ -135,10 +136,10 @@ def _prefetch(to_write: bool) -> Any:
     """Ask for a cache line that is soon to be used. The offset may be out of bounds."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        address, number = _address(context, builder, signature, values, ir.IntType(8)), ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [address.type, number, number, number])
+        address = _address(context, builder, signature, values, ir.IntType(8))
+        kind = ir.FunctionType(ir.VoidType(), [address.type, _INT32, _INT32, _INT32])
         function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
-        builder.call(function, [address, number(int(to_write)), number(2), number(1)])
+        builder.call(function, [address, _INT32(int(to_write)), _INT32(2), _INT32(1)])
 
     return intrinsic(lambda _, array, offset: (types.void(array, offset), emit))
 
@@ -233,13 +234,13 @@ def _decay(builder: Any, x: Any, rate: Any) -> Any:
 
 def _exp2_by_scaling(builder: Any, power: Any) -> Any:
     """2**power in one AVX-512 register of float32, in two thirds of the instructions that portable code needs."""
-    zeros, number, mask = _constant(power.type, 0.0), ir.IntType(32), ir.IntType(16)
+    mask = ir.IntType(16)
 
     def instruction(name: str, first: Any, second: Any, wanted_lanes: Any) -> Any:
-        operands = first, second, zeros, wanted_lanes, number(4)  # 4 keeps the usual rounding
+        operands = first, second, _constant(power.type, 0.0), wanted_lanes, _INT32(4)  # 4 keeps the usual rounding
         return _call_named(builder, f"llvm.x86.avx512.mask.{name}.ps.512", operands)
 
-    fraction = instruction("reduce", power, number(9), mask(-1))  # 9 asks for power - floor(power)
+    fraction = instruction("reduce", power, _INT32(9), mask(-1))  # 9 asks for power - floor(power)
     is_nonzero = builder.bitcast(builder.fcmp_ordered(">", power, _constant(power.type, -VANISHING_EXPONENT)), mask)
     return instruction("scalef", _series(builder, fraction, _EXP2_SERIES_FROM_ZERO), power, is_nonzero)
 
@@ -315,7 +316,7 @@ def _reduction(operation: Callable[..., Any]) -> Any:
         vector = values[0]
         while vector.type.count > 1:
             vector = operation(builder, *_halves(builder, vector))
-        return builder.extract_element(vector, ir.IntType(32)(0))
+        return builder.extract_element(vector, _INT32(0))
 
     return intrinsic(lambda _, vector: (vector.dtype(vector), emit))
 

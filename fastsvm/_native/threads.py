@@ -115,7 +115,8 @@ class ThreadPool:
 
         A range has no more than `most` items and, where that allows, no fewer than `least`.
         """
-        total, least_chunks = count * cost_ns, math.ceil(count / most) if most else 1
+        total = count * cost_ns
+        least_chunks = math.ceil(count / most) if most else 1
         if total < 2 * SHORTEST_CHUNK_NS and least_chunks <= 1:
             return self.run(lambda _: task(0, count), 1)
         threads = 1 + max(0, self.size - self._busy)

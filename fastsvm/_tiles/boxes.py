@@ -14,7 +14,8 @@ from fastsvm._tiles.kd_order import KDTree
 from fastsvm._tiles.kernel_spec import RBF, KernelSpec
 from fastsvm._tiles.points import Points
 
-_BOXES, _LEAST_BOX_ROWS = 256, 64
+_BOXES = 256
+_LEAST_BOX_ROWS = 64
 _BOX_FEATURES = 64  # boxes use only this many features, which still gives a lower bound on a distance
 MOST_DENSITY = 0.7  # skipping pays only if at most this share of the values is nonzero
 _REACH = 1.05 * VANISHING_EXPONENT * np.log(2)  # gamma * distance beyond which a value is zero, with a margin
@@ -36,8 +37,9 @@ class Boxes:
 
 def find_boxes(kernel: KernelSpec, points: Points, tree: KDTree) -> Boxes | None:
     """The boxes for a kernel of a distance, or None if too few values would be skipped."""
-    rows, features = tree.rows, np.flatnonzero(tree.feature_use)
-    features = np.sort(features[np.argsort(-tree.feature_use[features], kind="stable")[:_BOX_FEATURES]])
+    rows = tree.rows
+    most_used = np.argsort(-tree.feature_use, kind="stable")[:_BOX_FEATURES]
+    features = np.sort(most_used[tree.feature_use[most_used] > 0])
     begins = tree.node_sizes > max(_LEAST_BOX_ROWS, len(rows) // _BOXES)
     box_of = np.zeros(len(points.dense), np.int32)
     box_of[rows] = boxes = begins.cumsum(dtype=np.int64)

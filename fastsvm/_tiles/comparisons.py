@@ -9,22 +9,26 @@ from fastsvm._native.arrays import BATCH, Array
 from fastsvm._native.jit import helper, specialised
 from fastsvm._native.machine import REGISTER_BYTES, REGISTER_COUNT
 from fastsvm._native.simd import add_product, element, lanes, load, store
-from fastsvm._tiles.kernel_spec import ABSOLUTE_DIFFERENCES, PAIR_PRODUCTS, PRODUCTS, RBF, SIGMOID, SQUARED_DIFFERENCES
+from fastsvm._tiles import kernel_spec as kinds
+from fastsvm._tiles.kernel_spec import PRODUCTS, RBF, SIGMOID
 from fastsvm._tiles.packing import Packed
 
 PANEL = 4 if REGISTER_BYTES == 64 else 8  # registers
-BLOCK_REGISTERS, BLOCK_COLUMNS = REGISTER_COUNT // 8, 6  # a register block takes three quarters of the registers
+BLOCK_COLUMNS = 6
+BLOCK_REGISTERS = REGISTER_COUNT // 8  # so that a register block takes three quarters of the registers
 _FEATURE_RUN = 128  # features that are summed from zero at a time, because short sums round less
 LOG2_E = math.log2(math.e)
 
-_step = add_product  # `register_block` sets it in each variant
+_step = add_product  # `_register_block` sets it in each variant
 
 
 def _compare(
     tile: Array, rows: Array, first_row: int, columns: Array, first_column: int, count: int, n_rows: int
 ) -> None:
     """`tile` has one more column, of zeros, from which every sum starts."""
-    width, block_width, depth = lanes(tile, PANEL), lanes(tile, BLOCK_REGISTERS), rows.shape[1]
+    width = lanes(tile, PANEL)
+    block_width = lanes(tile, BLOCK_REGISTERS)
+    depth = rows.shape[1]
     for column in range(0, count, BLOCK_COLUMNS):
         for lane in range(0, n_rows, block_width):
             x_offset, y_offset = (first_row + lane) * depth, (first_column + column) * depth
@@ -50,16 +54,17 @@ def _compare(
                 store(tile, to + 5 * width, simd.added_to(tile, start + 5 * stride, f))
 
 
-def register_block(name: str, step: Any) -> Any:
+def _register_block(name: str, step: Any) -> Any:
     """Compile the register block around `step(total, x, y)`, which adds one feature to a dot product or distance."""
     return helper(specialised(_compare, name, _step=step))
 
 
 REGISTER_BLOCKS = {
-    PRODUCTS: register_block("products", add_product),
-    SQUARED_DIFFERENCES: register_block("squares", simd.add_squared_difference),
-    ABSOLUTE_DIFFERENCES: register_block("absolutes", simd.add_absolute_difference),
-    PAIR_PRODUCTS: register_block("pair_products", simd.add_pair_products),
+    PRODUCTS: _register_block("products", add_product),
+    kinds.SQUARED_DIFFERENCES: _register_block("squares", simd.add_squared_difference),
+    kinds.ABSOLUTE_DIFFERENCES: _register_block("absolutes", simd.add_absolute_difference),
+    kinds.PAIR_PRODUCTS: _register_block("pair_products", simd.add_pair_products),
+    kinds.CHI_SQUARES: _register_block("chi_squares", simd.add_chi_squared),
 }
 
 
@@ -86,7 +91,8 @@ def apply_kernel(x: Any, kind: int, gamma: float, coef0: float, degree: int) -> 
     if kind == SIGMOID:
         decay = simd.decay(simd.absolute(base), -2 * LOG2_E)
         return simd.copy_sign(simd.divide(simd.subtract(1.0, decay), simd.add(1.0, decay)), base)
-    power, remaining = simd.where_greater(degree & 1, 0, base, 1.0), degree >> 1  # linear has degree 1
+    power = simd.where_greater(degree & 1, 0, base, 1.0)  # linear has degree 1
+    remaining = degree >> 1
     while remaining:
         base = simd.multiply(base, base)
         if remaining & 1:

@@ -35,7 +35,8 @@ def without_copies(rows: Index, firsts: Index) -> Index:
 @compiled(dtype_args=1)
 def _find_copies(dense: Array, sparse: SparsePart, rows: Index, labels: Vector, table: Index, firsts: Index) -> None:
     """Hash each row into `table`, with linear probing, and compare it in full with any row of the same hash."""
-    mask, mixer = np.uint64(len(table) - 1), np.uint64(0x9E3779B97F4A7C15)
+    mask = np.uint64(len(table) - 1)
+    mixer = np.uint64(0x9E3779B97F4A7C15)
     keys = np.empty(len(rows), np.uint64)
     for i in range(len(rows)):
         row = rows[i]

@@ -51,8 +51,8 @@ def many_sums(outputs: Index, columns: Index, weights: Vector, n_columns: int) -
 
 
 # Numba needs an argument of the right type even where it is not used.
-_NO_WEIGHTS, _NO_TOTALS = single_sum(np.zeros(0)), np.zeros((0, 0))
-_NO_ROWS, _NO_BOXES = np.zeros(0, np.int64), np.zeros((0, 0), np.uint64)
+_NO_SUMS = np.zeros((0, 0)), single_sum(np.zeros(0))  # totals and their weights
+_NO_BOXES = np.zeros((0, 0), np.uint64)
 
 
 class Evaluator:
@@ -60,8 +60,11 @@ class Evaluator:
 
     def __init__(self, bounds: KernelBounds, sparse_width: int, dtype: Dtype, boxes: Boxes | None = None) -> None:
         """With `boxes`, tiles that are known to hold only zeros are skipped."""
-        self.dtype, self._sparse_width, self._boxes = dtype, sparse_width, boxes
-        kernel, comparison = bounds.kernel, bounds.comparison(dtype)
+        self.dtype = dtype
+        self._sparse_width = sparse_width
+        self._boxes = boxes
+        kernel = bounds.kernel
+        comparison = bounds.comparison(dtype)
         # In float64 a distance is most accurate from the rows exactly as they are.
         self._centre = np.zeros_like(bounds.centre) if dtype == FLOAT64 and kernel.by_distance else bounds.centre
         self._expands_distance = kernel.kind == RBF and comparison == PRODUCTS
@@ -134,23 +137,24 @@ class Evaluator:
 
     def add_sums(self, rows: RowSet, columns: Packed, weights: SumWeights, totals: Array, pool: ThreadPool) -> None:
         """Add the sum over j of weights[output, j] * K[i, j] to totals[output, i]. The rows of `totals` are padded."""
-        self._sweep(rows, columns, pool, (np.zeros((0, 0), self.dtype), _NO_ROWS, totals, weights))
+        self._sweep(rows, columns, pool, (np.zeros((0, 0), self.dtype), arange(0), totals, weights))
 
     def fill(self, rows: RowSet, columns: Packed, out: Array, out_rows: Index, pool: ThreadPool) -> None:
         """Store K[i, j] in out[out_rows[j], i], so that each column becomes a padded row of `out`."""
-        self._sweep(rows, columns, pool, (out, out_rows, _NO_TOTALS, _NO_WEIGHTS))
+        self._sweep(rows, columns, pool, (out, out_rows, *_NO_SUMS))
 
     def block(self, points: Points, indices: Index, pool: ThreadPool) -> Array:
         """K[indices, indices], with padded rows."""
         block = arrays.aligned_empty((len(indices), padded(len(indices))), self.dtype)
-        outputs = block, arange(len(indices)), _NO_TOTALS, _NO_WEIGHTS
+        outputs = block, arange(len(indices)), *_NO_SUMS
         # Costly values are computed for one triangle and copied to the other. That would change the bits of a
         # kernel whose sparse distance rounds differently for K[i, j] and K[j, i].
         is_symmetric = not (self._sparse_width and self._kernel.compares(ABSOLUTE_DIFFERENCES, CHI_SQUARES))
         mirrored = self.value_ns > _costs.MIRROR_NS and len(indices) > 2 * PADDING and is_symmetric
         self._sweep(RowSet(points, indices), self.pack_columns(points, indices), pool, outputs, upper_only=mirrored)
         if mirrored:
-            panels, panel_ns = block.shape[1] // PADDING, PADDING * len(block) / 2 * _costs.MIRROR_NS
+            panels = block.shape[1] // PADDING
+            panel_ns = PADDING * len(block) / 2 * _costs.MIRROR_NS
             pool.split(lambda first, last: sweep.mirror(block, first * PADDING, last * PADDING), panels, panel_ns)
         return block
 
@@ -169,7 +173,8 @@ class Evaluator:
         weights = outputs[3].weights.astype(self.dtype, copy=False)
         shared = *outputs, weights, columns, self._formula or self._kernel, self._sparse_width, upper_only
 
-        panels, panel_ns = padded(count) // PADDING, PADDING * (columns.size * self.density + 16) * self.value_ns
+        panels = padded(count) // PADDING
+        panel_ns = PADDING * (columns.size * self.density + 16) * self.value_ns
 
         def sweep_piece(first: int, last: int, n_threads: int = 1) -> None:
             begin, end = first * PADDING, min(last * PADDING, count)
@@ -197,6 +202,7 @@ def kernel_matrix(kernel: KernelSpec, X: Data, Y: Data, pool: ThreadPool) -> Arr
     x_rows, y_rows = arange(X.shape[0]), arange(Y.shape[0])
     y_points = layout.split(Y)
     bounds = KernelBounds.measure(kernel, y_points, y_rows, kernel.by_distance, quantise=False)
-    evaluator, matrix = Evaluator(bounds, y_points.sparse_width, FLOAT64), np.empty((len(x_rows), padded(len(y_rows))))
+    evaluator = Evaluator(bounds, y_points.sparse_width, FLOAT64)
+    matrix = np.empty((len(x_rows), padded(len(y_rows))))
     evaluator.fill(RowSet(y_points, y_rows), evaluator.pack_columns(layout.split(X), x_rows), matrix, x_rows, pool)
     return np.ascontiguousarray(matrix[:, : len(y_rows)])

@@ -15,7 +15,7 @@ from fastsvm._native.arrays import BATCH, Array, arange
 from fastsvm._native.jit import helper
 from fastsvm._native.simd import add_product, element, lanes, load
 from fastsvm._tiles import kernel_spec as kinds
-from fastsvm._tiles.comparisons import LOG2_E, PANEL, REGISTER_BLOCKS, add_sparse_parts, apply_kernel, register_block
+from fastsvm._tiles.comparisons import LOG2_E, PANEL, REGISTER_BLOCKS, add_sparse_parts, apply_kernel
 from fastsvm._tiles.kernel_spec import ABSOLUTE_DIFFERENCES, CHI_SQUARES, PRODUCTS, SQUARED_DIFFERENCES, KernelSpec
 from fastsvm._tiles.packing import Packed
 
@@ -59,8 +59,9 @@ def completed(packed: Packed, formula: Formula) -> Packed:
     return packed._replace(norms=norms.ravel())
 
 
-_products, _squares, _absolutes = (REGISTER_BLOCKS[k] for k in (PRODUCTS, SQUARED_DIFFERENCES, ABSOLUTE_DIFFERENCES))
-_chi_squares = register_block("chi_squares", simd.add_chi_squared)
+_products, _squares, _absolutes, _chi_squares = (
+    REGISTER_BLOCKS[each] for each in (PRODUCTS, SQUARED_DIFFERENCES, ABSOLUTE_DIFFERENCES, CHI_SQUARES)
+)
 
 
 @helper
@@ -121,7 +122,8 @@ def kernel_values(
         distance = simd.add(distance, load(tile, place, PANEL))
         dot = simd.multiply(simd.subtract(squares, distance), 0.5)
 
-    total, term = zero, simd.add(zero, 1.0)
+    total = zero
+    term = simd.add(zero, 1.0)
     for at in range(0, formula.factors.size, 5):
         kind = int(element(formula.factors, at))
         gamma = element(formula.factors, at + 1)

@@ -8,7 +8,8 @@ from fastsvm._native.arrays import Array, Index, Vector, arange, read_only
 from fastsvm._native.jit import compiled, helper
 from fastsvm._tiles.points import Points, SparsePart
 
-_LEAVES, _LEAST_LEAF_ROWS, _MOST_LEAF_ROWS = 256, 64, 512
+_LEAVES = 256
+_LEAST_LEAF_ROWS, _MOST_LEAF_ROWS = 64, 512
 _SAMPLE_ROWS = 24  # of a node, from which its splitting feature is chosen
 _DEEPEST = 64
 _MOST_LOPSIDED = 64  # a node stays a leaf if its split would leave under 1/64 of its rows on one side
@@ -22,7 +23,8 @@ class KDTree(NamedTuple):
 
 def kd_tree(points: Points, rows: Index) -> KDTree:
     """Compiled code must be able to read the dense part of the points in place."""
-    count, width = len(rows), points.dense.shape[1] + points.sparse_width
+    count = len(rows)
+    width = points.dense.shape[1] + points.sparse_width
     tree = KDTree(rows.copy(), np.zeros(count, np.int64), np.zeros(width, np.int64))
     leaf_rows = min(max(count // _LEAVES, _LEAST_LEAF_ROWS), _MOST_LEAF_ROWS)
     stack = np.array([[0, count, 0]] * (_DEEPEST + 1), np.int64)  # the start, end and depth of each open node
@@ -42,17 +44,20 @@ def _split_nodes(
     dense: Array, sparse: SparsePart, tree: KDTree, leaf_rows: int, stack: Array, values: Vector, moments: Array
 ) -> None:
     """Split each node at the mean of its widest feature. `values` and `moments` are scratch space."""
-    rows, top = tree.rows, 1
+    rows = tree.rows
+    top = 1
     while top:
         top -= 1
         begin, end, depth = stack[top, 0], stack[top, 1], stack[top, 2]
         if end - begin <= leaf_rows or depth == _DEEPEST:
             continue
-        feature, total = _widest_feature(dense, sparse, rows, begin, end, moments), 0.0
+        feature = _widest_feature(dense, sparse, rows, begin, end, moments)
+        total = 0.0
         for i in range(begin, end):
             values[i] = _value(dense, sparse, rows[i], feature)
             total += values[i]
-        mean, middle = total / (end - begin), begin
+        mean = total / (end - begin)
+        middle = begin
         for i in range(begin, end):  # to avoid a branch, always swap, and advance only past a low row
             rows[i], rows[middle] = rows[middle], rows[i]
             middle += values[i] <= mean
@@ -68,7 +73,9 @@ def _split_nodes(
 @helper
 def _widest_feature(dense: Array, sparse: SparsePart, rows: Index, begin: int, end: int, moments: Array) -> int:
     """The feature that varies most in a sample of a node's rows. `moments` is all zeros before and after."""
-    width, step, widest, greatest = dense.shape[1], (end - begin) // _SAMPLE_ROWS, 0, -1.0
+    width = dense.shape[1]
+    step = (end - begin) // _SAMPLE_ROWS
+    widest, greatest = 0, -1.0
     for i in range(begin, begin + _SAMPLE_ROWS * step, step):
         row = rows[i]
         for feature in range(width):

@@ -43,7 +43,8 @@ def pack_dense(dense: Array, X: Array, rows: Index, centre: Vector, scale: float
     groups, width, group_size = dense.shape
     for group in range(groups):
         for i in range(group * group_size, (group + 1) * group_size):
-            norms[i], norm = 0, 0.0
+            norms[i] = 0
+            norm = 0.0
             if i + _AHEAD < len(rows):
                 prefetch(X, rows[i + _AHEAD] * width)
                 prefetch(X, rows[i + _AHEAD] * width + 8)
@@ -71,12 +72,14 @@ def pack_quantised(
     """As `pack_dense`, but round to int16 and store two features in each element of `dense`."""
     groups, pairs, group_size = dense.shape
     integers = np.zeros(2 * pairs, np.int16)
-    paired, sums = integers.view(np.int32), np.zeros(group_size)
+    paired = integers.view(np.int32)
+    sums = np.zeros(group_size)
     for group in range(groups):
         for start in range(0, max(1, pairs), _STRIP):
             first, last = np.uint64(start), np.uint64(min(start + _STRIP, pairs))
             for lane in range(group_size):
-                i, norm = group * group_size + lane, 0.0
+                i = group * group_size + lane
+                norm = 0.0
                 if i < len(rows):
                     row = rows[i]
                     for feature in range(np.uint64(2 * start), np.uint64(min(2 * (start + _STRIP), len(centre)))):
@@ -103,7 +106,8 @@ def pack_sparse(
 ) -> None:
     """Copy scale * sparse[rows], and add `unit` times each row's share of the distance to `norms`."""
     for i in range(len(rows)):
-        source, norm = sparse.starts[rows[i]] - starts[i], 0.0
+        source = sparse.starts[rows[i]] - starts[i]
+        norm = 0.0
         for entry in range(starts[i], starts[i + 1]):
             value = element(sparse.values, source + entry)
             features[entry], values[entry] = element(sparse.features, source + entry), scale * value

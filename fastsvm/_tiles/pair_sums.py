@@ -23,7 +23,8 @@ def pair_sums(values: Array, weights: PairWeights, out: Array) -> None:
     """Write the sums to `out`, which has shape (rows, pairs). `values` has shape (columns, rows or more)."""
     coef, starts, columns = weights
     n_rivals = coef.shape[1]
-    own, strides = np.empty(n_rivals), np.empty(n_rivals + 1, np.int64)
+    own = np.empty(n_rivals)
+    strides = np.empty(n_rivals + 1, np.int64)
     for first in range(n_rivals + 1):  # the pair (first, second) is number strides[first] + second - 1
         strides[first] = first * (2 * n_rivals - first - 1) // 2
     for label in range(n_rivals + 1):
@@ -31,10 +32,12 @@ def pair_sums(values: Array, weights: PairWeights, out: Array) -> None:
             for rival in range(n_rivals):
                 own[rival] = 0.0
             for vector in range(starts[label], starts[label + 1]):
-                value, against = np.float64(values[columns[vector], row]), coef[vector]
+                value = np.float64(values[columns[vector], row])
+                against = coef[vector]
                 for rival in range(n_rivals):
                     own[rival] += value * against[rival]
-            sums, later = out[row], out[row, strides[label] + label :]
+            sums = out[row]
+            later = out[row, strides[label] + label :]
             for rival in range(label):
                 sums[np.uint64(strides[rival] + label - 1)] += own[rival]
             for rival in range(n_rivals - label):

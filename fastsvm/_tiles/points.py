@@ -81,7 +81,8 @@ class Points:
 
     def centre(self, rows: Index) -> Vector:
         """The mean dense part of a sample of `rows`. Centring needs only some point in the middle of the data."""
-        sample, total = rows[spaced(len(rows), _SAMPLE_ROWS)], np.zeros(self.dense.shape[1])
+        sample = rows[spaced(len(rows), _SAMPLE_ROWS)]
+        total = np.zeros(self.dense.shape[1])
         with np.errstate(over="ignore", invalid="ignore"):
             for chunk in chunks(len(sample), len(total)):
                 total += self.dense[sample[chunk]].sum(axis=0, dtype=np.float64)
@@ -105,7 +106,8 @@ class Layout:
         elif X.size < 50_000:
             return cls()
         else:
-            columns, sample = arange(X.shape[1]), spaced(len(X), _SAMPLE_ROWS)
+            columns = arange(X.shape[1])
+            sample = spaced(len(X), _SAMPLE_ROWS)
             counts = (np.count_nonzero(X[sample[chunk]], axis=0) for chunk in chunks(len(sample), len(columns)))
             density = sum(counts, np.zeros(len(columns))) / len(sample)
             if np.minimum(1, SPARSE_COST * density).mean() > 0.7:
@@ -206,7 +208,8 @@ def _gather_nonzeros(
 @compiled(dtype_args=1, reorder_sums=True)
 def _squared_distances(X: Array, rows: Index, centre: Vector, out: Vector) -> None:
     for i in range(len(rows)):
-        row, total = rows[i], 0.0
+        row = rows[i]
+        total = 0.0
         for column in range(len(centre)):
             difference = X[row, column] - centre[column]
             total += difference * difference

@@ -56,7 +56,8 @@ def off_grid(points: Points, rows: Index, centre: Vector, step: float, typical: 
 @compiled(dtype_args=1)
 def _count_off_grid(X: Array, rows: Index, centre: Vector, per_step: float, tolerance: float, counts: Index) -> None:
     for i in range(len(rows)):
-        row, count = rows[i], 0
+        row = rows[i]
+        count = 0
         for feature in range(len(centre)):
             steps = (X[row, feature] - centre[feature]) * per_step
             count += not ((abs(steps - np.rint(steps)) <= tolerance) & (abs(steps) <= MOST_STEPS))

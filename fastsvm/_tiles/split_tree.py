@@ -14,7 +14,8 @@ from fastsvm._native.arrays import Array, Data, Index, Vector, arange, chunks, r
 from fastsvm._native.jit import compiled, inlined
 from fastsvm._tiles.points import distinct_columns
 
-_MOST_COLUMNS, _MOST_DIMENSIONS = 2048, 32
+_MOST_COLUMNS = 2048
+_MOST_DIMENSIONS = 32
 _DIRECTION_ROWS = 1024  # of a node, from which its principal direction is found
 _LEAST_GAP = 1e-9  # of a node's spread; closer positions may be equal but for rounding
 _ACROSS_GAP = 0.4817  # not a half, where the rows of a regular grid could lie
@@ -123,7 +124,8 @@ def _cut(along: Vector, share: float) -> float:
 
 @compiled()
 def _route(positions: Array, normals: Array, thresholds: Vector, reaches: Vector, found: Nearby) -> int:
-    count, longest = 0, 0.0
+    count = 0
+    longest = 0.0
     for reach in reaches:
         longest = max(longest, reach)
     for row in range(len(positions)):

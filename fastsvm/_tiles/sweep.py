@@ -44,7 +44,8 @@ def _expand_sparse_parts(rows: Packed, first_row: int, width: int, slots: Array,
 
     `slots` maps a feature to its vector. Vector 0 is all zeros, and serves every other feature.
     """
-    zero, used = simd.filled(expanded, 0, PANEL), 0
+    zero = simd.filled(expanded, 0, PANEL)
+    used = 0
     store(expanded, 0, zero)
     for lane in range(min(width, rows.size - first_row)):
         for entry in range(rows.starts[first_row + lane], rows.starts[first_row + lane + 1]):
@@ -58,7 +59,9 @@ def _expand_sparse_parts(rows: Packed, first_row: int, width: int, slots: Array,
 
 GENERAL = -1  # in place of a comparison, for the kernels of `general_tile`
 # `sweep_for` sets these in each variant.
-_compare_dense_parts, _HAS_SPARSE_PARTS, _IS_GENERAL = REGISTER_BLOCKS[PRODUCTS], True, False
+_compare_dense_parts = REGISTER_BLOCKS[PRODUCTS]
+_HAS_SPARSE_PARTS = True
+_IS_GENERAL = False
 
 
 @helper
@@ -95,9 +98,8 @@ def sweep_for(comparison: int, has_sparse_parts: bool) -> Callable[..., None]:
     """`_sweep`, compiled with only the code that one kind of data needs."""
     if comparison == GENERAL:
         return compiled(dtype_args=2)(specialised(_sweep, "general", _IS_GENERAL=True))
-    label, compare = f"{comparison}_{has_sparse_parts}", REGISTER_BLOCKS[comparison]
-    variant = specialised(_sweep, label, _compare_dense_parts=compare, _HAS_SPARSE_PARTS=has_sparse_parts)
-    return compiled(dtype_args=2)(variant)
+    constants = {"_compare_dense_parts": REGISTER_BLOCKS[comparison], "_HAS_SPARSE_PARTS": has_sparse_parts}
+    return compiled(dtype_args=2)(specialised(_sweep, f"{comparison}_{has_sparse_parts}", **constants))
 
 
 def _sweep(
@@ -140,7 +142,8 @@ def _sweep(
     n_compared = (BATCH + 1) * (general_tile.N_COMPARISONS if _IS_GENERAL else 1)
     scratch = np.empty((n_compared + BATCH + 2 + min(most_nonzeros, sparse_width)) * width, out.dtype)
     tile = scratch[-np.int64(scratch.ctypes.data) % 64 // scratch.itemsize :]
-    values, expanded = tile[n_compared * width :], tile[(n_compared + BATCH) * width :]
+    values = tile[n_compared * width :]
+    expanded = tile[(n_compared + BATCH) * width :]
     zero = simd.filled(tile, 0, PANEL)
     for column in range(n_compared):  # lanes that have no row are skipped, and must be finite all the same
         store(tile, column * width, zero)
@@ -156,7 +159,8 @@ def _sweep(
             run_end = first_row + run * width
         if first_row >= end:
             return
-        n_rows, place = min(width, rows.size - first_row), first_row + out_shift
+        n_rows = min(width, rows.size - first_row)
+        place = first_row + out_shift
         if _HAS_SPARSE_PARTS and sparse_width:
             _expand_sparse_parts(rows, first_row, width, slots, expanded)
         n_columns = min(columns.size, place + width) if upper_only else columns.size

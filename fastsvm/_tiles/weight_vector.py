@@ -63,7 +63,8 @@ def _accumulate(
 @compiled(dtype_args=1, reorder_sums=True)
 def _project(X: Array, x_rows: Index, centre: Vector, sparse: SparsePart, rows: Index, w: Vector, out: Vector) -> None:
     for i in range(len(rows)):
-        row, total = x_rows[i], 0.0
+        row = x_rows[i]
+        total = 0.0
         for column in range(len(centre)):
             total += (X[row, column] - centre[column]) * w[column]
         if len(sparse.starts):

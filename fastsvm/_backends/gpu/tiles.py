@@ -19,7 +19,8 @@ def tile_values(gpu: GPU) -> int:
 
 def measure(gpu: GPU, kernel: KernelSpec, X: Data, centred: bool) -> KernelBounds:
     """`KernelBounds.measure` for an array on the GPU."""
-    xp, pieces = gpu.xp, chunks(X.shape[0], X.shape[1], tile_values(gpu))
+    xp = gpu.xp
+    pieces = chunks(X.shape[0], X.shape[1], tile_values(gpu))
     centre = xp.zeros(X.shape[1], dtype=xp.float64, device=gpu.device)
     if centred:
         centre = sum(xp.sum(xp.astype(X[some, :], xp.float64, copy=False), axis=0) for some in pieces) / X.shape[0]
@@ -32,7 +33,10 @@ class GPUEvaluator:
     """Evaluates one kernel in one dtype."""
 
     def __init__(self, gpu: GPU, bounds: KernelBounds, dtype: Dtype) -> None:
-        self._gpu, self._kernel, self._bounds, self._host_dtype = gpu, bounds.kernel, bounds, dtype
+        self._gpu = gpu
+        self._kernel = bounds.kernel
+        self._bounds = bounds
+        self._host_dtype = dtype
         self.dtype = getattr(gpu.xp, dtype.name)
         far_apart = self._kernel.kind == RBF and self._kernel.gamma * bounds.largest_square > _COMPACT
         self._by_differences = far_apart or self._kernel.kind == LAPLACIAN
@@ -40,7 +44,8 @@ class GPUEvaluator:
         self._centre = gpu.put(np.zeros_like(bounds.centre) if uncentred else bounds.centre)
         self.tile_values = tile_values(gpu)
         width = -(-(len(bounds.centre) + 2) // 8) * 8  # aligned rows are faster
-        self._padding, self._swapped = width - len(bounds.centre) - 2, gpu.put(np.r_[: width - 2, width - 1, width - 2])
+        self._padding = width - len(bounds.centre) - 2
+        self._swapped = gpu.put(np.r_[: width - 2, width - 1, width - 2])
 
     def error_factors(self) -> Vector:
         """The CPU's error factors, with twice the variance because float32 sums run longer here."""
@@ -53,7 +58,8 @@ class GPUEvaluator:
         For RBF, a row x becomes (zeros, z, -|z|^2 / 2, 1), where z = sqrt(2 * gamma) * (x - centre). Its dot product
         with another such row whose last two entries are swapped is then the exponent.
         """
-        xp, pieces = self._gpu.xp, []
+        xp = self._gpu.xp
+        pieces = []
         for some in chunks(X.shape[0], X.shape[1], self.tile_values):
             rows = xp.astype(X[some, :], xp.float64, copy=False) - self._centre
             if self._kernel.kind == RBF and not self._by_differences:
