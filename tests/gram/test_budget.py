@@ -28,6 +28,7 @@ from fastsvm._native import machine
         ("5:memory:/outside", {"memory/memory.limit_in_bytes": 400 << 20}, 400),
         ("5:memory:/", {"memory/memory.limit_in_bytes": 2**63 - 4096}, None),
         ("0::/a", {"a/memory.max": 900 << 20, "a/memory.high": 500 << 20}, 500),
+        ("9:pids:/b\n5:cpu,memory:/a\n0::/b", {"memory/a/memory.limit_in_bytes": 600 << 20}, 600),
         ("nonsense", {}, None),
     ],
 )
