@@ -1,7 +1,6 @@
 """Predicts with a built-in kernel on the CPU's tiles, in the quickest arithmetic that is accurate enough."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -11,25 +10,12 @@ from sklearn.metrics.pairwise import pairwise_kernels
 from fastsvm._costs import prediction_ns
 from fastsvm._model.predictor import Predictor
 from fastsvm._native import arrays
-from fastsvm._native.arrays import (
-    BATCH,
-    FLOAT32,
-    FLOAT32_SUM_ERROR,
-    FLOAT64,
-    PADDING,
-    Array,
-    Data,
-    Index,
-    aligned_empty,
-    arange,
-    padded,
-    spaced,
-)
+from fastsvm._native.arrays import BATCH, FLOAT32, FLOAT64, PADDING, Array, Data, Index, arange, padded, spaced
 from fastsvm._native.threads import ThreadPool
 from fastsvm._tiles.bounds import KernelBounds
 from fastsvm._tiles.duplicates import first_copies, may_have_copies
 from fastsvm._tiles.evaluator import Evaluator, RowSet, many_sums
-from fastsvm._tiles.kernel_spec import LAPLACIAN, KernelSpec
+from fastsvm._tiles.kernel_spec import KINDS, KernelSpec
 from fastsvm._tiles.packing import Packed
 from fastsvm._tiles.pair_sums import PairWeights, pair_sums
 from fastsvm._tiles.points import Layout, Points
@@ -49,20 +35,24 @@ class TilePredictor(Predictor):
         self, kernel: KernelSpec, vectors: Data, coef: sp.csr_array, allowed_error: float, by_pairs: PairWeights | None
     ) -> None:
         """With `by_pairs`, which holds the same coefficients, the sums are formed by `pair_sums`."""
-        self.n_problems, self._allowed_error = coef.shape[0], allowed_error
-        self._layout, everyone = Layout.choose(vectors, kernel.length_scale), arange(coef.shape[1])
+        self.n_problems = coef.shape[0]
+        self._allowed_error = allowed_error
+        self._layout = Layout.choose(vectors, kernel.length_scale)
         self._points = self._layout.split(vectors)
         self.dense_width = self._points.dense.shape[1]
         # Repeated support vectors become one column, with the sum of their coefficients.
-        labels = np.zeros(len(everyone))
-        firsts = first_copies(self._points, everyone, labels) if may_have_copies(self._points) else everyone
+        firsts = arange(coef.shape[1])
+        if may_have_copies(self._points):
+            firsts = first_copies(self._points, firsts, np.zeros(len(firsts)))
         self._distinct, column_of = np.unique(firsts, return_inverse=True)
         if self._shuffling_is_cheap(coef):
             # The vectors come grouped by class. Mixing their signs keeps partial sums, and their rounding, small.
             order = arrays.scattered(len(self._distinct))
-            self._distinct, column_of = self._distinct[order], np.argsort(order)[column_of]
+            self._distinct = self._distinct[order]
+            column_of = np.argsort(order)[column_of]
         self._by_pairs = by_pairs and by_pairs._replace(columns=column_of)
-        entries, count = coef.tocoo(), len(self._distinct)
+        count = len(self._distinct)
+        entries = coef.tocoo()
         coef = sp.csr_array((entries.data, (entries.row, column_of[entries.col])), (self.n_problems, count))
         entries = coef.tocoo()
         self._weights = many_sums(entries.row.astype(np.int64), entries.col.astype(np.int64), entries.data, count)
@@ -77,7 +67,8 @@ class TilePredictor(Predictor):
         return max(super().most_rows(X), min(PADDING, arrays.chunk_rows(self.n_problems)))
 
     def sums(self, X: Data, pool: ThreadPool) -> Array:
-        points, rows = self._layout.split(X), arange(X.shape[0])
+        points = self._layout.split(X)
+        rows = arange(X.shape[0])
         if self.usual == "int16" and (off_grid := self._bounds.cannot_quantise(points, rows)).any():
             sums = np.empty((self.n_problems, len(rows)))
             sums[:, ~off_grid] = self._evaluate(points, rows[~off_grid], "int16", pool)
@@ -91,7 +82,7 @@ class TilePredictor(Predictor):
     def _shuffling_is_cheap(self, coef: sp.csr_array) -> bool:
         """Each batch of vectors costs a sum for every problem that uses it, and a shuffled batch is used by all."""
         sums_per_batch = np.count_nonzero(np.diff(coef.indices // BATCH)) * BATCH / max(1, coef.shape[1])
-        features = self._points.dense.shape[1] + self._points.mean_nonzeros
+        features = self.dense_width + self._points.mean_nonzeros
         return bool(self.n_problems - sums_per_batch <= _AFFORDABLE_SUMS + features / 4)
 
     def _columns(self, arithmetic: _Arithmetic) -> tuple[Evaluator, Packed]:
@@ -104,10 +95,8 @@ class TilePredictor(Predictor):
     def _evaluate(self, points: Points, rows: Index, arithmetic: _Arithmetic, pool: ThreadPool) -> Array:
         evaluator, columns = self._columns(arithmetic)
         if self._by_pairs is not None:
-            values, sums = (
-                aligned_empty((columns.size, PADDING), evaluator.dtype),
-                np.empty((len(rows), self.n_problems)),
-            )
+            values = arrays.aligned_empty((columns.size, PADDING), evaluator.dtype)
+            sums = np.empty((len(rows), self.n_problems))
             for some in arrays.chunks(len(rows), 1, PADDING):
                 evaluator.fill(RowSet(points, rows[some]), columns, values, arange(columns.size), pool)
                 pair_sums(values, self._by_pairs, sums[some])
@@ -123,26 +112,23 @@ class TilePredictor(Predictor):
 
     def _exact_probe(self, columns: Index, coef: sp.csr_array) -> Array:
         """`_probe` in float64. Where its rows are few enough to copy, matrix products do it with no compiling."""
-        points, kernel = self._points, self._bounds.kernel
-        if kernel.kind >= LAPLACIAN or not kernel.degree or self.dense_width * len(columns) > arrays.CHUNK_VALUES:
+        kernel = self._bounds.kernel
+        in_sklearn = not kernel.terms and KINDS[kernel.kind].in_libsvm and kernel.degree
+        if not in_sklearn or self.dense_width * len(columns) > arrays.CHUNK_VALUES:
             return self._probe(columns, "float64")
 
         def taken(some: Index | slice) -> Data:
             rows = self._distinct[some]
-            dense = points.dense[rows] - self._bounds.centre
-            return sp.hstack([dense, points.sparse_matrix()[rows]], "csr") if points.sparse_width else dense
+            dense = self._points.dense[rows] - self._bounds.centre
+            return sp.hstack([dense, self._points.sparse_matrix()[rows]], "csr") if self._points.sparse_width else dense
 
-        probed, by_column = taken(columns), coef.tocsc()
+        probed = taken(columns)
+        by_column = coef.tocsc()
         if self.dense_width <= _MOST_WITHOUT_BLAS:
             probed = sp.csr_array(probed)
-        values = partial(
-            pairwise_kernels,
-            metric="poly" if kernel.may_be_linear else kernel.name,
-            filter_params=True,
-            **kernel.parameters,
-        )
+        options = {"metric": "poly" if kernel.may_be_linear else kernel.name, "filter_params": True} | kernel.parameters
         pieces = arrays.chunks(len(self._distinct), max(len(columns), self.dense_width))
-        return np.asarray(sum(by_column[:, some] @ values(taken(some), probed) for some in pieces))
+        return np.asarray(sum(by_column[:, some] @ pairwise_kernels(taken(some), probed, **options) for some in pieces))
 
     def _quickest_safe_arithmetic(self, coef: sp.csr_array) -> _Arithmetic:
         if not self._float32_is_safe(coef):
@@ -156,22 +142,24 @@ class TilePredictor(Predictor):
     def _float32_is_safe(self, coef: sp.csr_array) -> bool:
         if not (self._bounds.fits_float32 and coef.nnz and np.abs(coef.data).max() < 1e15):
             return False
-        allowed, factors = self._allowed_error, self._bounds.error_factors(FLOAT32)[self._distinct]
+        allowed = self._allowed_error
+        factors = self._bounds.error_factors(FLOAT32)[self._distinct]
         of_values = factors.max() * np.sqrt((coef.power(2) @ factors**2).max())
         summed = np.abs(coef.sum(axis=1)).max() + self._partial_sums_size()
-        of_sums = FLOAT32_SUM_ERROR * self._bounds.sqrt_diagonal[self._distinct].max() ** 2 * summed
+        of_sums = arrays.FLOAT32_SUM_ERROR * self._bounds.sqrt_diagonal[self._distinct].max() ** 2 * summed
         if of_values + of_sums <= allowed or of_values > 100 * allowed or len(factors) < 2 * _PROBED_ROWS:
             return bool(of_values + of_sums <= allowed)
         # The bound is cautious. The errors are largest at the support vectors, so measure them there.
         heaviest = np.argsort(factors * np.sqrt(coef.power(2).sum(axis=0)))[-_PROBED_ROWS:]
         probed = np.unique(np.r_[heaviest, np.argsort(factors)[-_PROBED_ROWS:], spaced(len(factors), _PROBED_ROWS)])
         rough, exact = self._probe(probed, "float32"), self._exact_probe(probed, coef)
-        return bool(np.abs(rough - exact).max() + FLOAT32_SUM_ERROR * np.abs(exact).max() <= allowed / 2)
+        return bool(np.abs(rough - exact).max() + arrays.FLOAT32_SUM_ERROR * np.abs(exact).max() <= allowed / 2)
 
     def _partial_sums_size(self) -> float:
         """The root sum of squares of the running totals of weights that float32 rounds, in the worst problem."""
         weights = self._weights
-        lengths, running = np.diff(weights.run_starts), np.append(0.0, weights.weights.cumsum())
+        lengths = np.diff(weights.run_starts)
+        running = np.append(0.0, weights.weights.cumsum())
         totals = running[1:] - running[weights.run_starts[:-1]].repeat(lengths)
         return float(np.sqrt(np.bincount(weights.outputs.repeat(lengths), totals**2).max()))
 

@@ -12,8 +12,8 @@ from fastsvm._native.machine import REGISTER_BYTES
 from fastsvm._native.threads import ThreadPool
 from fastsvm._tiles import comparisons, general_tile, packing, sweep
 from fastsvm._tiles.bounds import KernelBounds
-from fastsvm._tiles.cells import Cells
-from fastsvm._tiles.kernel_spec import CHI_SQUARED, LAPLACIAN, RBF, KernelSpec
+from fastsvm._tiles.boxes import Boxes
+from fastsvm._tiles.kernel_spec import ABSOLUTE_DIFFERENCES, CHI_SQUARES, PAIR_PRODUCTS, PRODUCTS, RBF, KernelSpec
 from fastsvm._tiles.packing import Packed
 from fastsvm._tiles.points import NO_SPARSE_PART, Layout, Points
 from fastsvm._tiles.sweep import SumWeights
@@ -43,41 +43,44 @@ def _single_sum_runs(count: int) -> tuple[Index, Index, Index, Index]:
 def many_sums(outputs: Index, columns: Index, weights: Vector, n_columns: int) -> SumWeights:
     """The weights of several sums, from the coordinates and values of a sparse (outputs, columns) matrix."""
     order = np.lexsort((columns, outputs, columns // BATCH))
-    outputs, (batches, within) = outputs[order], np.divmod(columns[order], BATCH)
+    outputs = outputs[order]
+    batches, within = np.divmod(columns[order], BATCH)
     runs = np.flatnonzero(np.diff(batches, prepend=-1) | np.diff(outputs, prepend=-1))
     batch_starts = np.searchsorted(batches[runs], arange(-(-n_columns // BATCH) + 1))
     return SumWeights(batch_starts, outputs[runs], np.append(runs, len(order)), within, weights[order])
 
 
 # Numba needs an argument of the right type even where it is not used.
-_NO_WEIGHTS, _NO_TOTALS = single_sum(np.zeros(0)), np.zeros((0, 0))
-_NO_ROWS, _NO_CELLS = np.zeros(0, np.int64), np.zeros((0, 0), np.uint64)
+_NO_SUMS = np.zeros((0, 0)), single_sum(np.zeros(0))  # totals and their weights
+_NO_BOXES = np.zeros((0, 0), np.uint64)
 
 
 class Evaluator:
     """Evaluates one kernel in one dtype, on points that share a `Layout`."""
 
-    def __init__(self, bounds: KernelBounds, sparse_width: int, dtype: Dtype, cells: Cells | None = None) -> None:
-        """With `cells`, tiles that are known to hold only zeros are skipped."""
-        self.dtype, self._sparse_width, self._cells = dtype, sparse_width, cells
-        kernel, comparison = bounds.kernel, bounds.comparison(dtype)
+    def __init__(self, bounds: KernelBounds, sparse_width: int, dtype: Dtype, boxes: Boxes | None = None) -> None:
+        """With `boxes`, tiles that are known to hold only zeros are skipped."""
+        self.dtype = dtype
+        self._sparse_width = sparse_width
+        self._boxes = boxes
+        kernel = bounds.kernel
+        comparison = bounds.comparison(dtype)
         # In float64 a distance is most accurate from the rows exactly as they are.
         self._centre = np.zeros_like(bounds.centre) if dtype == FLOAT64 and kernel.by_distance else bounds.centre
-        self._expands_distance = kernel.kind == RBF and comparison == comparisons.PRODUCTS
+        self._expands_distance = kernel.kind == RBF and comparison == PRODUCTS
         # Quantised rows are measured in steps, and gamma makes up for the change of unit.
-        self._quantised = bool(bounds.step) and comparison == comparisons.PRODUCTS and dtype == FLOAT32
-        self._variant = comparisons.PAIR_PRODUCTS if self._quantised else comparison, sparse_width > 0
+        self._quantised = bool(bounds.step) and comparison == PRODUCTS and dtype == FLOAT32
+        self._variant = PAIR_PRODUCTS if self._quantised else comparison, sparse_width > 0
         self._scale = 1 / bounds.step if self._quantised else 1.0
         self._kernel = kernel._replace(gamma=kernel.gamma / self._scale**2)
         self._depth = -(-len(self._centre) // 2) if self._quantised else len(self._centre)  # elements in a packed row
-        self._no_matrix = np.zeros((0, 0), dtype)
-        self._no_sparse_part = NO_SPARSE_PART.starts, NO_SPARSE_PART.features, np.zeros(0, dtype)
         self.value_ns = _costs.tile_value_ns(self._depth, bounds.mean_nonzeros, self._quantised, dtype.itemsize)
         self._formula = general_tile.Formula.of(kernel, comparison) if kernel.is_general else None
         if self._formula is not None:
-            self._variant, passes, n_factors = (sweep.GENERAL, True), self._formula.passes, len(self._formula.factors)
-            self.value_ns = _costs.general_value_ns(self.value_ns, passes, n_factors, dtype.itemsize)
-        self.density = 1.0 if cells is None else _costs.skipping_density(cells.density)
+            self._variant = sweep.GENERAL, True
+            n_factors = len(kernel.factors)
+            self.value_ns = _costs.general_value_ns(self.value_ns, self._formula.passes, n_factors, dtype.itemsize)
+        self.density = 1.0 if boxes is None else _costs.skipping_density(boxes.density)
         # Even one panel of rows can take seconds against a large model, and Ctrl-C is noticed only between sweeps.
         self._most_columns = BATCH * max(1, int(_costs.LONGEST_CHUNK_NS / (4 * PADDING * BATCH * self.value_ns)))
         self.row_bytes = int((self._depth + 1 + 2 * bounds.mean_nonzeros) * dtype.itemsize)
@@ -85,15 +88,15 @@ class Evaluator:
     def pack_rows(self, points: Points, indices: Index, pool: ThreadPool | None = None) -> Packed:
         """Pack points to be the rows of a request."""
         group = comparisons.BLOCK_REGISTERS * REGISTER_BYTES // self.dtype.itemsize
-        cells = _NO_CELLS if self._cells is None else self._cells.containing(indices, PADDING)
-        return self._pack(points, indices, padded(len(indices)), group, cells, (1.0, 1.0), pool)
+        boxes = _NO_BOXES if self._boxes is None else self._boxes.unions(self._boxes.alone, indices, PADDING)
+        return self._pack(points, indices, padded(len(indices)), group, boxes, (1.0, 1.0), pool)
 
     def pack_columns(self, points: Points, indices: Index) -> Packed:
         """Pack points to be the columns of a request. They carry the -2 of |x|^2 + |y|^2 - 2 x.y, where it applies."""
         group = comparisons.BLOCK_COLUMNS
         factors = (-2.0 if self._expands_distance else 1.0), (-2.0 if self._kernel.kind == RBF else 1.0)
-        cells = _NO_CELLS if self._cells is None else self._cells.within_reach(indices, BATCH)
-        return self._pack(points, indices, -(-len(indices) // group) * group, group, cells, factors)
+        boxes = _NO_BOXES if self._boxes is None else self._boxes.unions(self._boxes.near, indices, BATCH)
+        return self._pack(points, indices, -(-len(indices) // group) * group, group, boxes, factors)
 
     def _pack(
         self,
@@ -101,57 +104,57 @@ class Evaluator:
         indices: Index,
         size: int,
         group: int,
-        cells: Array,
+        boxes: Array,
         factors: tuple[float, float],
         pool: ThreadPool | None = None,
     ) -> Packed:
         """Pack into `size` places, in groups of `group`. The `factors` multiply the dense and the sparse parts."""
         dense = arrays.aligned_empty((size // group, self._depth, group), np.int32 if self._quantised else self.dtype)
-        norms, norm_scale, width = np.empty(size, self.dtype), self._scale**2, len(self._centre)
+        norms = np.empty(size, self.dtype)
+        group_values = group * len(self._centre)
         pack = packing.pack_quantised if self._quantised else packing.pack_dense
-        scales = factors[0] * self._scale, norm_scale * (self._expands_distance or self._formula is not None)
+        scales = factors[0] * self._scale, self._scale**2 * (self._expands_distance or self._formula is not None)
 
         def pack_groups(first: int, last: int) -> None:
             some = slice(first * group, last * group)
             pack(dense[first:last], *points.readable(indices[some]), self._centre, *scales, norms[some])
 
         if pool is None:
-            for some in arrays.chunks(len(dense), group * width):
+            for some in arrays.chunks(len(dense), group_values):
                 pack_groups(some.start, some.stop)
         else:
-            pool.split(pack_groups, len(dense), _costs.PACK_NS * group * width, arrays.chunk_rows(group * width))
-        if not self._sparse_width:
-            return self._completed(Packed(dense, norms, *self._no_sparse_part, len(indices), cells))
-        starts = np.zeros(size + 1, np.int64)
-        starts[1 : len(indices) + 1] = points.sparse.starts[indices + 1] - points.sparse.starts[indices]
-        starts.cumsum(out=starts)
-        features, values = np.empty(starts[-1], np.int32), np.empty(starts[-1], self.dtype)
-        scales = factors[1] * self._scale, norm_scale * self._kernel.by_distance
-        packing.pack_sparse(values, features, starts, norms, points.sparse, indices, *scales, self._kernel.kind)
-        return self._completed(Packed(dense, norms, starts, features, values, len(indices), cells))
-
-    def _completed(self, packed: Packed) -> Packed:
+            pool.split(pack_groups, len(dense), _costs.PACK_NS * group_values, arrays.chunk_rows(group_values))
+        starts, features, values = NO_SPARSE_PART.starts, NO_SPARSE_PART.features, np.zeros(0, self.dtype)
+        if self._sparse_width:
+            starts = np.zeros(size + 1, np.int64)
+            starts[1 : len(indices) + 1] = points.sparse.starts[indices + 1] - points.sparse.starts[indices]
+            starts.cumsum(out=starts)
+            features, values = np.empty(starts[-1], np.int32), np.empty(starts[-1], self.dtype)
+            scales = factors[1] * self._scale, self._scale**2 * self._kernel.by_distance
+            packing.pack_sparse(values, features, starts, norms, points.sparse, indices, *scales, self._kernel.kind)
+        packed = Packed(dense, norms, starts, features, values, len(indices), boxes)
         return packed if self._formula is None else general_tile.completed(packed, self._formula)
 
     def add_sums(self, rows: RowSet, columns: Packed, weights: SumWeights, totals: Array, pool: ThreadPool) -> None:
         """Add the sum over j of weights[output, j] * K[i, j] to totals[output, i]. The rows of `totals` are padded."""
-        self._sweep(rows, columns, pool, (self._no_matrix, _NO_ROWS, totals, weights))
+        self._sweep(rows, columns, pool, (np.zeros((0, 0), self.dtype), arange(0), totals, weights))
 
     def fill(self, rows: RowSet, columns: Packed, out: Array, out_rows: Index, pool: ThreadPool) -> None:
         """Store K[i, j] in out[out_rows[j], i], so that each column becomes a padded row of `out`."""
-        self._sweep(rows, columns, pool, (out, out_rows, _NO_TOTALS, _NO_WEIGHTS))
+        self._sweep(rows, columns, pool, (out, out_rows, *_NO_SUMS))
 
     def block(self, points: Points, indices: Index, pool: ThreadPool) -> Array:
         """K[indices, indices], with padded rows."""
         block = arrays.aligned_empty((len(indices), padded(len(indices))), self.dtype)
-        outputs = block, arange(len(indices)), _NO_TOTALS, _NO_WEIGHTS
+        outputs = block, arange(len(indices)), *_NO_SUMS
         # Costly values are computed for one triangle and copied to the other. That would change the bits of a
         # kernel whose sparse distance rounds differently for K[i, j] and K[j, i].
-        is_symmetric = not (self._sparse_width and self._kernel.has(LAPLACIAN, CHI_SQUARED))
+        is_symmetric = not (self._sparse_width and self._kernel.compares(ABSOLUTE_DIFFERENCES, CHI_SQUARES))
         mirrored = self.value_ns > _costs.MIRROR_NS and len(indices) > 2 * PADDING and is_symmetric
         self._sweep(RowSet(points, indices), self.pack_columns(points, indices), pool, outputs, upper_only=mirrored)
         if mirrored:
-            panels, panel_ns = block.shape[1] // PADDING, PADDING * len(block) / 2 * _costs.MIRROR_NS
+            panels = block.shape[1] // PADDING
+            panel_ns = PADDING * len(block) / 2 * _costs.MIRROR_NS
             pool.split(lambda first, last: sweep.mirror(block, first * PADDING, last * PADDING), panels, panel_ns)
         return block
 
@@ -170,7 +173,8 @@ class Evaluator:
         weights = outputs[3].weights.astype(self.dtype, copy=False)
         shared = *outputs, weights, columns, self._formula or self._kernel, self._sparse_width, upper_only
 
-        panels, panel_ns = padded(count) // PADDING, PADDING * (columns.size * self.density + 16) * self.value_ns
+        panels = padded(count) // PADDING
+        panel_ns = PADDING * (columns.size * self.density + 16) * self.value_ns
 
         def sweep_piece(first: int, last: int, n_threads: int = 1) -> None:
             begin, end = first * PADDING, min(last * PADDING, count)
@@ -194,9 +198,11 @@ class Evaluator:
 
 def kernel_matrix(kernel: KernelSpec, X: Data, Y: Data, pool: ThreadPool) -> Array:
     """K(X, Y) in float64."""
-    layout, x_rows, y_rows = Layout.choose(Y, kernel.length_scale), arange(X.shape[0]), arange(Y.shape[0])
+    layout = Layout.choose(Y, kernel.length_scale)
+    x_rows, y_rows = arange(X.shape[0]), arange(Y.shape[0])
     y_points = layout.split(Y)
     bounds = KernelBounds.measure(kernel, y_points, y_rows, kernel.by_distance, quantise=False)
-    evaluator, matrix = Evaluator(bounds, y_points.sparse_width, FLOAT64), np.empty((len(x_rows), padded(len(y_rows))))
+    evaluator = Evaluator(bounds, y_points.sparse_width, FLOAT64)
+    matrix = np.empty((len(x_rows), padded(len(y_rows))))
     evaluator.fill(RowSet(y_points, y_rows), evaluator.pack_columns(layout.split(X), x_rows), matrix, x_rows, pool)
     return np.ascontiguousarray(matrix[:, : len(y_rows)])

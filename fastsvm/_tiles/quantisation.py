@@ -1,6 +1,6 @@
 """Lossless int16 quantisation, for data such as pixels and counts whose values lie on an evenly spaced grid.
 
-Each dense feature is then a whole number of steps from the centre. As 16-bit integers these numbers take half the
+Each dense feature is then an integer number of steps from the centre. In 16 bits these integers take half the
 memory of float32, and they multiply faster and without rounding.
 """
 
@@ -56,7 +56,8 @@ def off_grid(points: Points, rows: Index, centre: Vector, step: float, typical: 
 @compiled(dtype_args=1)
 def _count_off_grid(X: Array, rows: Index, centre: Vector, per_step: float, tolerance: float, counts: Index) -> None:
     for i in range(len(rows)):
-        row, count = rows[i], 0
+        row = rows[i]
+        count = 0
         for feature in range(len(centre)):
             steps = (X[row, feature] - centre[feature]) * per_step
             count += not ((abs(steps - np.rint(steps)) <= tolerance) & (abs(steps) <= MOST_STEPS))

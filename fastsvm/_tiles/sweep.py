@@ -23,8 +23,8 @@ from fastsvm._native.arrays import BATCH, PADDING, Array, Index, Vector
 from fastsvm._native.jit import compiled, helper, specialised
 from fastsvm._native.simd import add_product, element, lanes, load, store
 from fastsvm._tiles import general_tile
-from fastsvm._tiles.comparisons import PANEL, PRODUCTS, REGISTER_BLOCKS, apply_kernel
-from fastsvm._tiles.kernel_spec import LAPLACIAN
+from fastsvm._tiles.comparisons import PANEL, REGISTER_BLOCKS, add_sparse_parts, apply_kernel
+from fastsvm._tiles.kernel_spec import LAPLACIAN, PRODUCTS
 from fastsvm._tiles.packing import Packed
 
 
@@ -44,7 +44,8 @@ def _expand_sparse_parts(rows: Packed, first_row: int, width: int, slots: Array,
 
     `slots` maps a feature to its vector. Vector 0 is all zeros, and serves every other feature.
     """
-    zero, used = simd.filled(expanded, 0, PANEL), 0
+    zero = simd.filled(expanded, 0, PANEL)
+    used = 0
     store(expanded, 0, zero)
     for lane in range(min(width, rows.size - first_row)):
         for entry in range(rows.starts[first_row + lane], rows.starts[first_row + lane + 1]):
@@ -56,24 +57,11 @@ def _expand_sparse_parts(rows: Packed, first_row: int, width: int, slots: Array,
             expanded[np.uint64(slots[feature] * width + lane)] = element(rows.values, entry)
 
 
-@helper
-def _add_sparse_parts(total: Any, columns: Packed, column: int, slots: Array, expanded: Array, absolute: bool) -> Any:
-    """Add the comparison of one column's sparse part with those of a panel to the vector `total`."""
-    width, begin, end = lanes(expanded, PANEL), element(columns.starts, column), element(columns.starts, column + 1)
-    for entry in range(begin, end):
-        x = load(expanded, element(slots, element(columns.features, entry)) * width, PANEL)
-        y = element(columns.values, entry)
-        if absolute:  # |x - y| = |x| + |y| wherever either is zero
-            apart = simd.add(simd.absolute(x), abs(y))
-            total = simd.add(total, simd.subtract(simd.absolute(simd.subtract(x, y)), apart))
-        else:
-            total = add_product(total, x, y)
-    return total
-
-
 GENERAL = -1  # in place of a comparison, for the kernels of `general_tile`
 # `sweep_for` sets these in each variant.
-_compare_dense_parts, _HAS_SPARSE_PARTS, _IS_GENERAL = REGISTER_BLOCKS[PRODUCTS], True, False
+_compare_dense_parts = REGISTER_BLOCKS[PRODUCTS]
+_HAS_SPARSE_PARTS = True
+_IS_GENERAL = False
 
 
 @helper
@@ -98,11 +86,11 @@ def _store_column(out: Array, out_rows: Index, column: int, offset: int, values:
 
 @helper
 def _is_all_zero(rows: Packed, first_row: int, columns: Packed, first_column: int) -> bool:
-    """Whether the cells show that every value of this tile is zero."""
+    """Whether the boxes show that every value of this tile is zero."""
     shared = np.uint64(0)
-    for word in range(rows.cells.shape[1]):
-        shared |= rows.cells[first_row // PADDING, word] & columns.cells[first_column // BATCH, word]
-    return rows.cells.shape[1] > 0 and shared == 0
+    for word in range(rows.boxes.shape[1]):
+        shared |= rows.boxes[first_row // PADDING, word] & columns.boxes[first_column // BATCH, word]
+    return rows.boxes.shape[1] > 0 and shared == 0
 
 
 @cache
@@ -110,9 +98,8 @@ def sweep_for(comparison: int, has_sparse_parts: bool) -> Callable[..., None]:
     """`_sweep`, compiled with only the code that one kind of data needs."""
     if comparison == GENERAL:
         return compiled(dtype_args=2)(specialised(_sweep, "general", _IS_GENERAL=True))
-    label, compare = f"{comparison}_{has_sparse_parts}", REGISTER_BLOCKS[comparison]
-    variant = specialised(_sweep, label, _compare_dense_parts=compare, _HAS_SPARSE_PARTS=has_sparse_parts)
-    return compiled(dtype_args=2)(variant)
+    constants = {"_compare_dense_parts": REGISTER_BLOCKS[comparison], "_HAS_SPARSE_PARTS": has_sparse_parts}
+    return compiled(dtype_args=2)(specialised(_sweep, f"{comparison}_{has_sparse_parts}", **constants))
 
 
 def _sweep(
@@ -146,7 +133,7 @@ def _sweep(
     Otherwise store the values transposed, with column j in out[out_rows[j]]. With `upper_only`, store only as much
     of a square block as `mirror` needs.
     """
-    width, absolute = lanes(out, PANEL), kernel.kind == LAPLACIAN
+    width = lanes(out, PANEL)
     is_one_sum = len(totals) == 1 and len(weights) == columns.size
     most_nonzeros = 0  # in the sparse parts of one panel
     if _HAS_SPARSE_PARTS and sparse_width:
@@ -155,7 +142,8 @@ def _sweep(
     n_compared = (BATCH + 1) * (general_tile.N_COMPARISONS if _IS_GENERAL else 1)
     scratch = np.empty((n_compared + BATCH + 2 + min(most_nonzeros, sparse_width)) * width, out.dtype)
     tile = scratch[-np.int64(scratch.ctypes.data) % 64 // scratch.itemsize :]
-    values, expanded = tile[n_compared * width :], tile[(n_compared + BATCH) * width :]
+    values = tile[n_compared * width :]
+    expanded = tile[(n_compared + BATCH) * width :]
     zero = simd.filled(tile, 0, PANEL)
     for column in range(n_compared):  # lanes that have no row are skipped, and must be finite all the same
         store(tile, column * width, zero)
@@ -171,7 +159,8 @@ def _sweep(
             run_end = first_row + run * width
         if first_row >= end:
             return
-        n_rows, place = min(width, rows.size - first_row), first_row + out_shift
+        n_rows = min(width, rows.size - first_row)
+        place = first_row + out_shift
         if _HAS_SPARSE_PARTS and sparse_width:
             _expand_sparse_parts(rows, first_row, width, slots, expanded)
         n_columns = min(columns.size, place + width) if upper_only else columns.size
@@ -182,9 +171,8 @@ def _sweep(
                     _store_column(out, out_rows, column, place, zero)
                 continue
             if _IS_GENERAL:
-                general_tile.compare_dense_parts(
-                    tile, rows.dense, first_row, columns.dense, first_column, count, n_rows, kernel
-                )
+                operands = rows.dense, first_row, columns.dense, first_column, count, n_rows
+                general_tile.compare_dense_parts(tile, operands, kernel)
             else:
                 _compare_dense_parts(tile, rows.dense, first_row, columns.dense, first_column, count, n_rows)
             total = zero
@@ -195,7 +183,7 @@ def _sweep(
                     # The two norms are added first, so that K[i, j] and K[j, i] round alike.
                     x = simd.add(load(rows.norms, first_row, PANEL), element(columns.norms, column))
                     if _HAS_SPARSE_PARTS:
-                        x = _add_sparse_parts(x, columns, column, slots, expanded, absolute)
+                        x = add_sparse_parts(x, columns, column, slots, expanded, kernel.kind == LAPLACIAN)
                     # The dense part comes last, or the sparse norms would round it off before they had cancelled.
                     x = simd.add(x, load(tile, (column - first_column) * width, PANEL))
                     x = apply_kernel(x, kernel.kind, kernel.gamma, kernel.coef0, kernel.degree)
@@ -216,7 +204,7 @@ def _sweep(
 
 @compiled(dtype_args=1)
 def mirror(out: Array, begin: int, end: int) -> None:
-    """Copy a padded square's rows from `begin` to `end` across the diagonal, in strips that use whole cache lines."""
+    """Copy a padded square's rows from `begin` to `end` across the diagonal, in strips that use full cache lines."""
     size, stride = out.shape
     height = 16 if stride % 512 else 8  # rows that are a power of two apart compete for the same cache sets
     for strip in range(begin, min(end, size), height):

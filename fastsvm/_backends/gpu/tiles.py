@@ -7,8 +7,7 @@ import numpy as np
 from fastsvm._backends.gpu.device import GPU
 from fastsvm._native.arrays import FLOAT64, Data, Dtype, Vector, chunks
 from fastsvm._tiles.bounds import KernelBounds
-from fastsvm._tiles.comparisons import PRODUCTS, SQUARED_DIFFERENCES
-from fastsvm._tiles.kernel_spec import LAPLACIAN, POLYNOMIAL, RBF, SIGMOID, KernelSpec
+from fastsvm._tiles.kernel_spec import LAPLACIAN, POLYNOMIAL, PRODUCTS, RBF, SIGMOID, SQUARED_DIFFERENCES, KernelSpec
 
 _COMPACT = 1e4  # gamma * |x - centre|^2 up to which a float64 distance may be expanded into products
 
@@ -20,7 +19,8 @@ def tile_values(gpu: GPU) -> int:
 
 def measure(gpu: GPU, kernel: KernelSpec, X: Data, centred: bool) -> KernelBounds:
     """`KernelBounds.measure` for an array on the GPU."""
-    xp, pieces = gpu.xp, chunks(X.shape[0], X.shape[1], tile_values(gpu))
+    xp = gpu.xp
+    pieces = chunks(X.shape[0], X.shape[1], tile_values(gpu))
     centre = xp.zeros(X.shape[1], dtype=xp.float64, device=gpu.device)
     if centred:
         centre = sum(xp.sum(xp.astype(X[some, :], xp.float64, copy=False), axis=0) for some in pieces) / X.shape[0]
@@ -33,7 +33,10 @@ class GPUEvaluator:
     """Evaluates one kernel in one dtype."""
 
     def __init__(self, gpu: GPU, bounds: KernelBounds, dtype: Dtype) -> None:
-        self._gpu, self._kernel, self._bounds, self._host_dtype = gpu, bounds.kernel, bounds, dtype
+        self._gpu = gpu
+        self._kernel = bounds.kernel
+        self._bounds = bounds
+        self._host_dtype = dtype
         self.dtype = getattr(gpu.xp, dtype.name)
         far_apart = self._kernel.kind == RBF and self._kernel.gamma * bounds.largest_square > _COMPACT
         self._by_differences = far_apart or self._kernel.kind == LAPLACIAN
@@ -41,7 +44,8 @@ class GPUEvaluator:
         self._centre = gpu.put(np.zeros_like(bounds.centre) if uncentred else bounds.centre)
         self.tile_values = tile_values(gpu)
         width = -(-(len(bounds.centre) + 2) // 8) * 8  # aligned rows are faster
-        self._padding, self._swapped = width - len(bounds.centre) - 2, gpu.put(np.r_[: width - 2, width - 1, width - 2])
+        self._padding = width - len(bounds.centre) - 2
+        self._swapped = gpu.put(np.r_[: width - 2, width - 1, width - 2])
 
     def error_factors(self) -> Vector:
         """The CPU's error factors, with twice the variance because float32 sums run longer here."""
@@ -52,9 +56,10 @@ class GPUEvaluator:
         """Rows as `tile` takes them.
 
         For RBF, a row x becomes (zeros, z, -|z|^2 / 2, 1), where z = sqrt(2 * gamma) * (x - centre). Its dot product
-        with another such row whose last two entries are swapped is then the whole exponent.
+        with another such row whose last two entries are swapped is then the exponent.
         """
-        xp, pieces = self._gpu.xp, []
+        xp = self._gpu.xp
+        pieces = []
         for some in chunks(X.shape[0], X.shape[1], self.tile_values):
             rows = xp.astype(X[some, :], xp.float64, copy=False) - self._centre
             if self._kernel.kind == RBF and not self._by_differences:
@@ -67,7 +72,8 @@ class GPUEvaluator:
 
     def tile(self, columns: Data, rows: Data) -> Data:
         """The kernel values of packed points, with shape (columns, rows)."""
-        xp, (kind, gamma, coef0, degree, _) = self._gpu.xp, self._kernel
+        xp = self._gpu.xp
+        kind, gamma, coef0, degree, _ = self._kernel
         if self._by_differences:
             return xp.exp(self._distances(columns, rows) * -gamma)
         if kind == RBF:
@@ -79,12 +85,13 @@ class GPUEvaluator:
 
     def sums(self, weights: Data, columns: Data, rows: Data) -> Data:
         """weights @ K in float64, for `weights` of shape (outputs, columns)."""
-        xp, weights = self._gpu.xp, self._gpu.xp.astype(weights, self.dtype, copy=False)
-        batches = chunks(columns.shape[0], 1, min(2048, math.isqrt(self.tile_values)))
+        xp = self._gpu.xp
+        weights = xp.astype(weights, self.dtype, copy=False)
+        runs = chunks(columns.shape[0], 1, min(2048, math.isqrt(self.tile_values)))
         pieces = []
-        for some in chunks(rows.shape[0], batches[0].stop, self.tile_values):
-            batch_sums = (weights[:, batch] @ self.tile(columns[batch, :], rows[some, :]) for batch in batches)
-            pieces.append(sum(xp.astype(values, xp.float64) for values in batch_sums))
+        for some in chunks(rows.shape[0], runs[0].stop, self.tile_values):
+            run_sums = (weights[:, run] @ self.tile(columns[run, :], rows[some, :]) for run in runs)
+            pieces.append(sum(xp.astype(values, xp.float64) for values in run_sums))
         return pieces[0] if len(pieces) == 1 else xp.concat(pieces, axis=1)
 
     def _distances(self, columns: Data, rows: Data) -> Data:
