@@ -7,17 +7,18 @@ from typing import Any, NoReturn
 
 import fastsvm
 
-# Both in the order of svm-train's numbers.
+# The kernels and the first five types are in the order of svm-train's numbers.
 TYPES = {
     "c-svc": fastsvm.SVC,
     "nu-svc": fastsvm.NuSVC,
     "one-class": fastsvm.OneClassSVM,
     "epsilon-svr": fastsvm.SVR,
     "nu-svr": fastsvm.NuSVR,
+    "linear-svc": fastsvm.LinearSVC,
+    "linear-svr": fastsvm.LinearSVR,
+    "local-svc": fastsvm.LocalSVC,
+    "local-svr": fastsvm.LocalSVR,
 }
-# svm-train has no numbers for these.
-LINEAR_TYPES = {"linear-svc": fastsvm.LinearSVC, "linear-svr": fastsvm.LinearSVR}
-LOCAL_TYPES = {"local-svc": fastsvm.LocalSVC, "local-svr": fastsvm.LocalSVR}
 _KERNELS = ("linear", "poly", "rbf", "sigmoid", "precomputed", "laplacian", "tanimoto", "chi2")
 _LABEL = r"[+-]?\d+(?:\.0*)?"
 
@@ -27,15 +28,8 @@ class UsageError(Exception):
 
 
 class _Parser(argparse.ArgumentParser):
-    def __init__(self, **settings: Any) -> None:
-        super().__init__(**settings, allow_abbrev=False)
-
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message} (see '{self.prog} --help')")
-
-
-def parse(arguments: Sequence[str]) -> argparse.Namespace:
-    return _parser().parse_args(_spelled_out(arguments))
 
 
 def _spelled_out(arguments: Sequence[str]) -> list[str]:
@@ -54,16 +48,16 @@ def _spelled_out(arguments: Sequence[str]) -> list[str]:
     return words
 
 
-def _parser() -> _Parser:
-    parser = _Parser(prog="fastsvm", description="Exact support vector machines on LIBSVM-format files.")
+def parse(arguments: Sequence[str]) -> argparse.Namespace:
+    parser = _Parser(prog="fastsvm", description="Exact SVMs on files in LIBSVM's format.", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"fastsvm {fastsvm.__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
 
     def command(name: str, summary: str) -> Callable[..., Any]:
-        return commands.add_parser(name, help=summary, description=summary).add_argument
+        return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False).add_argument
 
     add = command("train", "Fit a model and save it, or cross-validate.")
-    _add_fitting(add, epsilon="0.1, or 0 for linear-svr", more_types=[*LINEAR_TYPES, *LOCAL_TYPES])
+    _add_fitting(add, epsilon="0.1, or 0 for linear-svr", more_types=list(TYPES)[5:])
     add("-t", "--kernel", type=_named(_KERNELS), help=f"{_listing(_KERNELS)} (default: rbf)")
     add("-g", "--gamma", type=_gamma, default="auto", help="a number, scale, or auto for 1 / features (default: auto)")
     add("-c", "--cost", dest="C", type=float, help="the penalty C (default: 1)")
@@ -94,14 +88,14 @@ def _parser() -> _Parser:
 
     add = command("demo", "Train, score and time beside scikit-learn, on generated data.")
     add("--rows", type=_at_least(20), default=12_000, help="training rows (default: 12000)")
-    return parser
+    return parser.parse_args(_spelled_out(arguments))
 
 
 def _add_fitting(add: Callable[..., Any], epsilon: str, more_types: Sequence[str] = ()) -> None:
     add("data", help="training rows in LIBSVM's format")
     add("model", nargs="?", help="the file to write (default: the data's name with .model, in this folder)")
-    types = _listing(list(TYPES), more_types)
-    add("-s", "--type", type=_named(list(TYPES), more_types), default="c-svc", help=f"{types} (default: c-svc)")
+    types = _listing(list(TYPES)[:5], more_types)
+    add("-s", "--type", type=_named(list(TYPES)[:5], more_types), default="c-svc", help=f"{types} (default: c-svc)")
     add("--scale", action="store_true", help="scale each feature to [-1, 1], and store the scaling in the model")
     add("--test", metavar="FILE", help="also score the model on this file")
     add("--multiclass", choices=["ovr", "ovo"], help="one-vs-rest (c-svc's default), or one-vs-one as in LIBSVM")
@@ -131,15 +125,13 @@ def _listing(names: Sequence[str], unnumbered: Sequence[str] = ()) -> str:
 
 
 def _named(names: Sequence[str], unnumbered: Sequence[str] = ()) -> Callable[[str], str]:
-    spellings = {str(number): name for number, name in enumerate(names)} | {
-        name: name for name in (*names, *unnumbered)
-    }
+    spellings = {str(number): name for number, name in enumerate(names)}
 
     def name(word: str) -> str:
         word = word.lower().replace("_", "-").replace("polynomial", "poly")
-        if word not in spellings:
+        if word not in (*spellings, *names, *unnumbered):
             raise argparse.ArgumentTypeError(f"expected {_listing(names, unnumbered)}; got {word!r}")
-        return spellings[word]
+        return spellings.get(word, word)
 
     return name
 

@@ -5,8 +5,7 @@ import sys
 import time
 import warnings
 from argparse import Namespace
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import is_classifier, is_regressor
@@ -14,8 +13,7 @@ from sklearn.model_selection import KFold, StratifiedKFold, cross_val_predict
 
 import fastsvm
 from fastsvm._cli import files
-from fastsvm._cli.arguments import LINEAR_TYPES, LOCAL_TYPES, TYPES, UsageError
-from fastsvm._native.arrays import arange
+from fastsvm._cli.arguments import TYPES, UsageError
 from fastsvm.io._assembly import plain_estimator
 from fastsvm.io._atomic import atomic_write
 from fastsvm.io._scaling import RangeScaler, split_scaler, with_scaler
@@ -23,8 +21,7 @@ from fastsvm.io._scaling import RangeScaler, split_scaler, with_scaler
 _SEARCHES = {"c-svc": fastsvm.SVCCV, "epsilon-svr": fastsvm.SVRCV}
 
 
-@dataclass
-class _Training:
+class _Training(NamedTuple):
     X: Any
     y: Any
     zero_based: bool
@@ -33,13 +30,14 @@ class _Training:
 
 
 def train(options: Namespace) -> None:
-    if options.type in LINEAR_TYPES and options.kernel not in (None, "linear"):
+    is_linear = options.type.startswith("linear")
+    if is_linear and options.kernel not in (None, "linear"):
         raise UsageError(f"{options.type} has no kernel, so it cannot be used with -t {options.kernel}")
-    if options.type not in LINEAR_TYPES and (options.loss or options.penalty or options.intercept_scaling):
+    if not is_linear and (options.loss or options.penalty or options.intercept_scaling):
         raise UsageError("--loss, --penalty and --intercept-scaling need -s linear-svc or -s linear-svr")
-    if options.type not in LOCAL_TYPES and options.cell_size is not None:
+    if not options.type.startswith("local") and options.cell_size is not None:
         raise UsageError("--cell-size needs -s local-svc or -s local-svr")
-    model = _estimator((TYPES | LINEAR_TYPES | LOCAL_TYPES)[options.type], options)
+    model = _estimator(TYPES[options.type], options)
     if options.folds and options.test:
         raise UsageError("-v cross-validates and makes no model, so it cannot be used with --test")
     if options.folds and options.model:
@@ -49,32 +47,30 @@ def train(options: Namespace) -> None:
     if options.folds:
         _cross_validate(options, model, data)
         return
-    scaler, began = RangeScaler().fit(data.X) if options.scale else None, time.perf_counter()
-    model.fit(data.X if scaler is None else scaler.transform(data.X), data.y)
-    seconds = time.perf_counter() - began
-    is_linear = options.type in LINEAR_TYPES
-    size = (
-        f"{np.count_nonzero(model.coef_):,} nonzero weights"
-        if is_linear
-        else f"{len(model.support_):,} support vectors"
-    )
-    _say(options, f"Trained on {len(data.y):,} rows in {seconds:.2f} s: {size}")
+    began = time.perf_counter()
+    scaler = RangeScaler() if options.scale else None
+    with_scaler(scaler, model).fit(data.X, data.y)
+    count = np.count_nonzero(model.coef_) if is_linear else len(model.support_)
+    size = f"{count:,} {'nonzero weights' if is_linear else 'support vectors'}"
+    _say(options, f"Trained on {len(data.y):,} rows in {time.perf_counter() - began:.2f} s: {size}")
     _save_and_test(options, path, scaler, model, data)
 
 
 def tune(options: Namespace) -> None:
     if options.type not in _SEARCHES:
         raise UsageError("tune searches over C, so its type must be c-svc (-s 0) or epsilon-svr (-s 3)")
-    search, path = _estimator(_SEARCHES[options.type], options), _model_path(options)
+    search = _estimator(_SEARCHES[options.type], options)
+    path = _model_path(options)
     data = _read_training(options, search, "precomputed" in search.kernels)
     search.set_params(cv=_splitter(options, search, data.y), preprocessor=RangeScaler() if options.scale else None)
     began = time.perf_counter()
-    (scaler, search), seconds = split_scaler(search.fit(data.X, data.y)), time.perf_counter() - began
+    scaler, search = split_scaler(search.fit(data.X, data.y))
+    seconds = time.perf_counter() - began
     metric = options.scoring or ("accuracy" if is_classifier(search) else "r2")
     is_pruned = search.cv_results_["pruned"]
     pruned = f", and cut {is_pruned.sum()} of them short" * bool(is_pruned.any())
     _say(options, f"Tried {len(is_pruned)} candidates on {options.folds} folds in {seconds:.1f} s{pruned}")
-    chosen = search.best_params_ | ({} if is_classifier(search) else {"epsilon": search._best_plain().epsilon})
+    chosen = search.best_params_ | ({} if is_classifier(search) else {"epsilon": search.best_estimator_.epsilon})
     best = " ".join(f"{name}={value}" for name, value in chosen.items())
     print(f"Best: {best}, with cross-validated {metric} {search.best_score_:.4f}")
     _save_and_test(options, path, scaler, search, data)
@@ -83,17 +79,17 @@ def tune(options: Namespace) -> None:
 def predict(options: Namespace) -> None:
     if options.output:
         files.check_output(options.output, options.data, options.model)
-    stored = files.read_model(options.model)
-    stored.model.set_params(n_jobs=options.n_jobs, **({"device": "cpu"} if hasattr(stored.model, "device") else {}))
-    if options.probability and not hasattr(stored.model, "predict_proba"):
+    scaler, model, zero_based = files.read_model(options.model)
+    model.set_params(n_jobs=options.n_jobs, **({"device": "cpu"} if hasattr(model, "device") else {}))
+    if options.probability and not hasattr(model, "predict_proba"):
         raise ValueError(f"{options.model} has no class probabilities. Train a classifier with -b 1.")
-    if options.zero_based and not stored.zero_based:
+    if options.zero_based and not zero_based:
         raise ValueError(f"{options.model} was trained on indices that start at 1. Give --zero-based when training.")
-    is_precomputed = stored.model._is_precomputed()
-    X, y, _ = files.read_rows(options.data, options.zero_based or stored.zero_based, is_precomputed, needs_labels=False)
+    zero_based = options.zero_based or zero_based
+    X, y, _ = files.read_rows(options.data, zero_based, model._is_precomputed(), needs_labels=False)
     if X.shape[0] > 1 and not X.nnz:
         warnings.warn(f"Every row of {options.data} is all zeros. A number alone on a line is a label.", stacklevel=1)
-    model, X = files.lined_up(stored, X, options.data)
+    model, X = files.lined_up(scaler, model, X, options.data)
     if (has_many := model._fitted().has_many_outputs) and y is not None:
         warnings.warn(f"{options.model} has many outputs, so the file's one label is not scored.", stacklevel=1)
     if options.probability and not has_many:
@@ -105,10 +101,8 @@ def predict(options: Namespace) -> None:
     else:
         predicted = model.predict_proba(X) if options.probability else model.predict(X)
         lines = predicted.reshape(X.shape[0], -1).tolist()
-    text, is_scored = (
-        (" ".join(str(word).removesuffix(".0") for word in line) + "\n" for line in lines),
-        y is not None and not has_many,
-    )
+    text = (" ".join(str(word).removesuffix(".0") for word in line) + "\n" for line in lines)
+    is_scored = y is not None and not has_many
     if options.output:
         with atomic_write(options.output) as file:
             file.writelines(line.encode() for line in text)
@@ -141,9 +135,7 @@ def _read_training(options: Namespace, model: Any, precomputed: bool) -> _Traini
         raise UsageError("--scale is for features, and cannot be used with a precomputed kernel")
     X, y, zero_based = files.read_rows(options.data, options.zero_based or "auto", precomputed)
     test = files.read_rows(options.test, zero_based, precomputed)[:2] if options.test else None
-    columns = None
-    if precomputed:
-        X, columns = files.square_kernel(X, options.data)
+    X, columns = files.square_kernel(X, options.data) if precomputed else (X, None)
     if is_classifier(model):
         if (y % 1).any():
             raise ValueError(
@@ -181,15 +173,15 @@ def _cross_validate(options: Namespace, model: Any, data: _Training) -> None:
 
 
 def _save_and_test(options: Namespace, path: str, scaler: RangeScaler | None, model: Any, data: _Training) -> None:
-    if data.columns is not None and (data.columns != arange(len(data.columns))).any():
+    if data.columns is not None and data.columns.tolist() != list(range(len(data.columns))):
         model = plain_estimator(model)  # make it read the kernel's columns as the file numbers them
-        model.support_, model.n_features_in_ = data.columns[model.support_], int(data.columns.max()) + 1
+        model.support_ = data.columns[model.support_]
+        model.n_features_in_ = int(data.columns.max()) + 1
     model._zero_based_ = data.zero_based
     fastsvm.save(with_scaler(scaler, model), path)
     _say(options, f"Saved {path}")
     if data.test is not None:
-        stored = files.Stored(plain_estimator(model), scaler, data.zero_based)
-        model, X = files.lined_up(stored, data.test[0], options.test)
+        model, X = files.lined_up(scaler, plain_estimator(model), data.test[0], options.test)
         print(*(f"{options.test}: {line}" for line in _scores(model, model.predict(X), data.test[1])), sep="\n")
 
 

@@ -2,47 +2,56 @@
 
 import copy
 import os
-from dataclasses import dataclass
+import re
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from fastsvm._cli.guesses import first_bytes, naming_the_kind
 from fastsvm._native.arrays import take_columns
 from fastsvm.io._assembly import plain_estimator
 from fastsvm.io._container import MAGIC
-from fastsvm.io._data import read_data
+from fastsvm.io._data import matrices, read_table
 from fastsvm.io._libsvm_model import load_libsvm_model
 from fastsvm.io._model_file import load
 from fastsvm.io._scaling import RangeScaler, split_scaler
 
-
-@dataclass
-class Stored:
-    """A plain estimator, and how to prepare a data file for it."""
-
-    model: Any
-    scaler: RangeScaler | None
-    zero_based: bool | str
+_MODEL_STARTS = (MAGIC, b"svm_type")
+_ORDER = "The order is 'fastsvm predict DATA MODEL', and 'fastsvm train DATA MODEL'."
 
 
-def read_model(path: str) -> Stored:
-    start = first_bytes(path)
+def _first_bytes(path: str) -> bytes:
+    if not os.path.isfile(path):  # a pipe cannot be read twice
+        return b""
+    with open(path, "rb") as file:
+        return file.read(1024)
+
+
+def read_model(path: str) -> tuple[RangeScaler | None, Any, bool | str]:
+    """The scaling, the plain estimator, and whether the indices in its data files start at 0."""
+    start = _first_bytes(path)
+    if re.match(rb"(\xef\xbb\xbf)?([-+.\deE]+[ \t]+)?\d+:", start):
+        raise ValueError(f"{path} seems to be data, and not a model. {_ORDER}")
     if start and not start.startswith(MAGIC[:4]):
-        with naming_the_kind(path, is_model=True):
-            return Stored(load_libsvm_model(path, zero_based=True), None, True)  # LIBSVM matches indices as written
+        return None, load_libsvm_model(path, zero_based=True), True  # LIBSVM matches indices as written
     scaler, model = split_scaler(load(path))
-    stored = Stored(plain_estimator(model), scaler, getattr(model, "_zero_based_", "auto"))
-    vars(stored.model).pop("feature_names_in_", None)  # a data file has no column names to compare
-    return stored
+    vars(plain_estimator(model)).pop("feature_names_in_", None)  # a data file has no column names to compare
+    return scaler, plain_estimator(model), getattr(model, "_zero_based_", "auto")
 
 
 def read_rows(path: str, zero_based: bool | str, precomputed: bool, needs_labels: bool = True) -> tuple[Any, Any, bool]:
-    reason = "as in the training file. If both start at 0, train with --zero-based."
-    with naming_the_kind(path, is_model=False):
-        [(X, y)], zero_based = read_data([path], None, precomputed or zero_based, reason, needs_labels)
-    return X, y, zero_based
+    """X, y or None, and whether the indices were taken to start at 0."""
+    if _first_bytes(path).startswith(_MODEL_STARTS):
+        raise ValueError(f"{path} seems to be a model, and not data. {_ORDER}")
+    table = read_table(path, needs_labels)
+    zero_at = table.place_of(0)
+    if zero_at and not (zero_based or precomputed):
+        raise ValueError(
+            f"{zero_at}: index 0 appears, but indices are expected to start at 1 as in the training file. If both "
+            "start at 0, train with --zero-based."
+        )
+    zero_based = precomputed or zero_based is True or bool(zero_at)
+    return matrices([table], None, zero_based)[0], np.asarray(table.labels) if table.has_labels else None, zero_based
 
 
 def square_kernel(X: Any, path: str) -> tuple[Any, Any]:
@@ -53,19 +62,17 @@ def square_kernel(X: Any, path: str) -> tuple[Any, Any]:
     return take_columns(X, serials.astype(np.int64)), serials.astype(np.int32) - 1
 
 
-def lined_up(stored: Stored, X: Any, path: str) -> tuple[Any, Any]:
+def lined_up(scaler: RangeScaler | None, model: Any, X: Any, path: str) -> tuple[Any, Any]:
     """The model and X at one width. As in LIBSVM, a feature that either of them lacks is zero there."""
-    if not hasattr(stored.model, "n_features_in_"):  # it has one label, and takes any width
-        return stored.model, X
-    model, width = stored.model, stored.model.n_features_in_
+    if not hasattr(model, "n_features_in_"):  # it has one label, and takes any width
+        return model, X
+    width = model.n_features_in_
     if model._is_precomputed():
         if X.shape[1] - 1 < (needed := model.support_.max(initial=0) + 1):
-            raise ValueError(
-                f"{path} has kernel values for {X.shape[1] - 1} training rows, but the model needs {needed}."
-            )
+            raise ValueError(f"{path} has kernel values for {X.shape[1] - 1} training rows; the model needs {needed}.")
         return model, _with_width(X[:, 1:], width)
-    if stored.scaler is not None:  # as in svm-scale, a feature that was constant in training is dropped
-        return model, stored.scaler.transform(_with_width(X, width))
+    if scaler is not None:  # as in svm-scale, a feature that was constant in training is dropped
+        return model, scaler.transform(_with_width(X, width))
     if X.shape[1] > width and hasattr(model, "support_vectors_"):
         model = copy.copy(model)
         model.support_vectors_ = _with_width(sp.csr_matrix(model.support_vectors_), X.shape[1])
@@ -85,5 +92,5 @@ def check_output(path: str, *inputs: str | None, is_model: bool = False) -> None
         return
     if any(other and os.path.samefile(path, other) for other in inputs):
         raise ValueError(f"{path} is an input, and would be overwritten. Name another file to write.")
-    if is_model and (start := first_bytes(path)) and not start.startswith((MAGIC, b"svm_type")):
+    if is_model and (start := _first_bytes(path)) and not start.startswith(_MODEL_STARTS):
         raise ValueError(f"{path} exists and is not a model, so it is left alone. To score a test file, use --test.")

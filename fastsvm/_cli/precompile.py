@@ -1,7 +1,6 @@
 """The command compile. It runs small jobs that between them call every compiled function with every type."""
 
 import os
-import tempfile
 import time
 import warnings
 from argparse import Namespace
@@ -21,14 +20,15 @@ from fastsvm._linear.dual_descent import shuffle_rows
 from fastsvm._native import jit
 from fastsvm._native.arrays import FLOAT32, FLOAT64, Array, Data, Dtype, arange
 from fastsvm._training.progress import Progress
-from fastsvm.io import load_libsvm_data, save_libsvm_data
+from fastsvm.io._data_scan import scan
 
 _FEW, _MANY = 1000, 2600  # rows, of which the second are too many to hold the Gram matrix whole
 _REDRAW_SECONDS = 3  # seldom, because an image's build log keeps every drawing
 
 
 def run(options: Namespace) -> None:
-    jobs, began = list(_jobs()), time.perf_counter()
+    began = time.perf_counter()
+    jobs = list(_jobs())
     with (
         Progress(not options.quiet, len(jobs), "Compiling", "job", _REDRAW_SECONDS) as progress,
         warnings.catch_warnings(action="ignore"),
@@ -47,7 +47,7 @@ def run(options: Namespace) -> None:
 
 
 def _jobs() -> Iterator[tuple[str, Callable[[], Any]]]:
-    yield "reading data files", _read_a_file
+    yield "reading data files", partial(scan, "1 1:1")
     yield "linear model", partial(shuffle_rows, arange(2), np.ones(1, np.uint64))  # only a long fit calls it
     for dtype, (name, *job) in product((FLOAT64, FLOAT32), _fits()):
         yield f"{name}, {job[1]} {dtype}", partial(_fit, dtype, *job)
@@ -87,14 +87,9 @@ def _rows(form: str, count: int, random: np.random.Generator) -> Data:
     if "pixels" in form:
         X = random.integers(256, size=(count, 200)) / 255
     if "sparse" in form or form == "mostly zero":
-        width, nonzeros = (200_000 if form == "very sparse" else 300), 3 * count
+        width = 200_000 if form == "very sparse" else 300
+        nonzeros = 3 * count
         places = random.integers(count, size=nonzeros), random.integers(width, size=nonzeros)
         X = sp.hstack([X, sp.csr_array((random.random(nonzeros) / 10, places), (count, width))], "csr")
     X = X[arange(count) % (count - 10)]
     return X.toarray() if form == "mostly zero" else X @ X.T if form == "square" else X
-
-
-def _read_a_file() -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        save_libsvm_data([[1.0]], [1], path := os.path.join(folder, "rows"))
-        load_libsvm_data(path)

@@ -5,14 +5,13 @@ import warnings
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 from scipy.ndimage import gaussian_filter
 from sklearn.base import is_classifier, is_regressor
 
 from fastsvm import _checks
 from fastsvm._estimators.inputs import on_host, target_column
 from fastsvm._model.pairs import class_pairs
-from fastsvm._native.arrays import Array, Data, Vector, spaced
+from fastsvm._native.arrays import Array, Data, Vector, spaced, to_dense
 from fastsvm._plot.common import MOST_LEGEND_ENTRIES, axes_or_new, colours, unwrapped
 
 _GRID_SIDE = 300
@@ -45,7 +44,8 @@ def decision_boundary(model: Any, X: Any, y: Any = None, *, ax: Any = None) -> A
     matplotlib.axes.Axes
     """
     scene = _Scene(model, X)
-    svm, points = scene.svm, scene.points
+    svm = scene.svm
+    points = scene.points
     y = svm.predict(scene.rows) if y is None else target_column(svm, on_host(y), len(points))
     classes = [] if is_regressor(svm) else svm.classes_.tolist() if is_classifier(svm) else [1, -1]
     if classes and not set(y.tolist()) & set(classes):
@@ -90,13 +90,13 @@ class _Scene:
                 f"decision_boundary draws 2 features, but X has {checked.shape[1]}. Fit a model to two columns, "
                 "or to two principal components."
             )
-        self.points, self.rows = _dense(checked), self._transformed(X)
+        self.points = _dense(checked)
+        self.rows = self._transformed(X)
         if self.rows.shape[1] != self.svm.n_features_in_:
             raise ValueError(f"X has {self.rows.shape[1]} features, but the model has {self.svm.n_features_in_}.")
         self.vectors = self._support_vectors()
         side = int(np.clip(np.sqrt(_MOST_SCORES / len(self.svm.intercept_)), 50, _GRID_SIDE))
         self.ticks = [_covering(column, side) for column in np.vstack([self.points, self.vectors]).T]
-        self.shape = (side,) * len(self.ticks)
         grid = np.column_stack([axis.ravel() for axis in np.meshgrid(*self.ticks)])
         self.grid = self._transformed(type(X)(grid, columns=X.columns) if hasattr(X, "iloc") else grid)
 
@@ -119,11 +119,11 @@ class _Scene:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "X does not have valid feature names")
             values = method(self.grid)
-        return values.reshape(self.shape + values.shape[1:])
+        return values.reshape(*map(len, self.ticks), *values.shape[1:])
 
 
 def _dense(X: Data) -> Array:
-    return np.asarray(X.toarray() if sp.issparse(X) else on_host(X), np.float64)
+    return np.asarray(on_host(to_dense(X)), np.float64)
 
 
 def _covering(values: Vector, count: int) -> Vector:
@@ -146,14 +146,15 @@ def _class_scores(scene: _Scene) -> Array:
             return scores
         return scores[..., None] * ([-1, 1] if is_classifier(scene.svm) else [1, -1])
     by_pairs = copy.copy(scene.svm).set_params(decision_function_shape="ovo")
-    scores, count = scene.on_grid(by_pairs.decision_function), len(by_pairs.classes_)
-    first, second = class_pairs(count)
+    scores = scene.on_grid(by_pairs.decision_function)
+    first, second = class_pairs(count := len(by_pairs.classes_))
     own = (np.concatenate([scores[..., first == k], -scores[..., second == k]], axis=-1) for k in range(count))
     return np.stack([values.min(axis=-1) for values in own], axis=-1)
 
 
 def _draw_regions(ax: Any, scene: _Scene, classes: list[Any]) -> None:
-    scores, predicted = _class_scores(scene), scene.on_grid(scene.svm.predict)
+    scores = _class_scores(scene)
+    predicted = scene.on_grid(scene.svm.predict)
     # Scores give a smooth boundary, but votes and probabilities can overrule them.
     scores_decide = (np.array(classes)[scores.argmax(axis=-1)] == predicted).all()
     for place, (label, colour) in enumerate(zip(classes, colours(len(classes)), strict=True)):
@@ -185,14 +186,14 @@ def _draw_labelled(ax: Any, points: Array, y: Array, classes: list[Any], names: 
 
 
 def _draw_curve(ax: Any, scene: _Scene, y: Array, size: float) -> None:
-    (x,), curve = scene.ticks, scene.on_grid(scene.svm.predict)
-    points, colour = scene.points[:, 0], colours(1)[0]
-    ax.plot(x, curve, color=_INK, linewidth=1.4, label="prediction", zorder=5)
+    curve = scene.on_grid(scene.svm.predict)
+    points = scene.points[:, 0]
+    style = {"color": colours(1)[0], "linewidth": 0}
+    ax.plot(*scene.ticks, curve, color=_INK, linewidth=1.4, label="prediction", zorder=5)
     # A model from LIBSVM's file has no measures of its fit, and only the default epsilon.
     if (epsilon := getattr(scene.svm, "epsilon", 0)) and not np.isnan(getattr(scene.svm, "duality_gap_", 0.0)).any():
-        low, high = curve - epsilon, curve + epsilon
-        ax.fill_between(x, low, high, color=colour, alpha=0.14, linewidth=0, label="epsilon tube")
-    ax.scatter(points, y, size, color=colour, linewidths=0, zorder=3)
+        ax.fill_between(*scene.ticks, curve - epsilon, curve + epsilon, alpha=0.14, label="epsilon tube", **style)
+    ax.scatter(points, y, size, zorder=3, **style)
     # A model keeps no targets, so only those of its support vectors that are among the rows can be placed.
     if not len(scene.vectors) or len(points) != scene.svm.shape_fit_[0]:
         return

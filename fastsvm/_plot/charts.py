@@ -4,22 +4,22 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
 
 from fastsvm._model.pairs import class_pairs
 from fastsvm._native.arrays import Array, Index, arange
 from fastsvm._plot.common import MOST_LEGEND_ENTRIES, axes_or_new, colours, unwrapped
 from fastsvm._search.candidates import has_gamma
 
-_MOST_WRITTEN_CELLS = 10  # across or down
+_MOST_WRITTEN_SCORES = 10  # across or down
 
 
 def search_heatmap(search: Any, *, ax: Any = None, kernel: Any = None) -> Any:
     """Draw the mean cross-validated score of each C and gamma, with the winner outlined.
 
-    A hatched cell was cut short by pruning, so its score is from fewer folds or from a sample. If the winner has
-    another kernel, no cell is outlined, and the title names it.
+    A hatched candidate was cut short by pruning, so its score is from fewer folds or from a sample. If the winner
+    has another kernel, no square is outlined, and the title names it.
 
     Parameters
     ----------
@@ -36,7 +36,8 @@ def search_heatmap(search: Any, *, ax: Any = None, kernel: Any = None) -> Any:
     """
     search = search[-1] if isinstance(search, Pipeline) else search
     candidates, scores, ranks, metric = _results(search)
-    kernel, winner = _chosen_kernel(candidates, ranks, kernel), getattr(search, "best_index_", ranks.argmin())
+    kernel = _chosen_kernel(candidates, ranks, kernel)
+    winner = getattr(search, "best_index_", ranks.argmin())
     Cs, gammas, numbers = _table(candidates, np.where(arange(len(ranks)) == winner, 0, ranks), kernel)
     table = np.append(scores, np.nan)[numbers]
     if not np.isfinite(table).any():
@@ -56,11 +57,10 @@ def search_heatmap(search: Any, *, ax: Any = None, kernel: Any = None) -> Any:
         won = f"\nThe {_name(candidates[winner]['kernel'])} kernel won, with {scores[winner]:.3f}"
         ax.set_title(f"{_name(kernel)} kernel{won * (winner not in numbers)}")
     for row, column in np.argwhere(is_pruned):
-        style = {"hatch": "///", "edgecolor": (1, 1, 1, 0.45), "linewidth": 0, "gid": "pruned"}
-        ax.fill(*_square(row, column), fill=False, **style)
+        _mark(ax, row, column, hatch="///", edgecolor=(1, 1, 1, 0.45), linewidth=0, gid="pruned")
     if is_pruned.any():
-        ax.set_xlabel(f"{ax.get_xlabel()} (hatched cells were cut short)".strip())
-    if max(table.shape) <= _MOST_WRITTEN_CELLS:
+        ax.set_xlabel(f"{ax.get_xlabel()} (hatched candidates were cut short)".strip())
+    if max(table.shape) <= _MOST_WRITTEN_SCORES:
         for (row, column), score in np.ndenumerate(table):
             if np.isfinite(score):
                 ink = "black" if image.norm(score) > 0.55 else "white"
@@ -69,14 +69,12 @@ def search_heatmap(search: Any, *, ax: Any = None, kernel: Any = None) -> Any:
                 behind = {"facecolor": image.cmap(image.norm(score)), "linewidth": 0, "pad": 1}
                 ax.text(column, row, text, ha="center", va="center", color=ink, size=size, bbox=behind)
     for row, column in np.argwhere(numbers == winner):
-        ax.fill(
-            *_square(row, column), fill=False, edgecolor="crimson", linewidth=2.5, clip_on=False, zorder=3, gid="winner"
-        )
+        _mark(ax, row, column, edgecolor="crimson", linewidth=2.5, clip_on=False, zorder=3, gid="winner")
     return ax
 
 
-def _square(row: int, column: int) -> tuple[Array, Array]:
-    return column + np.array([-0.5, 0.5, 0.5, -0.5]), row + np.array([-0.5, -0.5, 0.5, 0.5])
+def _mark(ax: Any, row: int, column: int, **style: Any) -> None:
+    ax.fill(column + np.array([-0.5, 0.5, 0.5, -0.5]), row + np.array([-0.5, -0.5, 0.5, 0.5]), fill=False, **style)
 
 
 def _name(kernel: Any) -> str:
@@ -87,8 +85,7 @@ def _results(search: Any) -> tuple[list[dict[str, Any]], Array, Array, str]:
     """The candidates, their scores and ranks, and the name of the metric."""
     if not hasattr(search, "refit"):
         raise TypeError(f"search must be an SVCCV, an SVRCV or a GridSearchCV; got {type(search).__name__}.")
-    if not hasattr(search, "cv_results_"):
-        raise NotFittedError(f"This {type(search).__name__} instance is not fitted yet. Call 'fit' first.")
+    check_is_fitted(search, "cv_results_")
     results = search.cv_results_
     metrics = [key.removeprefix("mean_test_") for key in results if key.startswith("mean_test_")]
     metric = search.refit if search.refit in metrics else metrics[0]
@@ -117,7 +114,7 @@ def _chosen_kernel(candidates: list[dict[str, Any]], ranks: Array, kernel: Any) 
 
 
 def _table(candidates: list[dict[str, Any]], ranks: Array, kernel: Any) -> tuple[list[Any], list[Any], Index]:
-    """The Cs, the gammas, and the number of each cell's candidate, or -1. Where a cell has several, it is the best."""
+    """The Cs, the gammas, and the number of each square's candidate, or -1. Of several, it is the best."""
     own = [number for number in np.argsort(-ranks) if candidates[number].get("kernel") == kernel]
     Cs, gammas = (_in_order({candidates[number].get(name) for number in own}) for name in ("C", "gamma"))
     numbers = np.full((len(Cs), len(gammas)), -1, dtype=np.int64)
@@ -167,8 +164,9 @@ def convergence(model: Any, *, ax: Any = None) -> Any:
     for trace, name, colour in zip(traces, _problem_names(svm), palette, strict=True):
         style = {"label": name, "linewidth": 1.4} if few else {"alpha": 0.35, "linewidth": 0.8}
         marked = None if few and len(trace) <= 30 else [-1] if len(trace) else None
-        seconds, gaps = trace[:, 0], np.maximum(trace[:, 2], floor)
-        ax.plot(seconds, gaps, "o-", color=colour, markersize=3, markevery=marked, **style)
+        ax.plot(
+            trace[:, 0], np.maximum(trace[:, 2], floor), "o-", color=colour, markersize=3, markevery=marked, **style
+        )
     ax.axhline(svm._model.tolerance, color="0.3", linestyle="--", linewidth=1, label="tolerance")
     measure = "greatest KKT violation" if hasattr(svm, "support_") else "relative duality gap"
     ax.set(yscale="log", xlabel="seconds", ylabel=f"gap ({measure})")

@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 from sklearn.pipeline import Pipeline
-from sklearn.utils.validation import check_is_fitted
 
-from fastsvm._estimators.predicting import PredictingEstimator
+from fastsvm.io._assembly import plain_estimator
 
 MOST_LEGEND_ENTRIES = 10
 
@@ -38,12 +37,4 @@ def unwrapped(model: Any) -> tuple[list[Any], Any]:
         return [step for _, step in model.steps[:-1] if step not in (None, "passthrough")] + inner, svm
     if hasattr(model, "best_estimator_"):
         return unwrapped(model.best_estimator_)
-    if hasattr(model, "refit"):
-        check_is_fitted(model)
-        raise ValueError("This search was fitted with refit=False, so it has no model to draw.")
-    if not isinstance(model, PredictingEstimator):
-        raise TypeError(
-            f"model must be a fastsvm estimator, or a search or pipeline of one; got {type(model).__name__}."
-        )
-    check_is_fitted(model)
-    return [], model
+    return [], plain_estimator(model)

@@ -19,12 +19,12 @@ from fastsvm._estimators.search import SVCCV, SVRCV
 from fastsvm._model.expansion import KernelExpansion
 from fastsvm._model.model import Model
 from fastsvm._native.arrays import Data, Vector, arange
+from fastsvm.io._scaling import RangeScaler
 
-PLAIN: dict[str, Any] = {kind.__name__: kind for kind in (SVC, NuSVC, OneClassSVM, SVR, NuSVR)}
-LINEAR: dict[str, Any] = {kind.__name__: kind for kind in (LinearSVC, LinearSVR)}
-LOCAL: dict[str, Any] = {kind.__name__: kind for kind in (LocalSVC, LocalSVR)}
-ESTIMATORS = PLAIN | LINEAR | LOCAL
-SEARCHES: dict[str, Any] = {kind.__name__: kind for kind in (SVCCV, SVRCV)}
+ESTIMATORS: dict[str, Any] = {
+    kind.__name__: kind
+    for kind in (SVC, NuSVC, OneClassSVM, SVR, NuSVR, LinearSVC, LinearSVR, LocalSVC, LocalSVR, SVCCV, SVRCV)
+}
 
 
 def fitted_attributes(model: BaseEstimator) -> dict[str, Any]:
@@ -36,13 +36,14 @@ def fitted_attributes(model: BaseEstimator) -> dict[str, Any]:
 
 def plain_estimator(model: Any) -> Any:
     """The estimator that does the predicting: the model itself, or a search's best."""
-    if isinstance(model, SVCCV | SVRCV):
+    if hasattr(model, "refit"):
         if "best_estimator_" not in fitted_attributes(model):
-            raise NotFittedError("This search has no best_estimator_. Fit it with refit=True.")
+            raise NotFittedError("This search was fitted with refit=False, so it has no best_estimator_.")
         model = model.best_estimator_
     if not isinstance(model, PredictingEstimator):
         hint = " Pass its last step, and apply the other steps to the data." if isinstance(model, Pipeline) else ""
         raise TypeError(f"Expected a fastsvm estimator; got {type(model).__module__}.{type(model).__name__}.{hint}")
+    model._fitted()
     return model
 
 
@@ -53,7 +54,7 @@ def class_name(estimator: PredictingEstimator) -> str:
             f"Other libraries have no model with cells, so a {type(estimator).__name__} cannot be exported. Use "
             "fastsvm.save or pickle."
         )
-    return next(name for name, kind in (PLAIN | LINEAR).items() if isinstance(estimator, kind))
+    return next(name for name, kind in ESTIMATORS.items() if isinstance(estimator, kind))
 
 
 def exported_intercepts(model: Model[KernelExpansion]) -> Vector:
@@ -64,9 +65,9 @@ def exported_intercepts(model: Model[KernelExpansion]) -> Vector:
 def assemble(name: str, parameters: dict[str, Any], attributes: dict[str, Any], details: dict[str, Any]) -> Any:
     """The estimator for a model in the form of `_model.plain`.
 
-    It raises ValueError unless every size and index agrees, because compiled code will trust them.
+    It raises ValueError unless every size and index agrees, because compiled code will trust them. It edits `details`.
     """
-    estimator, details = _with_attributes(ESTIMATORS[name], parameters, attributes), dict(details)
+    estimator = _with_attributes(name, parameters, attributes)
     estimator._check_parameters()
     details["tolerance"] = _checks.number("the tolerance", details["tolerance"], least=0)
     n_classes = n_problems = 1
@@ -80,10 +81,10 @@ def assemble(name: str, parameters: dict[str, Any], attributes: dict[str, Any], 
         n_problems = max(1, len(_checked(attributes, "intercept_", "f", None)))
     _checked(attributes, "intercept_", "f", n_problems)
     _checks.integer("fit_status_", attributes.get("fit_status_"), least=0)
-    if name in LINEAR:
+    if name.startswith("Linear"):
         shape = [n_problems] * is_classifier(estimator)
         _checked(attributes, "coef_", "f", *shape, _checked_width(attributes))
-    elif name in LOCAL:
+    elif name.startswith("Local"):
         _check_cells(attributes, details, n_problems)
     else:
         _check_expansion(attributes, details, n_classes, n_problems)
@@ -92,21 +93,20 @@ def assemble(name: str, parameters: dict[str, Any], attributes: dict[str, Any], 
 
 
 def _check_expansion(attributes: dict[str, Any], details: dict[str, Any], n_classes: int, n_problems: int) -> None:
-    count = len(_checked(attributes, "support_", "i", None))
+    count = _check_vectors(attributes, details["kernel"]["name"] == "precomputed")
     sizes = _checked(attributes, "n_support_", "i", n_classes)
     if sizes.min() < 0 or sum(sizes.tolist()) != count:
         raise ValueError(f"n_support_ does not add up to the {count} support vectors")
     n_rows = n_classes - 1 if details.get("pairwise") and n_problems > 1 else n_problems
     _checked(attributes, "dual_coef_", "f", n_rows, count)
-    _check_vectors(attributes, count, details["kernel"]["name"] == "precomputed")
     if extras := details.get("libsvm_extras"):
         details["libsvm_extras"] = {key: _checked(extras, key, "f", None) for key in extras}
 
 
 def _check_cells(attributes: dict[str, Any], details: dict[str, Any], n_problems: int) -> None:
-    count = len(_checked(attributes, "support_", "i", None))
-    _check_vectors(attributes, count, precomputed=False)
-    n_cells, columns = len(_checked(details, "thresholds", "f", None)) + 1, _checked(details, "columns", "i", None)
+    count = _check_vectors(attributes, precomputed=False)
+    n_cells = len(_checked(details, "thresholds", "f", None)) + 1
+    columns = _checked(details, "columns", "i", None)
     if columns.min(initial=0) < 0 or columns.max(initial=0) >= _checked_width(attributes):
         raise ValueError("the tree of cells reads a feature that is out of range")
     _checked(details, "normals", "f", n_cells - 1, _checked(details, "basis", "f", len(columns), None).shape[1])
@@ -115,7 +115,7 @@ def _check_cells(attributes: dict[str, Any], details: dict[str, Any], n_problems
 
 
 def assemble_search(estimator: str, parameters: dict[str, Any], attributes: dict[str, Any], best: Any) -> Any:
-    search = _with_attributes(SEARCHES[estimator], parameters, attributes)
+    search = _with_attributes(estimator, parameters, attributes)
     lengths = {len(column) for column in attributes["cv_results_"].values()}
     if len(lengths) != 1 or not 0 <= attributes.get("best_index_", 0) < lengths.pop():
         raise ValueError("the columns of cv_results_ differ in length, or best_index_ is not among them")
@@ -126,15 +126,25 @@ def assemble_search(estimator: str, parameters: dict[str, Any], attributes: dict
     return search
 
 
+def assemble_scaler(parts: dict[str, Any], width: int) -> RangeScaler:
+    scaler = RangeScaler()
+    scaler.n_features_in_ = width
+    shape = (1, width) if sp.issparse(parts["scale"]) else (width,)
+    scaler.scale_, scaler.shift_ = (_checked(parts, name, "f", *shape) for name in ("scale", "shift"))
+    if sp.issparse(scaler.scale_) and scaler.shift_.nnz:
+        raise ValueError("a sparse scaling has a shift")
+    return scaler
+
+
 def _is_fitted_name(name: str) -> bool:
     return name.endswith("_") and not name.startswith("_")
 
 
-def _with_attributes(kind: type, parameters: dict[str, Any], attributes: dict[str, Any]) -> Any:
+def _with_attributes(estimator: str, parameters: dict[str, Any], attributes: dict[str, Any]) -> Any:
     for name in attributes:
-        if not _is_fitted_name(name) or hasattr(kind, name):
-            raise ValueError(f"{name[:40]!r} is not a fitted attribute of {kind.__name__}")
-    model = kind(**parameters)
+        if not _is_fitted_name(name) or hasattr(ESTIMATORS[estimator], name):
+            raise ValueError(f"{name[:40]!r} is not a fitted attribute of {estimator}")
+    model = ESTIMATORS[estimator](**parameters)
     vars(model).update(attributes)
     return model
 
@@ -151,10 +161,7 @@ def _check_classes(attributes: dict[str, Any], details: dict[str, Any]) -> tuple
         if (np.sort(order) != arange(count)).any() or not (pairwise or count <= 2):
             raise ValueError("LIBSVM's order of labels does not match classes_")
     n_problems = count * (count - 1) // 2 if pairwise or count <= 2 else count
-    calibrated = len(_checked(attributes, "probB_", "f", None)) > 0
-    is_matrix = calibrated and count > 2 and not pairwise and np.ndim(attributes.get("probA_", 0)) == 2
-    _checked(attributes, "probA_", "f", *([count, count] if is_matrix else [n_problems * calibrated]))
-    _checked(attributes, "probB_", "f", n_problems * calibrated)
+    _check_calibration(attributes, n_problems, may_be_matrix=count > 2 and not pairwise)
     return count, n_problems
 
 
@@ -163,10 +170,15 @@ def _check_indicators(attributes: dict[str, Any], details: dict[str, Any]) -> in
     count = len(_checked(attributes, "classes_", "i", len(_checked(attributes, "class_weight_", "f", None, 2))))
     if count < 2 or details.get("pairwise") or details.get("libsvm_order") is not None:
         raise ValueError("a multilabel model has two or more outputs, and no pairs of classes")
-    is_calibrated = len(_checked(attributes, "probB_", "f", None)) > 0
-    for name in ("probA_", "probB_"):
-        _checked(attributes, name, "f", count * is_calibrated)
+    _check_calibration(attributes, count, may_be_matrix=False)
     return count
+
+
+def _check_calibration(attributes: dict[str, Any], n_problems: int, may_be_matrix: bool) -> None:
+    size = n_problems if len(_checked(attributes, "probB_", "f", None)) else 0
+    is_matrix = size and may_be_matrix and np.ndim(attributes.get("probA_", 0)) == 2
+    _checked(attributes, "probA_", "f", *([size, size] if is_matrix else [size]))
+    _checked(attributes, "probB_", "f", size)
 
 
 def _checked_width(attributes: dict[str, Any]) -> int:
@@ -177,11 +189,14 @@ def _checked_width(attributes: dict[str, Any]) -> int:
     return width
 
 
-def _check_vectors(attributes: dict[str, Any], count: int, precomputed: bool) -> None:
-    width, support = _checked_width(attributes), attributes["support_"]
+def _check_vectors(attributes: dict[str, Any], precomputed: bool) -> int:
+    """Return the number of support vectors."""
+    width = _checked_width(attributes)
+    support = _checked(attributes, "support_", "i", None)
     if support.min(initial=0) < 0 or (precomputed and support.max(initial=0) >= width):
         raise ValueError("support_ holds a row number that is out of range")
-    _checked(attributes, "support_vectors_", "f", *((0, 0) if precomputed else (count, width)))
+    _checked(attributes, "support_vectors_", "f", *((0, 0) if precomputed else (len(support), width)))
+    return len(support)
 
 
 def _checked(values: dict[str, Any], name: str, kinds: str, *shape: int | None) -> Data:

@@ -26,7 +26,7 @@ def can_hold(dtype: np.dtype[Any]) -> bool:
     return dtype.kind in "biufUSMm" and bool(_DTYPES.fullmatch(dtype.newbyteorder("<").str))
 
 
-def write(path: FilePath, header: dict[str, Any], arrays: list[Array], version: int) -> None:
+def write(path: FilePath, header: dict[str, Any], arrays: list[Array], version: int = NEWEST_VERSION) -> None:
     arrays = [np.asarray(array, array.dtype.newbyteorder("<"), order="C") for array in arrays]
     table = [{"dtype": array.dtype.str, "shape": array.shape} for array in arrays]
     text = json.dumps({**header, "arrays": table}, allow_nan=False).encode("ascii")
@@ -43,9 +43,18 @@ def read(path: FilePath) -> tuple[dict[str, Any], list[Array]]:
     """Nothing is allocated on the file's word: every size is first compared with the bytes that are there."""
     with open(path, "rb") as file:
         prefix = file.read(_PREFIX.size)
-        header_bytes = _header_bytes(prefix)
+        if not prefix.startswith(MAGIC):
+            hint = ". For a LIBSVM model, use fastsvm.io.load_libsvm_model" if b"svm_type" in prefix else ""
+            raise ValueError(f"it is not a fastsvm model file{hint}" if prefix else "it is empty")
+        if len(prefix) < _PREFIX.size:
+            raise ValueError("it is cut short")
         rest = memoryview(file.read())
-    body, digest = rest[:-_DIGEST_BYTES], hashlib.sha256(prefix)
+    _, version, header_bytes = _PREFIX.unpack(prefix)
+    if not 1 <= version <= NEWEST_VERSION:
+        remedy = "Upgrade fastsvm to read a newer version" if version else "The file is damaged"
+        raise ValueError(f"it has format version {version}, and this release reads up to {NEWEST_VERSION}. {remedy}")
+    body = rest[:-_DIGEST_BYTES]
+    digest = hashlib.sha256(prefix)
     digest.update(body)
     if digest.digest() != rest[-_DIGEST_BYTES:]:
         raise ValueError("it is damaged or cut short, as its checksum does not match")
@@ -55,27 +64,14 @@ def read(path: FilePath) -> tuple[dict[str, Any], list[Array]]:
     return header, _arrays(header["arrays"], body[header_bytes:])
 
 
-def _header_bytes(prefix: bytes) -> int:
-    if not prefix.startswith(MAGIC):
-        hint = ". For a LIBSVM model, use fastsvm.io.load_libsvm_model" if b"svm_type" in prefix else ""
-        raise ValueError(f"it is not a fastsvm model file{hint}" if prefix else "it is empty")
-    if len(prefix) < _PREFIX.size:
-        raise ValueError("it is cut short")
-    _, version, size = _PREFIX.unpack(prefix)
-    if not 1 <= version <= NEWEST_VERSION:
-        remedy = "Upgrade fastsvm to read a newer version" if version else "The file is damaged"
-        raise ValueError(f"it has format version {version}, and this release reads up to {NEWEST_VERSION}. {remedy}")
-    return size
-
-
 def _arrays(table: list[dict[str, Any]], contents: memoryview) -> list[Array]:
     arrays: list[Array] = []
     start = 0
     for entry in table:
-        name, shape = entry["dtype"], entry["shape"]
-        if not _DTYPES.fullmatch(name) or len(shape) > 8 or not all(type(size) is int and size >= 0 for size in shape):
+        shape = entry["shape"]
+        if not _DTYPES.fullmatch(entry["dtype"]) or len(shape) > 8 or not all(type(n) is int and n >= 0 for n in shape):
             raise ValueError(f"array {len(arrays)} has a type or shape that the format does not allow")
-        dtype = np.dtype(name)
+        dtype = np.dtype(entry["dtype"])
         stop = start + math.prod(shape) * dtype.itemsize
         # Even an empty array takes memory, by the size of an item in NumPy's buffers and by its rows if it is walked.
         if stop > len(contents) or max([dtype.itemsize, *shape[:1]]) > len(contents) + _SMALL_SIZE:

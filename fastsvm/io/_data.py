@@ -3,8 +3,8 @@
 import os
 import re
 import warnings
+from array import array
 from collections.abc import Iterable, Iterator
-from contextlib import closing
 from itertools import pairwise
 from typing import Any, TypeAlias, overload
 
@@ -13,17 +13,15 @@ import scipy.sparse as sp
 from sklearn.utils import check_array, column_or_1d
 
 from fastsvm import _checks
-from fastsvm._native.arrays import Array, Data, Vector
-from fastsvm.io import _index_base
+from fastsvm._native.arrays import Array, Data, Index, Vector, arange, chunks, mean_width
 from fastsvm.io._atomic import FilePath
-from fastsvm.io._data_faults import FORM, first_fault
-from fastsvm.io._data_scan import Rows, scan
-from fastsvm.io._text import LineError, compressed_write, read_chunks
+from fastsvm.io._data_faults import FORM, fault
+from fastsvm.io._data_scan import scan
+from fastsvm.io._text import LineError, read_text, write_text
 
 Pair: TypeAlias = tuple[sp.csr_matrix, Vector]
 
 _VALUES_PER_WRITE = 1 << 16
-_INT32_MOST = 2**31 - 1
 _FIRST_WORD = re.compile(r"^[ \t]*([^\s#]+)", re.MULTILINE)
 _START_OF_ROW = re.compile(r"^(?![ \t]*#|\Z)", re.MULTILINE)
 
@@ -44,8 +42,8 @@ def load_libsvm_data(
     Parameters
     ----------
     path : path, or list of paths
-        Plain, or compressed with gzip, bzip2, xz or zip. The files of a list get one width and one index base,
-        so read a training file and its test file in one call.
+        Plain, or compressed with gzip, bzip2, xz or Zstandard. The files of a list get one width and one index
+        base, so read a training file and its test file in one call.
     n_features : int, optional
         The width of X. By default it is just enough for the greatest index.
     zero_based : bool or "auto", default="auto"
@@ -63,118 +61,96 @@ def load_libsvm_data(
         For anything that is not such a row, with the file, the line and the cause.
     """
     if isinstance(path, str | bytes | os.PathLike):
-        return read_data([path], n_features, zero_based)[0][0]
+        return load_libsvm_data([path], n_features=n_features, zero_based=zero_based)[0]
     if hasattr(path, "read") or not isinstance(path, Iterable):
         raise TypeError(f"path must be a file's name or a list of names; got {type(path).__name__}.")
-    return read_data(path, n_features, zero_based)[0]
+    tables = [read_table(each) for each in path]
+    return [
+        (X, np.asarray(table.labels)) for X, table in zip(matrices(tables, n_features, zero_based), tables, strict=True)
+    ]
 
 
-def read_data(
-    paths: Iterable[FilePath],
-    n_features: int | None = None,
-    zero_based: bool | str = "auto",
-    why_one_based: str | None = None,
-    needs_labels: bool = True,
-) -> tuple[list[tuple[sp.csr_matrix, Any]], bool]:
-    """Each file's (X, y), and whether their indices were taken to start at 0. A file without labels has None for y."""
-    if n_features is not None:
-        n_features = _checks.integer("n_features", n_features, least=1)
-    _index_base.check_choice(zero_based)
-    files = [_File(path, needs_labels) for path in paths]
-    zero_at = next((file.zero_at for file in files if file.zero_at), None)
+class Table:
+    """A file's rows, with their indices as written. Its arrays grow in place, so that they are never held twice."""
+
+    def __init__(self, path: FilePath) -> None:
+        self.name = os.fsdecode(path)
+        self.has_labels = True
+        self.labels = array("d")
+        self.lines = array("q")
+        self.starts = array("q", [0])
+        self.indices = array("i")
+        self.values = array("d")
+
+    def add(self, text: str, lines: Index) -> None:
+        """`lines` has the number of each line of `text`."""
+        if (rows := scan(text)) is None:
+            line, cause = next(pair for pair in zip(lines, map(fault, text.split("\n")), strict=True) if pair[1])
+            form = FORM if self.has_labels else "The first row has no label, so no row may have one."
+            raise LineError(line, str(cause).replace(FORM, form))
+        if rows.X.indices.max(initial=0) >= 2**31 and self.indices.typecode == "i":
+            self.indices = array("q", self.indices)
+        _extend(self.labels, rows.labels)
+        _extend(self.lines, lines[rows.lines])
+        _extend(self.starts, rows.X.indptr[1:] + len(self.indices))
+        _extend(self.indices, rows.X.indices)
+        _extend(self.values, rows.X.data)
+
+    def place_of(self, index: int) -> str | None:
+        """The file and the line where this index first appears."""
+        if not (found := np.asarray(self.indices) == index).any():
+            return None
+        return f"{self.name}, line {self.lines[np.searchsorted(self.starts, found.argmax(), 'right') - 1]}"
+
+
+def _extend(store: "array[Any]", values: Array) -> None:
+    store.frombytes(np.asarray(values, store.typecode).tobytes())
+
+
+def read_table(path: FilePath, needs_labels: bool = True) -> Table:
+    table = Table(path)
+    is_settled = needs_labels
+    with read_text(path) as runs:
+        for line, text in runs:
+            if not is_settled and (first_word := _FIRST_WORD.search(text)):
+                table.has_labels = not re.fullmatch(r"(\+?\d+|qid):.*", first_word[1])
+                is_settled = True
+            text = text if table.has_labels else _START_OF_ROW.sub("0 ", text)
+            table.add(text, line + arange(text.count("\n") + 1))
+    if not table.labels:
+        raise ValueError(f"{table.name} holds no rows: it is empty, or has only comments and blank lines.")
+    if not table.has_labels:  # a row of zeros is then a blank line, but those after the last other row are not rows
+        del table.starts[table.starts.index(table.starts[-1]) + 1 :]
+        if blanks := np.count_nonzero(np.diff(table.starts) == 0):
+            warnings.warn(f"{path} has no labels, so its {blanks} blank lines are read as rows of zeros.", stacklevel=1)
+    return table
+
+
+def matrices(tables: list[Table], n_features: int | None, zero_based: bool | str) -> list[sp.csr_matrix]:
+    """Each table's rows, with one width and one index base. They take over the tables' arrays."""
+    zero_at = next(filter(None, (table.place_of(0) for table in tables)), None)
+    if not (isinstance(zero_based, np.bool_ | int) or zero_based == "auto"):
+        raise ValueError(f"zero_based must be True, False or 'auto'; got {zero_based!r}.")
     if zero_at and not zero_based:
-        raise ValueError(f"{zero_at}: {_index_base.unexpected_zero(why_one_based)}")
-    base = _index_base.first_index(zero_based, bool(zero_at))
-    width = n_features or max([1, *(file.greatest + 1 - base for file in files)])
-    for file in files:
-        if file.greatest - base >= width:
+        raise ValueError(f"{zero_at}: index 0 appears, but indices are expected to start at 1 (zero_based=False).")
+    base = int(not (zero_at if zero_based == "auto" else zero_based))
+    greatest = [int(np.max(table.indices, initial=base)) for table in tables]
+    width = (
+        max(greatest, default=base) + 1 - base
+        if n_features is None
+        else _checks.integer("n_features", n_features, least=1)
+    )
+    for table, index in zip(tables, greatest, strict=True):
+        if index - base >= width:
             raise ValueError(
-                f"{file.greatest_at}: index {file.greatest} is beyond n_features={width}, with indices that start "
+                f"{table.place_of(index)}: index {index} is beyond n_features={width}, with indices that start "
                 f"at {base}{f' (a 0 appears in {zero_at})' if zero_at else ''}."
             )
-    return [file.pair(width, base) for file in files], base == 0
-
-
-class _Growing:
-    """An array that grows in place, where joining pieces at the end would take twice the memory."""
-
-    def __init__(self, dtype: type) -> None:
-        self._dtype, self._bytes = dtype, bytearray()
-
-    def extend(self, values: Array) -> None:
-        self._bytes += np.ascontiguousarray(values, self._dtype).data.cast("B")
-
-    def widen(self) -> None:
-        if self._dtype is not np.int64:
-            self._dtype, self._bytes = np.int64, bytearray(self.array().astype(np.int64).data)
-
-    def array(self) -> Array:
-        return np.frombuffer(self._bytes, self._dtype)
-
-
-class _File:
-    """One file's rows, with their indices as written."""
-
-    def __init__(self, path: FilePath, needs_labels: bool) -> None:
-        self._name = os.fsdecode(path)
-        self._has_labels: bool | None = needs_labels or None  # None until the first row has been seen
-        self._labels, self._lengths = _Growing(np.float64), _Growing(np.int64)
-        self._indices, self._values = _Growing(np.int32), _Growing(np.float64)
-        self.greatest, self.greatest_at, self.zero_at = -1, "", ""
-        try:
-            self._read(path)
-        except LineError as error:
-            raise ValueError(f"{self._name}, {error}") from None
-        if not self._labels.array().size:
-            raise ValueError(f"{self._name} holds no rows: it is empty, or has only comments and blank lines.")
-
-    def _read(self, path: FilePath) -> None:
-        first_line = 1
-        with closing(read_chunks(path)) as chunks:
-            for chunk in chunks:
-                if self._has_labels is None and (first_word := _FIRST_WORD.search(chunk)):
-                    self._has_labels = not re.fullmatch(r"(\+?\d+|qid):.*", first_word[1])
-                text = _START_OF_ROW.sub("0 ", chunk) if self._has_labels is False else chunk
-                if (rows := scan(text)) is None:
-                    line, cause = first_fault(text)
-                    form = "The first row has no label, so no row may have one." if self._has_labels is False else FORM
-                    raise LineError(first_line + line, cause.replace(FORM, form))
-                self._add(rows, first_line)
-                first_line += chunk.count("\n")
-
-    def _add(self, rows: Rows, first_line: int) -> None:
-        def place(entry: np.intp) -> str:
-            return f"{self._name}, line {first_line + rows.lines[np.searchsorted(rows.starts, entry, 'right') - 1]}"
-
-        if rows.indices.size:
-            if rows.indices.max() > self.greatest:
-                self.greatest, self.greatest_at = int(rows.indices.max()), place(rows.indices.argmax())
-            if not self.zero_at and rows.indices.min() == 0:
-                self.zero_at = place(rows.indices.argmin())
-        if self.greatest > _INT32_MOST:
-            self._indices.widen()
-        self._labels.extend(rows.labels)
-        self._lengths.extend(np.diff(rows.starts))
-        self._indices.extend(rows.indices)
-        self._values.extend(rows.values)
-
-    def pair(self, width: int, base: int) -> tuple[sp.csr_matrix, Vector | None]:
-        """Hands over the arrays, so it may be called only once."""
-        indices, labels = self._indices.array(), self._labels.array()
-        indices -= base
-        starts = np.zeros(len(labels) + 1, np.int32 if len(indices) <= _INT32_MOST else np.int64)
-        np.cumsum(self._lengths.array(), out=starts[1:])
-        X = sp.csr_matrix((self._values.array(), indices, starts), shape=(len(labels), width))
-        return (X, labels) if self._has_labels else (self._without_last_blanks(X), None)
-
-    def _without_last_blanks(self, X: sp.csr_matrix) -> sp.csr_matrix:
-        """With no label to mark it, a row of zeros is a blank line. Those after the last other row are not rows."""
-        count = int(np.searchsorted(X.indptr, X.indptr[-1]))
-        if blanks := np.count_nonzero(np.diff(X.indptr[: count + 1]) == 0):
-            warnings.warn(
-                f"{self._name} has no labels, so its {blanks} blank lines are read as rows of zeros.", stacklevel=1
-            )
-        return X[:count] if count < X.shape[0] else X
+        np.asarray(table.indices)[:] -= base
+    return [
+        sp.csr_matrix((np.asarray(t.values), np.asarray(t.indices), t.starts), (len(t.starts) - 1, width))
+        for t in tables
+    ]
 
 
 def save_libsvm_data(X: Any, y: Any, path: FilePath, *, zero_based: bool = False) -> None:
@@ -195,10 +171,7 @@ def save_libsvm_data(X: Any, y: Any, path: FilePath, *, zero_based: bool = False
         raise TypeError(f"The arguments are (X, y, path), and path must be a file's name; got {type(path).__name__}.")
     base = 0 if _checks.flag("zero_based", zero_based) else 1
     X = _checks.matrix(X)
-    labels = _numeric_labels(y, X.shape[0])
-    with compressed_write(path) as file:
-        for lines in _format(X, labels, base):
-            file.write(lines.encode())
+    write_text(path, format_rows(_numeric_labels(y, X.shape[0])[:, None], X, base))
 
 
 def _numeric_labels(y: Any, count: int) -> Array:
@@ -215,20 +188,20 @@ def _numeric_labels(y: Any, count: int) -> Array:
     return labels
 
 
-def _format(X: Data, labels: Vector, base: int) -> Iterator[str]:
-    count, width = X.shape
-    step = max(1, _VALUES_PER_WRITE * count // max(X.size, count))
-    for start in range(0, count, step):
-        block = sp.csr_array(X[start : start + step].astype(np.float64))
+def format_rows(leading: Array, X: Data, base: int) -> Iterator[str]:
+    """Each row's `leading` numbers and then its pairs. Zeros in the first row show the width and base, if they must."""
+    width = X.shape[1]
+    for part in chunks(X.shape[0], mean_width(X), _VALUES_PER_WRITE):
+        block = sp.csr_array(X[part].astype(np.float64))
         block.eliminate_zeros()
         pairs = list(map("{}:{!r}".format, (block.indices.astype(np.int64) + base).tolist(), block.data.tolist()))
         rows = [pairs[first:last] for first, last in pairwise(block.indptr.tolist())]
-        if start == 0 and not _is_used(X, width - 1):
+        if part.start == 0 and not _is_used(X, width - 1):
             rows[0].append(f"{width - 1 + base}:0")
-        if start == 0 and base == 0 and width > 1 and not _is_used(X, 0):
+        if part.start == 0 and base == 0 and width > 1 and not _is_used(X, 0):
             rows[0].insert(0, "0:0")
-        lines = zip(labels[start : start + step].tolist(), rows, strict=True)
-        text = "".join(" ".join([repr(label), *row]) + "\n" for label, row in lines)
+        lines = zip(leading[part].tolist(), rows, strict=True)
+        text = "".join(" ".join([*map(repr, numbers), *row]) + "\n" for numbers, row in lines)
         yield text.replace(".0 ", " ").replace(".0\n", "\n")
 
 

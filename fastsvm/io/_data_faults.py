@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 
 from fastsvm.io._data_scan import INDEX_LIMIT
 
@@ -16,17 +17,21 @@ _TABLE = (
 )
 
 
-def first_fault(lines: str) -> tuple[int, str]:
-    """The first bad line, counted from 0, and its cause."""
-    return next((place, cause) for place, line in enumerate(lines.split("\n")) if (cause := fault(line)))
+def binary_fault(line: str) -> str | None:
+    if control := _CONTROL.search(line):
+        return (
+            f"it holds the control character {control[0]!r}, so it is not text in UTF-8, or in UTF-16 with a byte "
+            "order mark. Only gzip, bzip2, xz and Zstandard are unpacked, so extract a zip archive first."
+        )
+    return None
 
 
 def fault(line: str) -> str | None:
     row = line.partition("#")[0].strip(" \t")
     if not row:
         return None
-    if control := _CONTROL.search(row):
-        return f"it holds the control character {control[0]!r}, so it is not text in UTF-8 or with a byte order mark."
+    if cause := binary_fault(row):
+        return cause
     label, *rest = re.split(r"[ \t]+", row, maxsplit=1)
     if label == "svm_type":
         return "this is a LIBSVM model, not data. Read it with fastsvm.io.load_libsvm_model."
@@ -34,6 +39,9 @@ def fault(line: str) -> str | None:
         return f"{_quoted(row)} has no index:value pair. {_TABLE}"
     if re.search(r"[,;|]\"?\d+:", row):
         return f"the fields of {_quoted(row)} are separated as in a CSV file, and not by spaces. {FORM}"
+    if sign := re.search(r"[^\x00-\x7f]", row):
+        name = "a byte order mark" if sign[0] == "\ufeff" else unicodedata.name(sign[0], "not ASCII").lower()
+        return f"it holds {sign[0]!r} ({name}). Outside a comment, write plain ASCII digits, signs and spaces."
     if ":" in label:
         return f"the label is missing before {_quoted(label)}. {FORM}"
     if re.fullmatch(r"[+-]?\d+(,[+-]?\d+)+", label):
@@ -48,7 +56,8 @@ def fault(line: str) -> str | None:
 
 
 def _pair_fault(field: re.Match[str], seen: set[int]) -> str | None:
-    (name, colon, value), pair = field.groups(), _quoted(field[0].strip())
+    name, colon, value = field.groups()
+    pair = _quoted(field[0].strip())
     if not colon:
         return f"{pair} is not an index:value pair. {FORM}"
     if not value or ":" in value:

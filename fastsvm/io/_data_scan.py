@@ -21,34 +21,33 @@ _GREATEST_POWER = 270  # leaves room for the digits and for the low halves of pr
 class Rows(NamedTuple):
     labels: Vector
     lines: Index  # counted from 0
-    starts: Index
-    indices: Index  # as written, and rising within each row
-    values: Vector
+    X: sp.csr_array  # with the indices as written, and rising within each row
 
 
 def scan(lines: str) -> Rows | None:
     """The rows in `lines`, or None if any is malformed, repeats an index or holds a number beyond float64."""
     raw = lines.encode("ascii", "replace") + b"\n"
     text = np.frombuffer(raw, np.uint8)
-    most_values, most_rows = np.count_nonzero(text == _COLON), np.count_nonzero(text == _NEWLINE)
-    numbers, spans = np.zeros(most_values + most_rows), np.empty((most_values + most_rows, 2), np.int64)
-    indices, starts = np.empty(most_values, np.int64), np.zeros(most_rows + 1, np.int64)
+    most_values = np.count_nonzero(text == _COLON)
+    most_rows = np.count_nonzero(text == _NEWLINE)
+    numbers = np.zeros(most_values + most_rows)
+    spans = np.empty((len(numbers), 2), np.int64)
+    indices = np.empty(most_values, np.int64)
+    starts = np.zeros(most_rows + 1, np.int64)
     line_numbers = np.empty(most_rows, np.int64)
-    count, rising = _scan(text, _powers_of_ten(), numbers, spans, indices, starts, line_numbers)
+    count = _scan(text, _powers_of_ten(), numbers, spans, indices, starts, line_numbers)
     if count < 0:
         return None
     undecided = np.flatnonzero(np.isnan(numbers))
     numbers[undecided] = [float(raw[start:stop]) for start, stop in spans[undecided].tolist()]
     if np.isinf(numbers[undecided]).any():
         return None
-    starts = starts[: count + 1]
-    indices, values = indices[: starts[-1]], numbers[: starts[-1]]
-    if not rising:
-        block = sp.csr_array((values, indices, starts), shape=(count, INDEX_LIMIT)).sorted_indices()
-        if not block.has_canonical_format:
-            return None
-        indices, values = block.indices, block.data
-    return Rows(numbers[most_values : most_values + count], line_numbers[:count], starts, indices, values)
+    size = starts[count]
+    block = sp.csr_array((numbers[:size], indices[:size], starts[: count + 1]), shape=(count, INDEX_LIMIT))
+    block.sort_indices()
+    if not block.has_canonical_format:
+        return None
+    return Rows(numbers[most_values : most_values + count], line_numbers[:count], block)
 
 
 @cache
@@ -79,14 +78,14 @@ def _nearest_float(digits: int, high: float, low: float, cut_short: bool) -> flo
 @compiled()
 def _scan(
     text: Array, powers: Array, numbers: Vector, spans: Index, indices: Index, starts: Index, lines: Index
-) -> tuple[int, bool]:
-    """The count of rows, or -1, and whether their indices rise. `text` ends in a newline, which stops every loop.
+) -> int:
+    """The count of rows, or -1. `text` ends in a newline, which stops every loop.
 
     `numbers` gets the values and, from `len(indices)` on, the labels. A number that is too hard to round here is
     left as NaN for Python to parse, and `spans` has its place in the text.
     """
     at = row = count = line = 0
-    previous, labelled, rising = -1, False, True
+    labelled = False
     while at < len(text):
         if text[at] == _SPACE or text[at] == _TAB:
             at += 1
@@ -98,7 +97,9 @@ def _scan(
                 lines[row] = line
                 row += 1
                 starts[row] = count
-            at, line, previous, labelled = at + 1, line + 1, -1, False
+            at += 1
+            line += 1
+            labelled = False
             continue
 
         slot = len(indices) + row
@@ -111,29 +112,30 @@ def _scan(
                 while text[at] > _SPACE and text[at] != _HASH and text[at] != _COLON:
                     at += 1
                 if at == first:
-                    return -1, False
+                    return -1
                 continue
             at += text[at] == _PLUS
-            first, index = at, 0
+            first = at
+            index = 0
             while _ZERO <= text[at] <= _NINE and index < _FULL:
                 index = 10 * index + (text[at] - _ZERO)
                 at += 1
             if at == first:
-                return -1, False
+                return -1
             while text[at] == _SPACE or text[at] == _TAB:
                 at += 1
             if text[at] != _COLON:
-                return -1, False
+                return -1
             at += 1
             while text[at] == _SPACE or text[at] == _TAB:
                 at += 1
-            rising &= index > previous
-            indices[count] = previous = index
+            indices[count] = index
             slot = count
             count += 1
         labelled = True
 
-        first, negative = at, text[at] == _MINUS
+        first = at
+        negative = text[at] == _MINUS
         at += negative or text[at] == _PLUS
         digits = power = 0
         any_digit = after_point = cut_short = False
@@ -162,7 +164,7 @@ def _scan(
                 at += 1
             power += sign * exponent
         if not any_digit or not (text[at] == _SPACE or text[at] == _NEWLINE or text[at] == _TAB or text[at] == _HASH):
-            return -1, False
+            return -1
 
         number = np.nan
         if -_GREATEST_POWER <= power <= _GREATEST_POWER:
@@ -170,4 +172,4 @@ def _scan(
             number = _nearest_float(digits, powers[place, 0], powers[place, 1], cut_short)
         numbers[slot] = -number if negative else number
         spans[slot, 0], spans[slot, 1] = first, at
-    return row, rising
+    return row

@@ -1,22 +1,19 @@
 """Models in LIBSVM's format, to and from estimators."""
 
-import os
-from contextlib import closing
 from numbers import Real
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from fastsvm import _checks
 from fastsvm._model import pairs
 from fastsvm._model.classes import Classes
-from fastsvm._native.arrays import Array, Index, arange, to_dense
-from fastsvm.io import _index_base
+from fastsvm._native.arrays import Array, Data, Index, arange, to_dense
 from fastsvm.io._assembly import assemble, class_name, exported_intercepts, plain_estimator
 from fastsvm.io._atomic import FilePath
-from fastsvm.io._libsvm_syntax import Body, Header, format_model, numbered_lines, read_body
-from fastsvm.io._text import LineError, compressed_write, read_chunks
+from fastsvm.io._data import Table, matrices
+from fastsvm.io._libsvm_syntax import Header, format_model, numbered_lines, read_body
+from fastsvm.io._text import LineError, naming, read_text, write_text
 
 _ESTIMATORS = {"c_svc": "SVC", "nu_svc": "NuSVC", "one_class": "OneClassSVM", "epsilon_svr": "SVR", "nu_svr": "NuSVR"}
 _KERNELS = {"linear": "linear", "polynomial": "poly", "rbf": "rbf", "sigmoid": "sigmoid", "precomputed": "precomputed"}
@@ -48,16 +45,18 @@ def load_libsvm_model(path: FilePath, *, n_features: int | None = None, zero_bas
     ValueError
         For anything that is not such a model, with the file, the line and the cause.
     """
-    if n_features is not None:
-        n_features = _checks.integer("n_features", n_features, least=1)
-    _index_base.check_choice(zero_based)
-    try:
-        with closing(read_chunks(path)) as chunks:
-            lines = numbered_lines(chunks)
-            header = Header(lines)
-            return _import(header, read_body(lines, _class_count(header) - 1), n_features, zero_based)
-    except ValueError as error:
-        raise ValueError(f"{os.fspath(path)}{',' if isinstance(error, LineError) else ':'} {error}") from error
+    table = Table(path)
+    with read_text(path) as runs:
+        lines = numbered_lines(runs)
+        header = Header(lines)
+        coef = read_body(lines, _class_count(header) - 1, table)
+        is_precomputed = header.choice("kernel_type", _KERNELS) == "precomputed"
+    [vectors] = matrices([table], n_features, is_precomputed or zero_based)
+    with naming(path):
+        rows = _training_rows(vectors, table, n_features) if is_precomputed else _support_vectors(vectors)
+        if not (len(coef) or n_features):  # a model of one label takes rows of any width
+            del rows["n_features_in_"]
+        return _import(header, coef, rows)
 
 
 def save_libsvm_model(model: Any, path: FilePath, *, zero_based: bool = False) -> None:
@@ -81,90 +80,77 @@ def save_libsvm_model(model: Any, path: FilePath, *, zero_based: bool = False) -
         raise ValueError(
             "A LIBSVM model has one output, and this has many. Use fastsvm.save, or fit each column alone."
         )
-    function, classes, intercepts = fitted.function, fitted.classes, exported_intercepts(fitted)
-    header, vectors = _kernel_header(name, function.kernel), function.vectors
-    coef = to_dense(function.dual_coef)
+    header = _kernel_header(name, fitted.function.kernel)
+    vectors = estimator.support_vectors_
+    coef = to_dense(estimator.dual_coef_)
+    rho = -exported_intercepts(fitted)
     if header["kernel_type"] == "precomputed":  # a support vector is its row's serial number, at index 0
-        vectors, base = function.support[:, None] + 1.0, 0
-    if header["svm_type"] == "one_class":
-        intercepts = np.nextafter(intercepts, np.inf)  # see _import
-    header |= {"nr_class": 2, "total_sv": coef.shape[1], "rho": -intercepts, **(fitted.libsvm_extras or {})}
-    if classes is not None:
-        labels, sign = _integer_labels(classes, estimator.break_ties), 1.0 if classes.pairwise else -1.0
-        header |= {"nr_class": len(labels), "label": labels, "nr_sv": function.n_support, "rho": -sign * intercepts}
+        vectors = estimator.support_[:, None] + 1.0
+        base = 0
+    if name == "OneClassSVM":
+        rho = np.nextafter(rho, -np.inf)  # see _import
+    header |= {"nr_class": 2, "total_sv": coef.shape[1], "rho": rho, **(fitted.libsvm_extras or {})}
+    if (classes := fitted.classes) is not None:
+        labels = _integer_labels(classes, estimator.break_ties)
+        sign = 1.0 if classes.pairwise else -1.0
+        header |= {"nr_class": len(labels), "label": labels, "nr_sv": estimator.n_support_, "rho": sign * rho}
         if _checks.wants_probabilities(estimator) and len(classes.A):
             header |= {"probA": classes.A, "probB": classes.B}
         header, coef, moved = _reorder(header, sign * coef, classes.file_order)
         vectors = vectors[moved]
-    with compressed_write(path) as file:
-        for line in format_model(header, coef.T, vectors, base):
-            file.write(line.encode())
-
-
-def _is_classifier(header: Header) -> bool:
-    return header.choice("svm_type", _ESTIMATORS).endswith("SVC")
+    write_text(path, format_model(header, coef, vectors, base))
 
 
 def _class_count(header: Header) -> int:
     count = int(header.integers("nr_class", 1, least=1)[0])
     if count == 1 and header.integers("total_sv", 1, least=0)[0]:
         raise header.error("nr_class", "is 1, but a model of one label has no support vectors")
-    if count != 2 and not _is_classifier(header):
+    if count != 2 and not header.choice("svm_type", _ESTIMATORS).endswith("SVC"):
         raise header.error("nr_class", f"must be 2 in a model that is not a classifier; got {count}")
     return count
 
 
-def _import(header: Header, body: Body, n_features: int | None, zero_based: bool | str) -> Any:
-    estimator, name = header.choice("svm_type", _ESTIMATORS), header.choice("kernel_type", _KERNELS)
-    count, classes = len(body.coef), _class_count(header)
-    if header.integers("total_sv", 1, least=0)[0] != count:
+def _import(header: Header, coef: Array, rows: dict[str, Any]) -> Any:
+    """`rows` has the fitted attributes that describe the support vectors, in the file's order."""
+    estimator = header.choice("svm_type", _ESTIMATORS)
+    kernel = header.choice("kernel_type", _KERNELS)
+    if header.integers("total_sv", 1, least=0)[0] != (count := coef.shape[1]):
         raise header.error("total_sv", f"does not match the {count} support vectors that follow")
     settings = {
         key: (header.integers(key, 1, least=0) if key == "degree" else header.numbers(key, 1)).item()
-        for key in _KERNEL_KEYS.get(name, ())
+        for key in _KERNEL_KEYS.get(kernel, ())
     }
-    parameters = {"kernel": name, "precision": "float64", **settings}
-    problems, coef = classes * (classes - 1) // 2, np.ascontiguousarray(body.coef.T)
-    intercepts = -header.numbers("rho", problems)
-    fitted: dict[str, Any] = {"n_support_": np.array([count], np.int32), "n_iter_": 0, "fit_status_": 0}
-    details: dict[str, Any] = {"kernel": {"name": name, **settings}, "tolerance": _TOLERANCE}
-    moved = arange(count)
-    if _is_classifier(header):
-        fields = _class_fields(header, classes, count)
-        order = np.argsort(fields["label"])
-        fields, coef, moved = _reorder(fields, coef, order)
-        details |= {"pairwise": classes > 2, "libsvm_order": np.argsort(order)}
-        sign = 1.0 if classes > 2 else -1.0  # two classes score positive for the second
-        coef, intercepts = sign * coef, -sign * fields["rho"]
-        parameters |= {"multiclass": "ovo", "probability": "probA" in fields}
-        fitted |= {"classes_": fields["label"], "n_support_": fields["nr_sv"].astype(np.int32)}
-        fitted |= {"probA_": fields.get("probA", np.empty(0)), "probB_": fields.get("probB", np.empty(0))}
-        fitted |= {"class_weight_": np.ones(classes), "n_iter_": np.zeros(problems, np.int64)}
-    else:
-        unused = [key for key in ("probA", "prob_density_marks") if key in header]
-        details["libsvm_extras"] = {key: header.numbers(key, None) for key in unused} or None
+    parameters = {"kernel": kernel, "precision": "float64", **settings}
+    details: dict[str, Any] = {"kernel": {"name": kernel, **settings}, "tolerance": _TOLERANCE}
+    classes = len(coef) + 1
+    rho = header.numbers("rho", classes * (classes - 1) // 2)
     if estimator == "OneClassSVM":  # a score of exactly 0 is an inlier here, and an outlier in LIBSVM
-        intercepts = np.nextafter(intercepts, -np.inf)
-    if name == "precomputed":
-        support, width = _training_rows(body, n_features)
-        fitted |= {"support_": support[moved], "support_vectors_": np.empty((0, 0)), "shape_fit_": (width, width)}
-    else:
-        vectors = _vectors(body, n_features, zero_based)[moved]
-        width, filled = vectors.shape[1], 2 * vectors.nnz >= count * vectors.shape[1]
-        fitted |= {"support_": np.arange(count, dtype=np.int32), "shape_fit_": vectors.shape}
-        fitted["support_vectors_"] = vectors.toarray() if filled else vectors
-    fitted |= {"dual_coef_": coef, "intercept_": intercepts}
-    if classes > 1 or n_features:  # a model of one label takes rows of any width
-        fitted["n_features_in_"] = width
-    fitted |= {key: np.full(problems, np.nan) for key in ("kkt_violation_", "dual_objective_", "duality_gap_")}
+        rho = np.nextafter(rho, np.inf)
+    fitted = rows | {"dual_coef_": coef, "intercept_": -rho, "n_support_": np.array([count], np.int32)}
+    fitted |= {key: np.full(len(rho), np.nan) for key in ("kkt_violation_", "dual_objective_", "duality_gap_")}
+    fitted |= {"n_iter_": 0, "fit_status_": 0}
+    if not estimator.endswith("SVC"):
+        extras = {key: header.numbers(key, None) for key in ("probA", "prob_density_marks") if key in header}
+        return assemble(estimator, parameters, fitted, details | {"libsvm_extras": extras or None})
+
+    fields = _class_fields(header, classes, count)
+    order = np.argsort(fields["label"])
+    fields, coef, moved = _reorder(fields, coef, order)
+    listed = "support_" if kernel == "precomputed" else "support_vectors_"
+    sign = 1.0 if classes > 2 else -1.0  # two classes score positive for the second
+    fitted |= {listed: rows[listed][moved], "dual_coef_": sign * coef, "intercept_": -sign * fields["rho"]}
+    fitted |= {"classes_": fields["label"], "n_support_": fields["nr_sv"].astype(np.int32)}
+    fitted |= {"probA_": fields.get("probA", np.empty(0)), "probB_": fields.get("probB", np.empty(0))}
+    fitted |= {"class_weight_": np.ones(classes), "n_iter_": np.zeros(len(rho), np.int64)}
+    parameters |= {"multiclass": "ovo", "probability": "probA" in fields}
+    details |= {"pairwise": classes > 2, "libsvm_order": np.argsort(order)}
     return assemble(estimator, parameters, fitted, details)
 
 
 def _class_fields(header: Header, classes: int, count: int) -> dict[str, Any]:
-    labels, sizes = header.integers("label", classes), header.integers("nr_sv", classes, least=0)
-    if len(set(labels)) < classes:
+    if len(set(labels := header.integers("label", classes))) < classes:
         raise header.error("label", "names a class twice")
-    if sizes.sum() != count:
+    if (sizes := header.integers("nr_sv", classes, least=0)).sum() != count:
         raise header.error("nr_sv", f"adds up to {sizes.sum()}, but there are {count} support vectors")
     keys = ("rho", "probA", "probB") if "probA" in header or "probB" in header else ("rho",)
     return {"label": labels, "nr_sv": sizes, **{key: header.numbers(key, classes * (classes - 1) // 2) for key in keys}}
@@ -186,28 +172,29 @@ def _reorder(header: dict[str, Any], coef: Array, order: Index) -> tuple[dict[st
     return header | changed, coef, moved
 
 
-def _vectors(body: Body, n_features: int | None, zero_based: bool | str) -> sp.csr_matrix:
-    written = body.vectors.indices
-    has_zero = written.min(initial=1) == 0
-    if has_zero and not zero_based:
-        raise LineError(body.line_of(written.argmin()), _index_base.unexpected_zero())
-    base = _index_base.first_index(zero_based, has_zero)
-    needed = int(written.max(initial=base)) + 1 - base
-    if needed > (n_features or needed):
-        cause = f"index {written.max()} is beyond n_features={n_features}, with indices that start at {base}."
-        raise LineError(body.line_of(written.argmax()), cause)
-    shape = len(body.coef), n_features or needed
-    return sp.csr_matrix((body.vectors.data, written - base, body.vectors.indptr), shape)
+def _support_vectors(X: Data) -> dict[str, Any]:
+    count, width = X.shape
+    vectors = X.toarray() if 2 * X.nnz >= count * width else X
+    support = np.arange(count, dtype=np.int32)
+    return {"support_": support, "support_vectors_": vectors, "shape_fit_": X.shape, "n_features_in_": width}
 
 
-def _training_rows(body: Body, n_features: int | None) -> tuple[Index, int]:
-    """The support vectors of a precomputed kernel, and the number of training rows."""
-    serials, most = body.vectors[:, :1].toarray().ravel(), n_features or 2**31 - 1
+def _training_rows(X: Data, table: Table, n_features: int | None) -> dict[str, Any]:
+    """With a precomputed kernel, the support vectors are numbers of training rows."""
+    serials = X[:, :1].toarray().ravel()
+    most = n_features or 2**31 - 1
     if (wrong := (serials != np.rint(serials)) | (serials < 1) | (serials > most)).any():
         limit = f"n_features={most}" if n_features else most
         cause = f"with a precomputed kernel, a support vector is 0:n for a training row n from 1 to {limit}."
-        raise LineError(int(body.lines[wrong.argmax()]), cause)
-    return serials.astype(np.int32) - 1, n_features or int(serials.max(initial=1))
+        raise LineError(table.lines[wrong.argmax()], cause)
+    width = int(n_features or serials.max(initial=1))
+    support = serials.astype(np.int32) - 1
+    return {
+        "support_": support,
+        "support_vectors_": np.empty((0, 0)),
+        "shape_fit_": (width,) * 2,
+        "n_features_in_": width,
+    }
 
 
 def _kernel_header(estimator: str, kernel: Any) -> dict[str, Any]:

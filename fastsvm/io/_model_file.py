@@ -4,24 +4,19 @@ import os
 import warnings
 from typing import Any
 
-import scipy.sparse as sp
-
 from fastsvm import _checks
 from fastsvm._model.plain import LOCAL_DETAILS
 from fastsvm._native.arrays import Array
-from fastsvm._search.candidates import as_list
 from fastsvm._tiles.kernel_spec import COMBINATION_NAME, KERNEL_NAMES
 from fastsvm.io import _container
-from fastsvm.io._assembly import ESTIMATORS, LINEAR, LOCAL, SEARCHES, assemble, assemble_search, fitted_attributes
+from fastsvm.io._assembly import ESTIMATORS, assemble, assemble_scaler, assemble_search, fitted_attributes
 from fastsvm.io._atomic import FilePath
-from fastsvm.io._scaling import RangeScaler, restored_scaler, split_scaler, with_scaler
+from fastsvm.io._scaling import split_scaler, with_scaler
 from fastsvm.io._values import Decoder, Encoder
-from fastsvm.kernels import _Kernel
 
 # What building a model raises when a header has the wrong structure.
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError)
 _STATE = ("tolerance", "pairwise", "libsvm_order", "libsvm_extras")  # the details that a file keeps, with the kernel
-_LATER_DEFAULTS = {"param_grid": None, "preprocessor": None, "prune": "auto"}
 
 
 def save(model: Any, path: FilePath) -> None:
@@ -49,7 +44,7 @@ def save(model: Any, path: FilePath) -> None:
             "first put them back with set_params.",
             stacklevel=2,
         )
-    _container.write(path, header, encoder.arrays, _oldest_version(scaler, model))
+    _container.write(path, header, encoder.arrays)
 
 
 def load(path: FilePath) -> Any:
@@ -69,79 +64,39 @@ def load(path: FilePath) -> Any:
     ValueError
         If the file is damaged, is of a newer version, or is not a model file.
     """
-    name = os.fspath(path)
     try:
         return _rebuild(*_container.read(path))
     except ValueError as error:
-        raise ValueError(f"Cannot load {name}: {str(error).rstrip('.')}.") from error
+        raise ValueError(f"Cannot load {os.fspath(path)}: {str(error).rstrip('.')}.") from error
     except _MALFORMED as error:
-        raise ValueError(f"Cannot load {name}: its header does not describe a model ({error!r}).") from error
-
-
-def _later_parameters(model: Any) -> dict[str, Any]:
-    """Those of a search's parameters that need version 4. At their defaults they are left out."""
-    values = {name: getattr(model, name, default) for name, default in _LATER_DEFAULTS.items()}
-    return {name: value for name, value in values.items() if value != _LATER_DEFAULTS[name]}
-
-
-def _needs_version_4(model: Any) -> bool:
-    if type(model) in LOCAL.values() or _later_parameters(model):
-        return True
-    kernels = as_list(getattr(model, "kernels", getattr(model, "kernel", ())))
-    if (fitted := getattr(getattr(model, "best_estimator_", model), "_model", None)) is not None:
-        if fitted.has_many_outputs:
-            return True
-        kernels += [fitted.function.kernel.name] if kernels else []
-    names = (kernel._spec().name if isinstance(kernel, _Kernel) else kernel for kernel in kernels)
-    return any(name in ("tanimoto", "chi2", COMBINATION_NAME) for name in names)
-
-
-def _oldest_version(scaler: RangeScaler | None, model: Any) -> int:
-    """The oldest format that can hold this model, so that as many releases as possible can read it."""
-    if _needs_version_4(model):
-        return 4
-    if type(model) in LINEAR.values():
-        return 3
-    has_one_label = len(vars(model).get("classes_", ())) == 1
-    return 2 if has_one_label or (scaler is not None and sp.issparse(scaler.scale_)) else 1
+        raise ValueError(f"Cannot load {os.fspath(path)}: its header does not describe a model ({error!r}).") from error
 
 
 def _describe(model: Any, encoder: Encoder) -> dict[str, Any]:
-    kind = type(model)
-    if kind in SEARCHES.values():
-        attributes = fitted_attributes(model)
-        if model.preprocessor is not None:
-            raise ValueError(
-                "A model file holds no transformer, so it cannot hold a preprocessor. Use skops or pickle."
-            )
-        parameters = {
-            name: value for name, value in model.get_params(deep=False).items() if name not in _LATER_DEFAULTS
-        }
-        best = attributes.pop("best_estimator_", None)
-        return {
-            "estimator": kind.__name__,
-            "best_estimator": None if best is None else _describe(best, encoder),
-            "parameters": encoder.fields(parameters | _later_parameters(model), lossy=True),
-            "attributes": encoder.fields(attributes, lossy=True),
-        }
-    if kind not in ESTIMATORS.values():
+    if (kind := type(model)) not in ESTIMATORS.values():
         raise TypeError(
             f"A model file holds one of fastsvm's own estimators, not a {kind.__module__}.{kind.__name__}. "
             "Save a pipeline or a subclass with skops or pickle."
         )
-    attributes, details = fitted_attributes(model), model._plain_details()
-    if details.get("kernel", {}).get("name") == "callable":
-        raise ValueError(
-            "A model file holds no code, so it cannot hold a callable kernel. Use a kernel from fastsvm.kernels or "
-            'kernel="precomputed", or save the model with pickle.'
-        )
-    return {
-        "estimator": kind.__name__,
-        "parameters": encoder.fields(model.get_params(deep=False)),
-        "attributes": encoder.fields(attributes),
-        **({"kernel": details["kernel"]} if "kernel" in details else {}),
-        "state": encoder.fields({name: details[name] for name in (*_STATE, *LOCAL_DETAILS) if name in details}),
-    }
+    attributes = fitted_attributes(model)
+    entry: dict[str, Any] = {"estimator": kind.__name__}
+    if is_search := kind.__name__.endswith("CV"):
+        if model.preprocessor is not None:
+            raise ValueError("A model file cannot hold a search's preprocessor. Use skops or pickle.")
+        best = attributes.pop("best_estimator_", None)
+        entry["best_estimator"] = None if best is None else _describe(best, encoder)
+    else:
+        details = model._plain_details()
+        entry["state"] = encoder.fields({name: details[name] for name in (*_STATE, *LOCAL_DETAILS) if name in details})
+        if "kernel" in details:
+            entry["kernel"] = details["kernel"]
+            if entry["kernel"]["name"] == "callable":
+                raise ValueError(
+                    "A model file holds no code, so it cannot hold a callable kernel. Use a kernel from "
+                    'fastsvm.kernels or kernel="precomputed", or save the model with pickle.'
+                )
+    entry["parameters"] = encoder.fields(model.get_params(deep=False), lossy=is_search)
+    return entry | {"attributes": encoder.fields(attributes, lossy=is_search)}
 
 
 def _rebuild(header: dict[str, Any], arrays: list[Array]) -> Any:
@@ -151,20 +106,19 @@ def _rebuild(header: dict[str, Any], arrays: list[Array]) -> Any:
         model._zero_based_ = _checks.flag("zero_based", header["zero_based"])
     if header["scaling"] is None:
         return model
-    return with_scaler(restored_scaler(**decoder.fields(header["scaling"]), width=model.n_features_in_), model)
+    return with_scaler(assemble_scaler(decoder.fields(header["scaling"]), model.n_features_in_), model)
 
 
 def _estimator(entry: dict[str, Any], decoder: Decoder) -> Any:
-    name = _checks.option("the estimator", entry["estimator"], [*ESTIMATORS, *SEARCHES])
+    name = _checks.option("the estimator", entry["estimator"], ESTIMATORS)
     parameters, attributes = (decoder.fields(entry[part]) for part in ("parameters", "attributes"))
-    if name in SEARCHES:
+    if name.endswith("CV"):
         best = entry["best_estimator"]
         return assemble_search(name, parameters, attributes, None if best is None else _estimator(best, decoder))
     state = decoder.fields(entry["state"])
-    if name in LINEAR:
+    if name.startswith("Linear"):
         return assemble(name, parameters, attributes, {"tolerance": state["tolerance"]})
-    kernel = entry["kernel"]
-    kernel = {"name": "precomputed"} if kernel["name"] == "precomputed" else kernel
+    kernel = {"name": "precomputed"} if entry["kernel"]["name"] == "precomputed" else entry["kernel"]
     _checks.option("the kernel", kernel["name"], [*KERNEL_NAMES, COMBINATION_NAME, "precomputed"])
-    keys = (*_STATE, *LOCAL_DETAILS) if name in LOCAL else _STATE
+    keys = (*_STATE, *LOCAL_DETAILS) if name.startswith("Local") else _STATE
     return assemble(name, parameters, attributes, {"kernel": kernel} | {key: state[key] for key in keys})

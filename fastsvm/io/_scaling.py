@@ -35,11 +35,11 @@ class RangeScaler(TransformerMixin, BaseEstimator):
 
     def fit(self, X: Data, y: Any = None) -> Self:
         X = sp.csr_array(validate_data(self, X, accept_sparse="csr", dtype=np.float64))
-        (count, width), is_dense = X.shape, np.count_nonzero(X.data) >= _LEAST_DENSITY * X.shape[0] * X.shape[1]
+        count, width = X.shape
         columns, column_of = np.unique(X.indices, return_inverse=True)  # so that nothing is allocated by the width
         used = sp.csr_array((X.data, column_of, X.indptr), (count, max(1, len(columns))))
         least, greatest = (bound.toarray().ravel()[: len(columns)] for bound in (used.min(axis=0), used.max(axis=0)))
-        if is_dense:
+        if np.count_nonzero(X.data) >= _LEAST_DENSITY * count * width:
             middle, reach = least / 2 + greatest / 2, greatest / 2 - least / 2
         else:
             middle, reach = np.zeros(len(columns)), np.maximum(greatest, -least)
@@ -67,20 +67,6 @@ class RangeScaler(TransformerMixin, BaseEstimator):
         return X
 
 
-def restored_scaler(scale: Data, shift: Data, width: int) -> RangeScaler:
-    if sp.issparse(scale):
-        is_valid = scale.shape == shift.shape == (1, width) and np.isfinite(scale.data).all() and not shift.nnz
-    else:
-        is_valid = all(
-            part.shape == (width,) and part.dtype == np.float64 and np.isfinite(part).all() for part in (scale, shift)
-        )
-    if not is_valid:
-        raise ValueError(f"the scaling is not {width} finite numbers, one for each feature")
-    scaler = RangeScaler()
-    scaler.scale_, scaler.shift_, scaler.n_features_in_ = scale, shift, width
-    return scaler
-
-
 def with_scaler(scaler: RangeScaler | None, model: Any) -> Any:
     return model if scaler is None else Pipeline([("scale", scaler), ("svm", model)])
 
@@ -90,7 +76,7 @@ def split_scaler(model: Any) -> tuple[RangeScaler | None, Any]:
     if type(model) is Pipeline and len(model) == 2 and type(model[0]) is RangeScaler:
         return model[0], model[1]
     if type(getattr(model, "preprocessor", None)) is RangeScaler and hasattr(model, "best_estimator_"):
-        search, (scaler, best) = copy.copy(model), split_scaler(model.best_estimator_)
-        search.preprocessor, search.best_estimator_ = None, best
+        search = copy.copy(model).set_params(preprocessor=None)
+        scaler, search.best_estimator_ = split_scaler(model.best_estimator_)
         return scaler, search
     return None, model

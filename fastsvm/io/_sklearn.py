@@ -2,13 +2,12 @@
 
 import copy
 import warnings
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 import sklearn
-from sklearn.base import clone
+from sklearn import svm
+from sklearn.base import clone, is_classifier
 from sklearn.ensemble import StackingClassifier, VotingClassifier
 from sklearn.linear_model import LogisticRegression, SGDClassifier
 from sklearn.multioutput import MultiOutputClassifier, MultiOutputRegressor
@@ -17,12 +16,11 @@ from sklearn.preprocessing import LabelEncoder, MaxAbsScaler, MinMaxScaler
 
 from fastsvm._backends.function_rows import take_rows
 from fastsvm._estimators.predicting import PredictingEstimator
-from fastsvm._model.classes import Classes
 from fastsvm._native.arrays import Array, arange, to_dense
 from fastsvm._native.caller import depth_of_caller
-from fastsvm.io._assembly import LINEAR, class_name, plain_estimator
+from fastsvm.io._assembly import class_name, plain_estimator
 from fastsvm.io._scaling import RangeScaler
-from fastsvm.io._sklearn_svm import converted, is_calibrated, probes, scores_by_class
+from fastsvm.io._sklearn_svm import converted, is_calibrated, probes, scores_by_class, with_inputs
 
 
 def to_sklearn(model: Any) -> Any:
@@ -52,15 +50,15 @@ def to_sklearn(model: Any) -> Any:
 
 def _converted_whole(model: Any) -> Any:
     if isinstance(model, Pipeline):
-        steps = [(name, _converted_step(step)) for name, step in model.steps[:-1]]
+        steps = [(key, _converted_step(step)) for key, step in model.steps[:-1]]
         return Pipeline([*steps, (model.steps[-1][0], _converted_whole(model[-1]))])
     if hasattr(model, "best_estimator_"):
         return _converted_whole(model.best_estimator_)
     estimator = plain_estimator(model)
-    class_name(estimator)  # which refuses what cannot be exported
+    name = class_name(estimator)  # which refuses what cannot be exported
     if estimator._fitted().has_many_outputs:
         return _by_output(estimator)
-    if class_name(estimator) == "LinearSVC" and not is_calibrated(estimator):  # skl2onnx 1.20 fails on it in a pipeline
+    if name == "LinearSVC" and not is_calibrated(estimator):  # skl2onnx 1.20 fails on it in a pipeline
         return _with_weights(SGDClassifier(loss="hinge"), estimator, estimator.coef_, estimator.intercept_)
     if not is_calibrated(estimator) or estimator._classes().libsvm_order is not None:  # that one predicts by votes
         return _converted_alone(estimator)
@@ -79,16 +77,16 @@ def _converted_step(step: Any) -> Any:
     else:  # which keeps sparse rows sparse
         result = MaxAbsScaler()
         result.scale_ = result.max_abs_ = np.divide(1, scale, out=np.full(len(scale), np.inf), where=scale != 0)
-    vars(result).update({name: value for name, value in vars(step).items() if name.endswith("_in_")})
-    return result
+    return with_inputs(result, step)
 
 
 def _converted_alone(estimator: Any) -> Any:
     """The class that matches the estimator's, with a warning wherever its predictions can differ."""
-    result, classes = converted(estimator), estimator._model.classes
-    if classes is None:
+    result = _linear(estimator) if class_name(estimator).startswith("Linear") else converted(estimator)
+    if (classes := estimator._model.classes) is None:
         return result
-    order, sentences = classes.libsvm_order, []
+    order = classes.libsvm_order
+    sentences = []
     if is_calibrated(estimator) and not hasattr(result, "predict_proba"):
         sentences.append(
             "This class of scikit-learn's cannot hold the model's calibration, so it is dropped: the result has no "
@@ -116,67 +114,75 @@ def _coupled(estimator: Any) -> VotingClassifier:
             'multiclass="ovr", or export the model without them after set_params(probability=False).'
         )
     result = VotingClassifier([("svm", member)], voting="soft", flatten_transform=False)
-    result.estimators_, result.le_, result.classes_ = [member], LabelEncoder().fit(member.classes_), member.classes_
+    result.estimators_ = [member]
+    result.le_ = LabelEncoder().fit(member.classes_)
+    result.classes_ = member.classes_
     return result
 
 
 def _logistic(estimator: Any) -> Any:
     """A softmax or a sigmoid is a logistic regression on the scores. For a linear model it is one on the features."""
-    classes, final = estimator._classes(), LogisticRegression()
+    classes = estimator._classes()
+    final = LogisticRegression()
     if len(classes.labels) == 2:  # the sigmoid is that of the first class, and of the negated score
         slopes, offsets = -classes.A[None], classes.B.copy()
     else:
         slopes, offsets = -(np.diag(classes.A) if classes.A.ndim == 1 else classes.A.T), -classes.B
-    if class_name(estimator) in LINEAR:
+    if class_name(estimator) == "LinearSVC":
         return _with_weights(final, estimator, slopes @ estimator.coef_, offsets + slopes @ estimator.intercept_)
-    result = StackingClassifier(
-        [("svm", scores_by_class(estimator))], final, cv="prefit", stack_method="decision_function"
-    )
+    member = scores_by_class(estimator)
+    result = StackingClassifier([("svm", member)], final, cv="prefit", stack_method="decision_function")
     # Fitting sets up the rest of its state. The coefficients that this finds are then replaced.
-    rows, some = probes(estimator), arange(4 * len(classes.labels))
+    rows = probes(estimator)
+    some = arange(4 * len(classes.labels))
     with warnings.catch_warnings(action="ignore"):
         result.fit(take_rows(rows, some % rows.shape[0]), classes.labels[some // 4])
     result.final_estimator_.coef_ = slopes * [-1, 1] if len(classes.labels) == 2 else slopes
     result.final_estimator_.intercept_ = offsets
-    if hasattr(member := result.estimators_[0], "feature_names_in_"):
-        result.feature_names_in_ = member.feature_names_in_
-    return result
+    return with_inputs(result, member)
+
+
+def _linear(estimator: Any) -> Any:
+    """scikit-learn's linear estimator of the same name, which predicts from its public attributes alone."""
+    result = getattr(svm, class_name(estimator))()
+    ours = estimator.get_params(deep=False)
+    is_ours_alone = {"intercept_scaling": np.isinf(ours["intercept_scaling"]), "max_iter": ours["max_iter"] < 0}
+    result.set_params(**{key: copy.deepcopy(ours[key]) for key in result.get_params() if not is_ours_alone.get(key)})
+    result.n_iter_ = copy.copy(estimator.n_iter_)
+    return _with_weights(result, estimator, estimator.coef_, estimator.intercept_)
 
 
 def _with_weights(result: Any, estimator: Any, coef: Array, intercepts: Array) -> Any:
-    """Make a linear classifier of scikit-learn's score the estimator's features and classes with these weights."""
-    vars(result).update({name: copy.copy(value) for name, value in vars(estimator).items() if name.endswith("_in_")})
-    result.classes_, result.coef_, result.intercept_ = estimator.classes_.copy(), coef.copy(), intercepts.copy()
-    return result
+    """Make a linear model of scikit-learn's score the estimator's features and classes with these weights."""
+    result.coef_, result.intercept_ = coef.copy(), intercepts.copy()
+    if is_classifier(result):
+        result.classes_ = estimator.classes_.copy()
+    return with_inputs(result, estimator)
 
 
 def _by_output(estimator: Any) -> Any:
-    coef = estimator._model.function.coefficients()
-    members = [_converted_whole(_one_output(estimator, n, coef[[n]].toarray()[0])) for n in range(coef.shape[0])]
-    is_classifier = estimator._model.classes is not None
-    result = (MultiOutputClassifier if is_classifier else MultiOutputRegressor)(clone(members[0]))
-    vars(result).update({name: value for name, value in vars(members[0]).items() if name.endswith("_in_")})
-    result.estimators_, result.n_features_in_ = members, estimator.n_features_in_
-    if is_classifier:
+    members = [_converted_whole(_one_output(estimator, number)) for number in range(len(estimator.intercept_))]
+    result = (MultiOutputClassifier if is_classifier(estimator) else MultiOutputRegressor)(clone(members[0]))
+    result.estimators_ = members
+    if is_classifier(estimator):
         result.classes_ = [member.classes_ for member in members]
-    return result
+    return with_inputs(result, members[0])
 
 
-def _one_output(estimator: Any, number: int, coef: Array) -> Any:
-    """The estimator that one column of y would have given alone. `coef` is that column's."""
-    model, single = estimator._model, copy.copy(estimator)
+def _one_output(estimator: Any, number: int) -> Any:
+    """The estimator that one column of y would have given alone."""
+    coef = to_dense(estimator.dual_coef_[[number]])
     sides = [np.flatnonzero(coef < 0), np.flatnonzero(coef > 0)]
-    chosen, function, classes, own = np.concatenate(sides), model.function, model.classes, slice(number, number + 1)
-    if classes is not None:
-        classes = Classes(arange(2), classes.weights[number], False, classes.A[own], classes.B[own])
-    vectors = function.vectors if function.kernel.name == "precomputed" else take_rows(function.vectors, chosen)
-    sizes = np.array([len(chosen)] if classes is None else list(map(len, sides)), np.int32)
-    dual_coef = type(vectors)(coef[None, chosen]) if sp.issparse(vectors) else coef[None, chosen]
-    function = replace(
-        function, support=function.support[chosen], vectors=vectors, n_support=sizes, dual_coef=dual_coef
-    )
-    report = replace(
-        model.report, n_iter=int(model.report.n_iter[number]) if classes is None else model.report.n_iter[own]
-    )
-    single._adopt(replace(model, function=function, intercepts=model.intercepts[own], report=report, classes=classes))
+    chosen = np.concatenate(sides)
+    own = vars(estimator) | {"support_": estimator.support_[chosen], "dual_coef_": coef[:, chosen]}
+    own |= {key: own[key][number : number + 1] for key in ("intercept_", "n_iter_", "probA_", "probB_") if key in own}
+    if not estimator._is_precomputed():
+        own["support_vectors_"] = take_rows(estimator.support_vectors_, chosen)
+    if is_classifier(estimator):
+        own |= {"classes_": arange(2), "class_weight_": estimator.class_weight_[number]}
+        own["n_support_"] = np.array([len(side) for side in sides], np.int32)
+    else:
+        own |= {"n_support_": np.array([len(chosen)], np.int32), "n_iter_": int(estimator.n_iter_[number])}
+    single = copy.copy(estimator)
+    single._adopt(single._from_plain(own, estimator._plain_details()))
     return single

@@ -1,34 +1,21 @@
-"""Text files, compressed or not, as runs of whole lines."""
+"""Text files, compressed or not, as runs of whole lines.
 
-import bz2
-import codecs
-import errno
-import gzip
+xopen is imported only where it is used, because it needs lzma and bz2, which some builds of Python lack.
+"""
+
 import io
-import lzma
 import os
-import zipfile
-import zlib
-from collections.abc import Generator, Iterator
-from contextlib import ExitStack, closing, contextmanager
-from typing import Any
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import BinaryIO
+
+import webencodings
 
 from fastsvm.io._atomic import FilePath, atomic_write
 
 LONGEST_LINE = 100_000_000  # characters, which is several million index:value pairs
-_CHUNK_CHARACTERS = _LONGEST_WORD = 1 << 18
-_UNPACKING_ERRORS = (EOFError, OSError, RuntimeError, ValueError, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
-
-# UTF-32 comes first, as its little-endian mark begins with UTF-16's.
-_ENCODINGS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-
-# Files that were joined have byte order marks inside, and text from a web page has typographic spaces and signs.
-_PLAIN = {"\ufeff": " ", "\xa0": " ", "\u2009": " ", "\u202f": " ", "\u3000": " ", "\u2212": "-"}
+_CHUNK_BYTES = 1 << 18
+_LONGEST_WORD = 1 << 16
 
 
 class LineError(ValueError):
@@ -36,75 +23,68 @@ class LineError(ValueError):
         super().__init__(f"line {line}: {cause}")
 
 
-def read_chunks(path: FilePath) -> Generator[str, None, None]:
-    """Whole lines, ended by "\\n". A line that is too long is refused after the lines before it have been yielded."""
-    unfinished: list[str] = []
-    n_lines = length = 0
-    with closing(_read_pieces(path)) as pieces:
-        for piece in pieces:
-            head, newline, tail = piece.rpartition("\n")
-            if length + len(piece.partition("\n")[0]) > LONGEST_LINE:
-                raise LineError(n_lines + 1, f"it is longer than the limit of {LONGEST_LINE:,} characters.")
-            if newline:
-                yield "".join([*unfinished, head, newline])
-                unfinished, length, n_lines = [], 0, n_lines + piece.count("\n")
-            elif len(piece) >= _LONGEST_WORD and ("\0" in piece or not (" " in piece or "\t" in piece)):
-                cause = "with control characters" if "\0" in piece else "with no space between them"
-                raise LineError(
-                    n_lines + 1, f"it has over {len(piece):,} characters {cause}, so this is not LIBSVM's text format."
-                )
-            unfinished.append(tail)
-            length += len(tail)
-    if length:
-        yield "".join(unfinished)
-
-
-def _read_pieces(path: FilePath) -> Generator[str, None, None]:
-    """The text, a fixed number of characters at a time. The first bytes tell the compression and the encoding."""
-    with ExitStack() as stack:
-        file = stack.enter_context(open(os.fspath(path), "rb"))
-        try:
-            stream = stack.enter_context(_unpacked(file))
-            head = stream.peek(4)
-            encoding = next((name for mark, name in _ENCODINGS.items() if head.startswith(mark)), "utf-8")
-            text = stack.enter_context(io.TextIOWrapper(stream, encoding, errors="replace"))
-            while piece := text.read(_CHUNK_CHARACTERS):
-                for typographic, plain in _PLAIN.items():
-                    piece = piece.replace(typographic, plain)
-                yield piece
-        except _UNPACKING_ERRORS as error:
-            if getattr(error, "errno", None) not in (None, errno.EINVAL):  # the disk's fault, not the file's
-                raise
-            raise ValueError(f"{os.fspath(path)} cannot be decompressed: {error}.") from error
-
-
-def _unpacked(file: io.BufferedReader) -> Any:
-    head = file.peek(6)
-    if head.startswith(b"\x1f\x8b"):
-        return gzip.open(file)
-    if head.startswith(b"BZh"):
-        return bz2.open(file)
-    if head.startswith(b"\xfd7zXZ"):
-        return lzma.open(file)
-    if head.startswith(b"PK\x03\x04"):
-        archive = zipfile.ZipFile(file)
-        names = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX/")]
-        if len(names) != 1:
-            raise zipfile.BadZipFile(f"it is a zip archive of {len(names)} files, so unpack the one to read")
-        return archive.open(names[0])
-    return file
+@contextmanager
+def naming(path: FilePath) -> Iterator[None]:
+    """Put the file's name before any ValueError."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{os.fsdecode(path)}{',' if isinstance(error, LineError) else ':'} {error}") from error
 
 
 @contextmanager
-def compressed_write(path: FilePath) -> Iterator[Any]:
-    """As `atomic_write`, and compressed if the name ends in .gz, .bz2 or .xz."""
-    suffix = os.path.splitext(path)[1].lower()
-    with atomic_write(path) as file, ExitStack() as stack:
-        if suffix == ".gz":
-            yield stack.enter_context(gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0))
-        elif suffix == ".bz2":
-            yield stack.enter_context(bz2.open(file, "wb"))
-        elif suffix == ".xz":
-            yield stack.enter_context(lzma.open(file, "wb"))
-        else:
-            yield file
+def read_text(path: FilePath) -> Iterator[Iterator[tuple[int, str]]]:
+    """Runs of whole lines that end in "\\n", each with the number of its first line."""
+    from xopen import xopen
+
+    # xopen would trust a name's ending, and goes by the first bytes of a file that has no name.
+    with (
+        open(os.fspath(path), "rb") as file,
+        open(file.fileno(), "rb", closefd=False) as nameless,
+        xopen(nameless, "rb", threads=0) as stream,
+        naming(path),
+    ):
+        yield _whole_lines(_decoded(stream))
+
+
+def _decoded(stream: BinaryIO) -> Iterator[str]:
+    decoder = io.IncrementalNewlineDecoder(webencodings.IncrementalDecoder("utf-8"), translate=True)
+    try:
+        while piece := stream.read(_CHUNK_BYTES):
+            yield decoder.decode(piece)
+    except Exception as error:  # each of xopen's back ends has a class of its own
+        if isinstance(error, MemoryError) or getattr(error, "errno", None):  # the machine's fault, not the file's
+            raise
+        raise ValueError(f"it cannot be decompressed: {error}.") from error
+    yield decoder.decode(b"", final=True)
+
+
+def _whole_lines(pieces: Iterator[str]) -> Iterator[tuple[int, str]]:
+    """A line that is too long is refused after the lines before it have been yielded."""
+    unfinished = io.StringIO()
+    line = 1
+    for piece in pieces:
+        head, newline, tail = piece.rpartition("\n")
+        if unfinished.tell() + len(piece.partition("\n")[0]) > LONGEST_LINE:
+            raise LineError(line, f"it is longer than the limit of {LONGEST_LINE:,} characters.")
+        if newline:
+            yield line, unfinished.getvalue() + head + newline
+            unfinished = io.StringIO()
+            line += piece.count("\n")
+        elif len(piece) >= _LONGEST_WORD and ("\0" in piece or not (" " in piece or "\t" in piece)):
+            cause = "with control characters" if "\0" in piece else "with no space between them"
+            raise LineError(line, f"it has over {len(piece):,} characters {cause}, so this is not LIBSVM's text.")
+        unfinished.write(tail)
+    yield line, unfinished.getvalue()
+
+
+def write_text(path: FilePath, pieces: Iterable[str]) -> None:
+    """The file is written whole or not at all, and compressed if its name ends in .gz, .bz2 or .xz."""
+    with atomic_write(path) as file:
+        stream: AbstractContextManager[BinaryIO] = nullcontext(file)
+        if (suffix := os.path.splitext(path)[1].lower()) in (".gz", ".bz2", ".xz"):
+            from xopen import xopen
+
+            stream = xopen(file, "wb", compresslevel=6, threads=0, format=suffix[1:])
+        with stream as target:
+            target.writelines(piece.encode() for piece in pieces)

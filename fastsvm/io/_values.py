@@ -1,4 +1,4 @@
-"""Python values as JSON and a list of plain arrays. Only the types named here are ever built from a file."""
+"""Python values as JSON and a list of plain arrays. Only the types allowed here are ever built from a file."""
 
 import datetime
 import inspect
@@ -14,38 +14,11 @@ from fastsvm import kernels
 from fastsvm._native.arrays import Array, Data
 from fastsvm.io._container import can_hold
 
-_KERNELS = {
-    kind.__name__: kind
-    for kind in (
-        kernels.Linear,
-        kernels.Polynomial,
-        kernels.RBF,
-        kernels.Sigmoid,
-        kernels.Laplacian,
-        kernels.Tanimoto,
-        kernels.ChiSquared,
-        kernels.Combination,
-    )
-}
+_KERNELS = {name: kind for name in kernels.__all__ if hasattr(kind := getattr(kernels, name), "_parameters")}
 _SPLITTERS = {
-    name: getattr(model_selection, name)
-    for name in (
-        "GroupKFold",
-        "GroupShuffleSplit",
-        "KFold",
-        "LeaveOneGroupOut",
-        "LeaveOneOut",
-        "LeavePGroupsOut",
-        "LeavePOut",
-        "PredefinedSplit",
-        "RepeatedKFold",
-        "RepeatedStratifiedKFold",
-        "ShuffleSplit",
-        "StratifiedGroupKFold",
-        "StratifiedKFold",
-        "StratifiedShuffleSplit",
-        "TimeSeriesSplit",
-    )
+    name: kind
+    for name in model_selection.__all__
+    if hasattr(kind := vars(model_selection).get(name), "split") and not name.startswith("Base")
 }
 _SPARSE = {"csr_array": sp.csr_array, "csr_matrix": sp.csr_matrix}
 _TWISTER_WORDS = 624

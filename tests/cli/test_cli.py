@@ -335,25 +335,21 @@ def test_many_outputs_are_written_side_by_side(run):
 
 
 @pytest.mark.parametrize(
-    ("contents", "as_model", "guess"),
+    ("contents", "as_model", "cause"),
     [
         (b"a,b,label\n1,2,0\n", False, "CSV file.*save_libsvm_data"),
-        (b"a,b,label\n1,2,0\n", True, "CSV file, and not a model"),
+        (b"a,b,label\n1,2,0\n", True, "model starts with svm_type"),
         (b"1 1:0.5\n", True, "data, and not a model.*order"),
         (b"svm_type c_svc\n", False, "a model, and not data.*order"),
-        (pickle.dumps({"a": 1}), True, "pickle.*fastsvm.save"),
-        (b"solver_type L2R_LR\nnr_class 2\n", True, "LIBLINEAR.*linear-svc"),
-        (b"SVM-light Version V6.02\n", True, "SVMlight"),
-        (b"\x08\x0a\x12\x08skl2onnx", True, "ONNX"),
-        (b'{"learner":{}}', True, "XGBoost"),
-        (b"PAR1\x15\x04", False, "Parquet.*save_libsvm_data"),
+        (pickle.dumps({"a": 1}), True, "not text.*fastsvm.load"),
+        (b"PAR1\x15\x04", False, "not text in UTF-8"),
     ],
 )
-def test_a_file_of_another_kind_is_named(run, capsys, contents, as_model, guess):
+def test_a_file_of_another_kind_is_refused_with_what_is_expected(run, capsys, contents, as_model, cause):
     run("train train m")
     Path("other").write_bytes(contents)
     assert main(["predict", *(["test", "other"] if as_model else ["other", "m"])]) == 1
-    assert re.search(guess, capsys.readouterr().err)
+    assert re.search(cause, capsys.readouterr().err)
 
 
 def test_tune_scales_within_the_folds_and_can_prune(run):

@@ -5,7 +5,10 @@ import gzip
 import io
 import lzma
 import os
+import re
 import stat
+import subprocess
+import sys
 import threading
 import tracemalloc
 import zipfile
@@ -24,7 +27,6 @@ from sklearn.svm import SVC
 
 from fastsvm.io import _text, load_libsvm_data, load_libsvm_model, save_libsvm_data
 from fastsvm.io._atomic import atomic_write
-from fastsvm.io._data import read_data
 from fastsvm.io._data_faults import fault
 from fastsvm.io._data_scan import scan
 
@@ -45,11 +47,10 @@ def write(tmp_path_factory):
     return write
 
 
-def zipped(*names):
+def zipped():
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name in names:
-            archive.writestr(zipfile.ZipInfo(name), CLEAN)
+        archive.writestr("rows", CLEAN)
     return buffer.getvalue()
 
 
@@ -57,15 +58,12 @@ PACKED = {
     "gzip": gzip.compress(CLEAN.encode()),
     "bzip2": bz2.compress(CLEAN.encode()),
     "xz": lzma.compress(CLEAN.encode()),
-    "zip": zipped("rows", "__MACOSX/._rows"),
 }
 SPELLINGS = {
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
     "no last newline": CLEAN.strip(),
-    **{name: ("\ufeff" + CLEAN).encode(name) for name in ("utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")},
-    "joined files": "\ufeff1 1:0.5 3:-2\n\ufeff-1 2:0.001\n",
-    "from a web page": CLEAN.replace(" ", "\xa0").replace("-", "\u2212"),
+    **{name: ("\ufeff" + CLEAN).encode(name) for name in ("utf-8", "utf-16-le", "utf-16-be")},
     "Latin-1 comment": ("# é: 1\n" + CLEAN).encode("latin-1"),
     "numbers": "+1.\t01:.5 +3:-20E-1\n-1.0e+0 2:0.00100000000000000000000\n",
     "spaces": "  1  1: 0.5\t3 : -2 \n \t\n-1 2:1e-3\t\n\n",
@@ -123,6 +121,9 @@ def test_scikit_learn_takes_the_result(write):
         ("1,2 1:1", "one label"),
         ("svm_type c_svc", "load_libsvm_model"),
         ("1 1:1\x00", "not text"),
+        ("1 1:\u22122", "minus sign"),
+        ("1\xa01:2", "no-break space"),
+        ("\ufeff1 1:2", "byte order mark"),
     ],
 )
 def test_a_bad_line_is_named_with_its_cause(write, line, cause):
@@ -131,7 +132,7 @@ def test_a_bad_line_is_named_with_its_cause(write, line, cause):
 
 
 def test_lines_are_counted_across_chunks(write, monkeypatch):
-    monkeypatch.setattr(_text, "_CHUNK_CHARACTERS", 7)
+    monkeypatch.setattr(_text, "_CHUNK_BYTES", 7)
     text = ("# a comment\n\n" + CLEAN).replace("\n", "\r\n") * 25
     assert_array_equal(load_libsvm_data(write(text))[0].toarray(), [[0.5, 0, -2], [0, 0.001, 0]] * 25)
     with pytest.raises(ValueError, match="line 101: index 2 appears twice"):
@@ -152,7 +153,7 @@ def test_a_file_without_rows_is_refused(write, content):
 @pytest.mark.parametrize("kind", PACKED)
 def test_a_damaged_archive_is_refused_or_read_rightly(write, kind):
     whole = PACKED[kind]
-    with pytest.raises(ValueError, match="rows cannot be decompressed"):
+    with pytest.raises(ValueError, match="rows: it cannot be decompressed"):
         load_libsvm_data(write(whole[:-6]))
     for place in range(len(whole)):
         path = write(whole[:place] + bytes([whole[place] ^ 0x81]) + whole[place + 1 :])
@@ -164,9 +165,31 @@ def test_a_damaged_archive_is_refused_or_read_rightly(write, kind):
             assert_array_equal(X.data, [0.5, -2, 0.001])
 
 
-def test_an_archive_of_several_files_is_refused(write):
-    with pytest.raises(ValueError, match="zip archive of 2 files"):
-        load_libsvm_data(write(zipped("train", "test")))
+@pytest.mark.parametrize("name", ["rows.gz", "rows.bz2", "rows.xz"])
+def test_the_name_of_a_file_does_not_decide_how_it_is_read(write, name):
+    for content in (CLEAN, *PACKED.values()):
+        assert_array_equal(load_libsvm_data(write(content, name))[0].data, [0.5, -2, 0.001])
+
+
+@pytest.mark.parametrize("reader", [load_libsvm_data, load_libsvm_model])
+@pytest.mark.parametrize("content", [zipped(), CLEAN.encode("utf-32"), CLEAN.encode("utf-16-le")], ids=range(3))
+def test_other_archives_and_encodings_are_refused_with_what_is_expected(write, reader, content):
+    with pytest.raises(ValueError, match=r"rows, line 1: .*UTF-16 with a byte order mark.*extract a zip"):
+        reader(write(content))
+
+
+def test_a_python_without_lzma_and_bz2_imports_and_writes_plain_files(tmp_path):
+    script = """
+import sys
+sys.modules.update(_lzma=None, _bz2=None)
+sys.modules.pop("lzma", None), sys.modules.pop("bz2", None)
+import fastsvm
+fastsvm.io.save_libsvm_data([[2]], [1], sys.argv[1])
+fastsvm.io.load_libsvm_data(sys.argv[1])
+"""
+    done = subprocess.run([sys.executable, "-c", script, tmp_path / "rows"], capture_output=True, text=True)
+    assert (tmp_path / "rows").read_text() == "1 1:2\n"
+    assert re.search("ModuleNotFoundError.*(_bz2|_lzma)", done.stderr)
 
 
 def test_width_and_index_base(write):
@@ -185,7 +208,6 @@ def test_a_list_of_files_shares_width_and_base(write):
     (train, _), (test, labels) = load_libsvm_data(paths)
     assert_array_equal(sp.vstack([train, test]).toarray(), [[0, 5, 0, 0, 6], [7, 0, 0, 0, 0]])
     assert_array_equal(labels, [2])
-    assert (read_data(paths)[1], read_data(paths[:1])[1]) == (True, False)
     assert len(load_libsvm_data(paths[:1])) == 1
     with pytest.raises(ValueError, match=r"train, line 1: index 4 is beyond .*a 0 appears in .*test, line 1"):
         load_libsvm_data(paths, n_features=4)
@@ -209,7 +231,7 @@ def test_what_is_not_a_path(tmp_path):
 def assert_rounds_as_python(texts):
     rows = scan("\n".join(f"{text} 1:{text}" for text in texts))
     expected = np.array([float(text) for text in texts]).view(np.int64)
-    assert_array_equal(rows.values.view(np.int64), expected)
+    assert_array_equal(rows.X.data.view(np.int64), expected)
     assert_array_equal(rows.labels.view(np.int64), expected)
 
 

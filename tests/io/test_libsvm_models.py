@@ -213,7 +213,8 @@ def test_ordinary_spellings_read_the_same(content, path):
         ("2:1", "2:", "line 11"),
         (SMALL, "", "empty"),
         (SMALL, "1 1:0.5\n", "load_libsvm_data"),
-        (SMALL, "solver_type L2R_LR\n", "LIBLINEAR"),
+        (SMALL, "solver_type L2R_LR\n", "starts with svm_type"),
+        (SMALL, "PK\x03\x04", "zip archive"),
     ],
 )
 def test_a_bad_file_is_named_with_its_cause(old, new, cause, path):

@@ -23,7 +23,8 @@ from sklearn.preprocessing import StandardScaler
 
 import fastsvm
 from fastsvm import SVC, SVCCV, SVR, SVRCV, NuSVC, NuSVR, OneClassSVM, kernels
-from fastsvm.io._values import _SPLITTERS
+from fastsvm.io._container import NEWEST_VERSION
+from fastsvm.io._values import _KERNELS, _SPLITTERS
 
 X, y = (part[::3] for part in load_iris(return_X_y=True))
 FIXTURES = sorted((Path(__file__).parents[1] / "fixtures").glob("version-*/*.fastsvm"))
@@ -126,6 +127,11 @@ def test_a_model_fitted_on_a_gpu_predicts_without_one(path):
     model = SVC().fit(X, y)
     expected = model.predict(X)
     assert_array_equal(reloaded(model.set_params(device="cuda"), path).predict(X), expected)
+
+
+def test_a_file_can_name_only_kernels_and_splitters():
+    assert set(_KERNELS) == set(kernels.__all__) - {"KernelReport", "check_kernel"}
+    assert len(_SPLITTERS) >= 15 and all(hasattr(kind, "get_n_splits") for kind in _SPLITTERS.values())
 
 
 @pytest.mark.parametrize("name", _SPLITTERS)
@@ -325,9 +331,9 @@ def test_a_search_keeps_its_ranges(path):
 
 
 @pytest.mark.parametrize("file", FIXTURES, ids=lambda file: f"{file.parent.name}/{file.stem}")
-def test_a_model_is_written_in_the_oldest_format_that_holds_it(file, path):
+def test_a_model_of_any_format_is_saved_again_in_the_newest(file, path):
     fastsvm.save(fastsvm.load(file), path)
-    assert f"version-{path.read_bytes()[8]}" == file.parent.name
+    assert path.read_bytes()[8] == NEWEST_VERSION
 
 
 @pytest.mark.parametrize("file", FIXTURES, ids=lambda file: f"{file.parent.name}/{file.stem}")

@@ -15,6 +15,7 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+import fastsvm
 from fastsvm import SVC, SVCCV, SVR, LinearSVC, NuSVC, NuSVR, OneClassSVM, kernels
 from fastsvm.io import RangeScaler, load_libsvm_model, to_sklearn
 
@@ -157,6 +158,19 @@ def test_the_result_shares_no_array_with_the_model():
         [value for value in vars(one).values() if isinstance(value, np.ndarray)] for one in (model, to_sklearn(model))
     ]
     assert not any(np.shares_memory(ours, theirs) for ours in arrays[0] for theirs in arrays[1])
+
+
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_matrix])
+@pytest.mark.parametrize("kernel", ["rbf", lambda A, B: A @ B.T], ids=["rbf", "function"])
+@pytest.mark.parametrize("name", ["SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM"])
+def test_the_private_attributes_are_those_that_scikit_learn_sets(name, kernel, form):
+    theirs = vars(getattr(sklearn.svm, name)(kernel=kernel).fit(form(X), y % 2))
+    ours = vars(to_sklearn(getattr(fastsvm, name)(kernel=kernel).fit(form(X), y % 2)))
+    private = {key for key in theirs if key.startswith("_")} - {"_num_iter"}  # only its fit reads that one
+    ours_only = {key for key in ours if key.startswith("_")} - private - {"_effective_probability"}  # new in 1.9
+    advice = f"scikit-learn {sklearn.__version__} has changed its private attributes: update fastsvm/io/_sklearn_svm.py"
+    assert private <= set(ours) and not ours_only, advice
+    assert {key: np.ndim(ours[key]) for key in private} == {key: np.ndim(theirs[key]) for key in private}, advice
 
 
 def test_a_scikit_learn_that_reads_its_attributes_differently_is_caught(monkeypatch):

@@ -1,4 +1,4 @@
-"""What is drawn is checked against the model: lines lie where its scores say, and cells hold its scores."""
+"""What is drawn is checked against the model: lines lie where its scores say, and squares hold its scores."""
 
 import subprocess
 import sys
@@ -132,7 +132,7 @@ def test_what_cannot_be_drawn_is_named_and_opens_no_figure():
     assert plt.get_fignums() == before
 
 
-def test_heatmap_cells_are_the_scores(ax):
+def test_heatmap_squares_are_the_scores(ax):
     search = SVCCV(Cs=[10, 0.1, 1], gammas=[2, 0.5], cv=2).fit(X, y)
     assert search_heatmap(search, ax=ax) is ax
     results = zip(search.cv_results_["params"], search.cv_results_["mean_test_score"], strict=True)
@@ -148,7 +148,7 @@ def test_heatmap_cells_are_the_scores(ax):
         search_heatmap(search, kernel="poly")
 
 
-def test_heatmap_marks_pruned_cells_and_outlines_only_the_winner(ax):
+def test_heatmap_marks_pruned_squares_and_outlines_only_the_winner(ax):
     search = SVCCV(prune=True, cv=2).fit(X, X[:, 0] > np.median(X[:, 0]))
     search.best_index_ = 0  # a linear candidate
     search_heatmap(search, ax=ax)
