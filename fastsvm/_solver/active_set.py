@@ -13,9 +13,7 @@ from fastsvm._solver.kkt import KKT, rank_variables
 from fastsvm._solver.problem import Variables
 
 _SAME_SIGNS = 4  # weights are shuffled if their batch sums have this many times the variance that random signs give
-_OVERSHOOT = (
-    0.7  # a full update that is this much too long still gains four fifths, and keeps variables on their bounds
-)
+_OVERSHOOT = 0.7  # down to this best step size, a full update gains four fifths as much, and keeps variables on bounds
 
 
 class Update(NamedTuple):
@@ -28,9 +26,9 @@ class Update(NamedTuple):
     steps: int
     kernel_ns: float  # the modelled cost of the block, and of the product that updates the gradient
     other_ns: float  # the modelled cost of the rest of the round
-    solved: bool  # whether SMO reached its goal
+    solved: bool  # whether SMO reached its tolerance
     n_switched: int  # the variables that left a bound or reached one
-    n_independent: int  # of the free variables that Newton's method ended with
+    n_independent: int = 0  # of the free variables that Newton's method ended with
     n_sets: int = 1  # the working sets that were solved side by side
 
 
@@ -44,34 +42,41 @@ def _runs(rows: Index) -> tuple[Index, Index]:
 class ActiveSet:
     """Some variables and their Gram matrix. Only their gradients are kept up to date while they are worked on.
 
-    Active sets nest. The outermost, called `whole` in the outer loop, has all the variables and no parent.
+    Active sets nest. The *outermost* has all the variables and no parent.
 
     Attributes
     ----------
     rows : each variable's row of `gram`, in increasing order.
     parent, in_parent : the set that this one was shrunk from, and the positions of these variables there.
-    target : the violation at which this set is solved.
+    tolerance : the violation at which this set is solved.
     return_violation, return_ns : the set also returns to its parent early, once its violation is below the first and
-        the monitor's count of work has reached the second. For `whole` and the samples, they are 0 and infinity.
+        the monitor's count of work has reached the second. The outermost and the samples never return early.
     is_new : whether the set has yet to be ranked in this pass.
     ranks, sides : what `kkt.rank_variables` last wrote.
     recent : the variables that were new to the last working set.
     """
 
     def __init__(self, variables: Variables, error_factors: Vector, gram: Gram, rows: Index) -> None:
-        self.variables, self.error_factors, self.gram, self.rows = variables, error_factors, gram, rows
-        self.size, self.is_stored = len(rows), gram.traits.costs.storage is Storage.WHOLE
+        self.variables = variables
+        self.error_factors = error_factors
+        self.gram = gram
+        self.rows = rows
+        self.size = len(rows)
+        self.is_stored = gram.traits.costs.storage is Storage.WHOLE
         self.parent: ActiveSet | None = None
         self.in_parent = self.recent = rows[:0]
-        self.target, self.return_violation, self.return_ns, self.is_new = 0.0, 0.0, np.inf, True
+        self.tolerance = self.return_violation = self.return_ns = 0.0
+        self.is_new = True
         self.ranks, self.sides = np.empty(self.size, np.int16), np.empty(self.size, np.int8)
         self._one_variable_per_row = self.size == len(gram.indices) and bool((rows[1:] > rows[:-1]).all())
 
-    def subset(self, keep: Index, target: float) -> "ActiveSet":
+    def subset(self, keep: Index, tolerance: float) -> "ActiveSet":
         """A child with copies of the variables `keep`, which must be in increasing order."""
         rows, row_of = (self.rows[keep], arange(len(keep))) if self._one_variable_per_row else _runs(self.rows[keep])
         child = ActiveSet(self.variables.take(keep), self.error_factors[keep], self.gram.subset(rows), row_of)
-        child.parent, child.in_parent, child.target = self, keep, target
+        child.parent = self
+        child.in_parent = keep
+        child.tolerance = tolerance
         return child
 
     def rank(self, kkt: KKT) -> int:
@@ -80,8 +85,9 @@ class ActiveSet:
         A stored set is often finished by one round on all its variables, so at first it is not ranked. It reports
         that every variable violates. That rules out shrinking and selects them all, so nothing reads the ranks.
         """
-        was_new, self.is_new = self.is_new, False
-        if was_new and self.is_stored:
+        skips_ranking = self.is_new and self.is_stored
+        self.is_new = False
+        if skips_ranking:
             return self.size - kkt.n_free
         return rank_variables(self.variables, kkt.biases, kkt.violation, self.ranks, self.sides) - kkt.n_free
 
@@ -89,22 +95,26 @@ class ActiveSet:
         """Write the new alpha and update every gradient.
 
         Working sets that were solved side by side may overshoot together, and their update is then cut to its best
-        length. Return the update as it was applied, the improvement in the objective, and that best length.
+        step size. Return the update as it was applied, the improvement in the objective, and that best step size.
         """
         if not len(update.changed):
             return update, 0.0, 1.0
-        variables, changed, delta = self.variables, update.changed, update.after - update.before
-        product = self.gram.product(*self.request(self.rows[changed], delta)[1:])
+        alpha, gradient, _, _, groups = self.variables
+        changed = update.changed
+        delta = update.after - update.before
+        product = self.gram.product(*self.mixed(self.rows[changed], delta))
         product = product if self._one_variable_per_row else product[self.rows]
         # The bias cancels in the slope, so it is taken off first.
-        slope = float((delta * (variables.gradient[changed] - biases[variables.groups[changed]])).sum())
-        curvature, length = float((delta * product[changed]).sum()), 1.0
+        slope = float((delta * (gradient[changed] - biases[groups[changed]])).sum())
+        curvature = float((delta * product[changed]).sum())
         best = slope / curvature if curvature > 0 and slope > 0 else 1.0
-        if update.n_sets > 1 and best < _OVERSHOOT:
-            update, length, product = update._replace(after=update.before + best * delta), best, best * product
-        variables.alpha[changed] = update.after
-        variables.gradient[:] -= product
-        return update, length * (slope - length * curvature / 2), best
+        step_size = best if update.n_sets > 1 and best < _OVERSHOOT else 1.0
+        if step_size < 1:
+            update = update._replace(after=update.before + step_size * delta)
+            product = step_size * product
+        alpha[changed] = update.after
+        gradient[:] -= product
+        return update, step_size * (slope - step_size * curvature / 2), best
 
     def update_gradient(self, changed: Index, delta: Vector, only: Index) -> Solving[None]:
         """gradient[only] -= K[only, changed] @ delta, where both lists of variables are in increasing order."""
@@ -113,11 +123,11 @@ class ActiveSet:
         if not self._one_variable_per_row:
             columns, column_of = _runs(columns)
             delta = np.bincount(column_of, delta).astype(float)
-        product = yield self.request(columns, delta, rows)
+        product = yield Request(self.gram, *self.mixed(columns, delta), rows)
         self.variables.gradient[only] -= product[repeats]
 
-    def request(self, columns: Index, weights: Vector, rows: Index | None = None) -> Request:
-        """A product, with the columns shuffled if they come in long runs of one sign.
+    def mixed(self, columns: Index, weights: Vector) -> tuple[Index, Vector]:
+        """The columns and weights of a product, shuffled if they come in long runs of one sign.
 
         Data that is sorted by class has such runs, and their large partial sums round badly in float32.
         """
@@ -125,8 +135,8 @@ class ActiveSet:
             batch_sums = np.add.reduceat(weights, arange(0, len(weights), BATCH))
             if (batch_sums**2).sum() > _SAME_SIGNS * (weights**2).sum():
                 order = scattered(len(columns))
-                columns, weights = columns[order], weights[order]
-        return Request(self.gram, columns, weights, rows)
+                return columns[order], weights[order]
+        return columns, weights
 
     def support(self) -> tuple[Index, Vector]:
         """The rows of `gram` whose variables do not sum to zero, and those sums."""
@@ -134,11 +144,11 @@ class ActiveSet:
         rows = np.flatnonzero(sums)
         return rows, sums[rows]
 
-    def copy_alpha_to_whole(self) -> None:
+    def pass_alpha_up(self) -> None:
         """Pass alpha up through all the parents, and leave their gradients out of date."""
         if self.parent is not None:
             self.parent.variables.alpha[self.in_parent] = self.variables.alpha
-            self.parent.copy_alpha_to_whole()
+            self.parent.pass_alpha_up()
 
     @cached_property
     def in_kd_order(self) -> Index | None:

@@ -1,8 +1,8 @@
 """Solves many small classification problems on one kernel matrix, in one compiled loop.
 
 A problem of a few dozen rows takes SMO some microseconds, and the Python of the outer loop a hundred times as long.
-Here the problems lie end to end in one `Problem`, and each is solved whole and in float64. Any that turns out to be
-hard is left for the outer loop.
+Here the problems lie end to end in one `Problem`, and each is solved as one block, in float64. Any that turns out to
+be hard is left for the outer loop.
 """
 
 from itertools import pairwise, repeat
@@ -43,9 +43,12 @@ def solve_batch(
     batch: Batch, matrix: Array, formulation: Formulation, tol: float, scored: bool
 ) -> list[BinaryModel | None]:
     """A model for each problem, or None if it was not solved. `batch.data.rows` are rows of `matrix`."""
-    data, starts, count = batch.data, batch.starts, len(batch.starts) - 1
-    owner, problem = arange(count).repeat(np.diff(starts)), formulation.to_problem(data)
+    data, starts, *_ = batch
+    sizes = np.diff(starts)
+    count = len(sizes)
+    owner = arange(count).repeat(sizes)
     sides = 2 * owner + (data.targets < 0)
+    problem = formulation.to_problem(data)
     side_weights = np.bincount(sides, data.weights, 2 * count).reshape(count, 2)
     if problem.unbounded or not side_weights.all():
         return [None] * count
@@ -54,8 +57,9 @@ def solve_batch(
         problem.start = data.targets * data.weights * (totals[:, None] / side_weights).ravel()[sides]
     variables = Variables(problem.start, np.empty(len(owner)), problem.lower, problem.upper, problem.groups)
     results = _Results(np.empty((count, problem.n_groups)), np.empty(count), np.empty(count), np.zeros(count, np.int64))
-    scratch = np.zeros(padded(int(np.diff(starts).max())) ** 2), np.empty(2 * problem.n_groups, np.int64)
-    _solve_each(matrix, data.rows, starts, problem.linear, variables, tol, results, *scratch)
+    scratch = np.zeros(padded(int(sizes.max())) ** 2)
+    extremes = np.empty(2 * problem.n_groups, np.int64)
+    _solve_each(matrix, data.rows, starts, problem.linear, variables, tol, results, scratch, extremes)
     with np.errstate(all="ignore"):  # the figures of an unsolved problem may be anything
         return _models(batch, problem, variables, results, owner, sides, scored)
 
@@ -64,7 +68,8 @@ def _models(
     batch: Batch, problem: Problem, variables: Variables, results: _Results, owner: Index, sides: Index, scored: bool
 ) -> list[BinaryModel | None]:
     """`Formulation.to_model` for all the problems at once. A nu-SVC is divided by its margin."""
-    (alpha, gradient, lower, upper, groups), (data, starts, factors, offsets, names) = variables, batch
+    alpha, gradient, lower, upper, groups = variables
+    data, starts, factors, offsets, names = batch
 
     def sums(values: Vector) -> Vector:
         return np.add.reduceat(values, starts[:-1])
@@ -73,42 +78,39 @@ def _models(
     errors = np.maximum.reduceat(factors, starts[:-1]) * np.sqrt(sums((alpha * factors) ** 2))
     is_solved = (violations <= tolerances) & (errors < ALLOWED_ERROR * tolerances)
     units = (biases[:, 1] - biases[:, 0]) / 2 if problem.n_groups == 2 else np.ones(len(steps))
-    excess, coef, intercepts = gradient - biases[owner, groups], alpha / units[owner], biases.mean(axis=1) / units
+    excess = gradient - biases[owner, groups]
+    coef = alpha / units[owner]
+    intercepts = biases.mean(axis=1) / units
     gaps = sums(np.abs((np.where(excess > 0, upper, lower) - alpha) * excess)) / units**2
     objectives = sums(alpha * (problem.linear + gradient)) / (2 * units**2)
     scores = (problem.linear - gradient) / units[owner] + intercepts[owner]
-    midpoints = (
-        (np.bincount(sides, data.weights * scores) / np.bincount(sides, data.weights)).reshape(-1, 2).mean(axis=1)
-    )
-    intercepts, violations = intercepts - sums(coef * offsets), violations / units
-    bounds = (upper - lower).max() / data.weights.max() / units
-    traces = np.column_stack([np.zeros(len(steps)), steps, violations])[:, None]
+    side_means = np.bincount(sides, data.weights * scores) / np.bincount(sides, data.weights)
+    violations = violations / units
     support = np.flatnonzero(coef)
+    ends = np.searchsorted(support, starts)
     measures = (values.tolist() for values in (violations, tolerances / units, objectives, gaps, steps))
-    reports = map(Convergence, *measures, repeat(Status.CONVERGED))
-    ends, edges = np.searchsorted(support, starts).tolist(), starts.tolist()
     models = map(
         BinaryModel,
         _pieces(names[support], ends),
         _pieces(coef[support], ends),
-        intercepts.tolist(),
-        bounds.tolist(),
-        reports,
-        repeat(False),
-        midpoints.tolist(),
-        traces,
-        _pieces(scores, edges) if scored else repeat(None),
+        (intercepts - sums(coef * offsets)).tolist(),
+        ((upper - lower).max() / data.weights.max() / units).tolist(),  # the bounds
+        map(Convergence, *measures, repeat(Status.CONVERGED)),
+        repeat(False),  # none is constant
+        side_means.reshape(-1, 2).mean(axis=1).tolist(),  # the midpoints
+        np.column_stack([np.zeros(len(steps)), steps, violations])[:, None],  # traces of one point
+        _pieces(scores, starts) if scored else repeat(None),
     )
     return [model if solved else None for model, solved in zip(models, is_solved.tolist(), strict=True)]
 
 
-def _pieces(values: Array, edges: list[int]) -> list[Array]:
-    return [values[first:last] for first, last in pairwise(edges)]
+def _pieces(values: Array, edges: Index) -> list[Array]:
+    return [values[first:last] for first, last in pairwise(edges.tolist())]
 
 
 @helper
 def _set_gradient(block: Array, linear: Vector, variables: Variables) -> None:
-    alpha, gradient = variables.alpha, variables.gradient
+    alpha, gradient, _, _, _ = variables
     for i in range(len(alpha)):
         gradient[i] = linear[i]
     for j in range(len(alpha)):
@@ -130,22 +132,26 @@ def _solve_each(
 ) -> None:
     alpha, gradient, lower, upper, groups = variables
     for p in range(len(starts) - 1):
-        a, b, biases = starts[p], starts[p + 1], results.biases[p]
-        size, stride = b - a, -(-(b - a) // PADDING) * PADDING
+        a, b = starts[p], starts[p + 1]
+        biases = results.biases[p]
+        size = b - a
+        stride = -(-size // PADDING) * PADDING
         block = scratch[: size * stride].reshape(size, stride)
         for i in range(size):
             for j in range(size):
                 block[i, j] = matrix[rows[a + i], rows[a + j]]
-        own, may_go_on = Variables(alpha[a:b], gradient[a:b], lower[a:b], upper[a:b], groups[a:b]), True
+        own = Variables(alpha[a:b], gradient[a:b], lower[a:b], upper[a:b], groups[a:b])
+        may_go_on = True
         for passes in range(_MOST_PASSES + 1):
             _set_gradient(block, linear[a:b], own)
             violation, _ = measure_kkt(own, biases, extremes)
             # The margin of a nu-SVC tightens its tolerance, and is itself only as accurate as the solution.
             scale = (biases[1] - biases[0]) / 2 if len(biases) == 2 else 1.0
             tolerance = tol * scale if scale < 1 else tol
-            results.violations[p], results.tolerances[p] = violation, tolerance
+            results.violations[p] = violation
+            results.tolerances[p] = tolerance
             if violation <= tolerance or passes == _MOST_PASSES or not may_go_on:
                 break
-            goal = MARGIN * tolerance if tolerance > 0 else violation / 16
-            steps, may_go_on = run_smo(block, own, biases, violation, goal, _STEPS_PER_VARIABLE * (size + 8))
+            for_smo = MARGIN * tolerance if tolerance > 0 else violation / 16
+            steps, may_go_on = run_smo(block, own, biases, violation, for_smo, _STEPS_PER_VARIABLE * (size + 8))
             results.steps[p] += steps

@@ -1,14 +1,14 @@
 """SMO on all the variables at once, for when the whole Gram matrix is already in memory.
 
-Copying a working set's block out of that matrix costs as much as a thousand steps on the whole of it. Most problems of
-a one-vs-rest fit need only a few thousand, and leave the outer loop nothing to do but check the result.
+Copying a working set's block out of that matrix costs as much as a thousand steps on the whole matrix. Most problems
+of a one-vs-rest fit need only a few thousand, and leave the outer loop nothing to do but check the result.
 """
 
 import numpy as np
 
 from fastsvm._costs import smo_ns
 from fastsvm._gram.seam import Gram
-from fastsvm._native.arrays import Vector, scattered
+from fastsvm._native.arrays import Array, Vector, scattered
 from fastsvm._solver.kkt import check_kkt
 from fastsvm._solver.monitor import Monitor
 from fastsvm._solver.problem import Problem, Variables
@@ -25,28 +25,31 @@ def solve_directly(problem: Problem, alpha: Vector, gram: Gram, tol: float, moni
     The problem must have one variable for each of its rows. Any other row of the matrix gets a fixed one.
     """
     assert gram.matrix is not None
-    count, rows = len(gram.indices), problem.rows
-    linear, alphas, gradient, lower, upper = np.zeros((5, count))
-    variables, steps_left = (
-        Variables(alphas, gradient, lower, upper, np.zeros(count, np.int8)),
-        monitor.steps_left(count),
-    )
-    linear[rows], variables.alpha[rows], variables.groups[rows] = problem.linear, alpha, problem.groups
-    variables.lower[rows], variables.upper[rows] = problem.lower, problem.upper
+    count = len(gram.indices)
+
+    def on_all_rows(values: Array) -> Array:
+        spread = np.zeros(count, values.dtype)
+        spread[problem.rows] = values
+        return spread
+
+    linear = on_all_rows(problem.linear)
+    variables = Variables(*map(on_all_rows, (alpha, problem.linear, problem.lower, problem.upper, problem.groups)))
+    steps_left = monitor.steps_left(count)
     for _ in range(_MOST_RUNS):
         support = np.flatnonzero(variables.alpha)
         support = support[scattered(len(support))]  # rows that are sorted by class would make large partial sums
         variables.gradient[:] = linear - gram.product(support, variables.alpha[support])
         kkt = check_kkt(variables, problem.n_groups)
-        target = _MARGIN * tol * min(1.0, problem.scale(kkt.biases))
-        if kkt.violation <= target:
+        tolerance = _MARGIN * tol * min(1.0, problem.scale(kkt.biases))
+        if kkt.violation <= tolerance:
             return True
         monitor.report(kkt.violation)
-        goal = max(target, _GREATEST_REDUCTION * kkt.violation)
-        steps, solved = smo(gram.matrix, variables, kkt.biases, kkt.violation, goal, steps_left)
-        alpha[:], steps_left = variables.alpha[rows], steps_left - steps
+        for_smo = max(tolerance, _GREATEST_REDUCTION * kkt.violation)
+        steps, solved = smo(gram.matrix, variables, kkt.biases, kkt.violation, for_smo, steps_left)
+        alpha[:] = variables.alpha[problem.rows]
+        steps_left -= steps
         monitor.steps += steps
         monitor.work_ns += smo_ns(steps, count, gram.dtype.itemsize)
-        if not solved or (goal == target and problem.n_groups == 1):  # with two groups, the scale has changed
+        if not solved or (for_smo == tolerance and problem.n_groups == 1):  # with two groups, the scale has moved
             return solved
     return False

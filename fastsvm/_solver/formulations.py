@@ -81,8 +81,8 @@ class Formulation(ABC):
         for group in range(problem.n_groups):
             own = np.flatnonzero(problem.groups == group)
             alpha[own] = _with_sum(alpha[own], problem.start[own].sum(), problem.lower[own], problem.upper[own])
-        problem.start, nonzero = alpha, alpha != 0
-        if nonzero.any():
+        problem.start = alpha
+        if (nonzero := alpha != 0).any():
             problem.relative_C = 0.0
             if self.sums_to_zero and problem.n_groups == 1:  # C may have grown
                 problem.max_growth = float(((problem.lower + problem.upper)[nonzero] / alpha[nonzero]).min())
@@ -96,7 +96,8 @@ class CClassification(Formulation):
 
     def to_problem(self, data: TrainingRows) -> Problem:
         bounds, relative_C = _bounds(data, self.C, 1.0)
-        return replace(_signed_box(data, data.targets, bounds), relative_C=relative_C, unbounded=bool(np.isinf(self.C)))
+        problem = _signed_box(data.rows, data.targets, data.targets, bounds)
+        return replace(problem, relative_C=relative_C, unbounded=bool(np.isinf(self.C)))
 
     def to_model(self, data: TrainingRows, problem: Problem, solution: QPSolution) -> BinaryModel:
         model = _model(data, problem, solution, solution.variables.alpha, solution.biases[0], self.C)
@@ -123,7 +124,7 @@ class NuClassification(Formulation):
     nu: float
 
     def to_problem(self, data: TrainingRows) -> Problem:
-        problem = _signed_box(data, np.zeros_like(data.targets), data.weights)
+        problem = _signed_box(data.rows, data.targets, np.zeros_like(data.targets), data.weights)
         problem.groups, problem.n_groups = (data.targets < 0).astype(np.int8), 2
         problem.scale = lambda biases: max(0.0, self._margin(biases)) if np.isfinite(biases).all() else 1.0
         problem.degenerate_scale = 1e-4 * data.typical_diagonal * float(data.weights.mean())
@@ -139,16 +140,17 @@ class NuClassification(Formulation):
             super().warm_start(problem, coef * (np.abs(problem.start).sum() / size))
 
     def to_model(self, data: TrainingRows, problem: Problem, solution: QPSolution) -> BinaryModel:
-        margin, status = self._margin(solution.biases), solution.status
+        margin = self._margin(solution.biases)
+        status = solution.status
         if (status == Status.AT_ROUNDING_LIMIT and margin < 1e3 * solution.violation) or margin <= 0:
             status = status if status in (Status.OUT_OF_ITERATIONS, Status.OUT_OF_TIME) else Status.COLLAPSED
         unit = max(margin, solution.violation) or 1.0
-        coef, intercept = solution.variables.alpha / unit, solution.biases.mean() / unit
-        model = _model(data, problem, solution, coef, intercept, 1 / unit)
+        intercept = solution.biases.mean() / unit
+        model = _model(data, problem, solution, solution.variables.alpha / unit, intercept, 1 / unit)
         model.midpoint = intercept - _midpoint(data, solution.variables.gradient) / unit
-        violation, tolerance = (value / unit for value in model.convergence[:2])
-        objective, gap = (value / unit**2 for value in model.convergence[2:4])
-        model.convergence = Convergence(violation, tolerance, objective, gap, solution.steps, status)
+        violation, tolerance, objective, gap, steps, _ = model.convergence
+        objective, gap = objective / unit**2, gap / unit**2
+        model.convergence = Convergence(violation / unit, tolerance / unit, objective, gap, steps, status)
         return model
 
     @staticmethod
@@ -157,34 +159,46 @@ class NuClassification(Formulation):
 
 
 @dataclass
-class EpsilonRegression(Formulation):
-    """Maximise y'a - epsilon * sum|a| - a'Ka / 2 subject to |a| <= C * w and sum(a) = 0.
-
-    Each row has two adjacent variables, which are the positive and the negative part of its coefficient.
-    """
+class _Regression(Formulation):
+    """Each row has two adjacent variables, which are the positive and the negative part of its coefficient."""
 
     C: float
+
+    def _with_tube(self, data: TrainingRows, epsilon: float) -> Problem:
+        centred = data.targets - np.median(data.targets)
+        # This is about a standard deviation, but a few outliers cannot inflate it.
+        scale = 1.5 * float(np.median(np.abs(centred[centred != 0]))) if centred.any() else 1.0
+        bounds, relative_C = _bounds(data, self.C, scale)
+        signs = np.tile([1.0, -1.0], len(bounds))
+        problem = _signed_box(data.rows.repeat(2), signs, centred.repeat(2) - signs * epsilon, bounds.repeat(2))
+        return replace(problem, scale=lambda _: scale, relative_C=relative_C, unbounded=bool(np.isinf(self.C)))
+
+    def to_model(self, data: TrainingRows, problem: Problem, solution: QPSolution) -> BinaryModel:
+        coef = solution.variables.alpha[0::2] + solution.variables.alpha[1::2]
+        return _model(data, problem, solution, coef, np.median(data.targets) + solution.biases.mean(), self.C)
+
+
+@dataclass
+class EpsilonRegression(_Regression):
+    """Maximise y'a - epsilon * sum|a| - a'Ka / 2 subject to |a| <= C * w and sum(a) = 0."""
+
     epsilon: float
 
     def to_problem(self, data: TrainingRows) -> Problem:
-        return _regression_problem(data, self.C, self.epsilon)
+        return self._with_tube(data, self.epsilon)
 
     def lossless_range(self, targets: Vector) -> tuple[Vector, Vector]:
         return targets - self.epsilon, targets + self.epsilon
 
-    def to_model(self, data: TrainingRows, problem: Problem, solution: QPSolution) -> BinaryModel:
-        return _regression_model(data, problem, solution, self.C)
-
 
 @dataclass
-class NuRegression(Formulation):
+class NuRegression(_Regression):
     """Maximise y'a - a'Ka / 2 subject to |a| <= C * w, with the parts of each sign summing to C * nu * W / 2."""
 
-    C: float
     nu: float
 
     def to_problem(self, data: TrainingRows) -> Problem:
-        problem = _regression_problem(data, self.C, 0.0)
+        problem = self._with_tube(data, 0.0)
         problem.groups[1::2], problem.n_groups = 1, 2
         share = _fill(problem.upper[0::2], self.nu * problem.upper.sum() / 2)
         problem.start[0::2], problem.start[1::2] = share, -share
@@ -193,9 +207,6 @@ class NuRegression(Formulation):
     def lossless_range(self, targets: Vector) -> tuple[Vector, Vector]:
         """Only the solution knows the width of the tube, so this takes the narrowest."""
         return targets, targets
-
-    def to_model(self, data: TrainingRows, problem: Problem, solution: QPSolution) -> BinaryModel:
-        return _regression_model(data, problem, solution, self.C)
 
 
 @dataclass
@@ -206,7 +217,7 @@ class OneClass(Formulation):
     sums_to_zero = False
 
     def to_problem(self, data: TrainingRows) -> Problem:
-        problem = _signed_box(data, np.zeros_like(data.targets), data.weights)
+        problem = _signed_box(data.rows, data.targets, np.zeros_like(data.targets), data.weights)
         problem.start = _fill(data.weights, self.nu * data.weights.sum())
         least_scale = self.nu * float((data.weights * data.sqrt_diagonal**2).mean()) or 1.0
         problem.scale = lambda biases: max(abs(biases[0]), least_scale)
@@ -221,9 +232,10 @@ class OneClass(Formulation):
 
     def to_model(self, data: TrainingRows, problem: Problem, solution: QPSolution) -> BinaryModel:
         """The boundary moves out by about the tolerance, so that every row that lies on it is an inlier."""
-        alpha, bias, tolerance = solution.variables.alpha, solution.biases[0], solution.tolerance
-        outermost = min(solution.variables.gradient[alpha < problem.upper].max(initial=bias), bias + tolerance)
-        solution.biases = np.array([max(bias + tolerance, outermost + tolerance / 2)])
+        alpha, gradient, _, upper, _ = solution.variables
+        widened = solution.biases[0] + solution.tolerance
+        furthest = min(gradient[alpha < upper].max(initial=solution.biases[0]), widened)
+        solution.biases = np.array([max(widened, furthest + solution.tolerance / 2)])
         return _model(data, problem, solution, alpha, solution.biases[0], 1.0)
 
 
@@ -242,28 +254,10 @@ def _bounds(data: TrainingRows, C: float, scale: float) -> tuple[Vector, float]:
     return bounds, float(bounds.mean()) * data.typical_diagonal / scale
 
 
-def _signed_box(data: TrainingRows, linear: Vector, bounds: Vector) -> Problem:
-    """A problem with 0 <= y * a <= bounds and one group, which starts at zero."""
-    positive = data.targets > 0
-    lower, upper = np.where(positive, 0.0, -bounds), np.where(positive, bounds, 0.0)
-    return Problem(data.rows, linear, lower, upper, np.zeros(len(bounds)), np.zeros(len(bounds), np.int8))
-
-
-def _regression_problem(data: TrainingRows, C: float, epsilon: float) -> Problem:
-    centred = data.targets - np.median(data.targets)
-    # This is about a standard deviation, but a few outliers cannot inflate it.
-    scale = 1.5 * float(np.median(np.abs(centred[centred != 0]))) if centred.any() else 1.0
-    bounds, relative_C = _bounds(data, C, scale)
-    zeros = np.zeros_like(bounds)
-    pairs = (centred - epsilon, centred + epsilon), (zeros, -bounds), (bounds, zeros), (zeros, zeros)
-    linear, lower, upper, start = (np.column_stack(pair).ravel() for pair in pairs)
-    problem = Problem(data.rows.repeat(2), linear, lower, upper, start, np.zeros(len(linear), np.int8))
-    return replace(problem, scale=lambda _: scale, relative_C=relative_C, unbounded=bool(np.isinf(C)))
-
-
-def _regression_model(data: TrainingRows, problem: Problem, solution: QPSolution, C: float) -> BinaryModel:
-    alpha, intercept = solution.variables.alpha, np.median(data.targets) + solution.biases.mean()
-    return _model(data, problem, solution, alpha[0::2] + alpha[1::2], intercept, C)
+def _signed_box(rows: Index, signs: Vector, linear: Vector, bounds: Vector) -> Problem:
+    """A problem with 0 <= signs * a <= bounds and one group, which starts at zero."""
+    lower, upper = np.where(signs > 0, 0.0, -bounds), np.where(signs > 0, bounds, 0.0)
+    return Problem(rows, linear, lower, upper, np.zeros(len(bounds)), np.zeros(len(bounds), np.int8))
 
 
 def _model(
@@ -287,8 +281,9 @@ def _model(
 def _fill(capacities: Vector, total: float) -> Vector:
     """Share out `total` by filling the entries one after another, in a shuffled order."""
     order = scattered(len(capacities))
-    ordered, shares = capacities[order], np.empty_like(capacities)
+    ordered = capacities[order]
     before = np.concatenate([[0.0], ordered[:-1].cumsum()])
+    shares = np.empty_like(capacities)
     shares[order] = np.where(total - before >= ordered * (1 - 1e-12), ordered, np.maximum(total - before, 0))
     return shares
 

@@ -1,4 +1,4 @@
-"""Measures how far alpha is from the KKT conditions, as a whole and variable by variable."""
+"""Measures how far alpha is from the KKT conditions, overall and variable by variable."""
 
 from typing import NamedTuple
 
@@ -21,17 +21,22 @@ class KKT(NamedTuple):
 
 
 def check_kkt(variables: Variables, n_groups: int) -> KKT:
-    biases, extremes = np.empty(n_groups), np.empty(2 * n_groups, np.int64)
-    return KKT(*_check_kkt(variables, biases, extremes), biases, extremes)
+    biases = np.empty(n_groups)
+    extremes = np.empty(2 * n_groups, np.int64)
+    violation, n_free = _check_kkt(variables, biases, extremes)
+    return KKT(violation, n_free, biases, extremes)
 
 
 @helper
 def measure_kkt(variables: Variables, biases: Vector, extremes: Index) -> tuple[float, int]:
     """`check_kkt` for compiled code, which writes two of its results to arrays."""
     alpha, gradient, lower, upper, groups = variables
-    violation, total_free = 0.0, 0
+    violation = 0.0
+    total_free = 0
     for group in range(len(biases)):
-        top, bottom, i_top, i_bottom, n_free, free_sum = -np.inf, np.inf, -1, -1, 0, 0.0
+        top, i_top = -np.inf, -1
+        bottom, i_bottom = np.inf, -1
+        free_sum, n_free = 0.0, 0
         for i in range(len(alpha)):
             rises, falls = (groups[i] == group) & (alpha[i] < upper[i]), (groups[i] == group) & (alpha[i] > lower[i])
             if (gradient[i] > top) & rises:
@@ -66,7 +71,9 @@ def rank_variables(variables: Variables, biases: Vector, violation: float, ranks
     A variable's side is twice its group, plus 1 if it would move down.
     """
     alpha, gradient, lower, upper, groups = variables
-    count, first_bias, last_bias, unit = 0, biases[0], biases[-1], 1 / violation
+    first_bias, last_bias = biases[0], biases[-1]
+    unit = 1 / violation
+    count = 0
     for i in range(len(alpha)):
         excess = gradient[i] - (last_bias if groups[i] else first_bias)
         rises, falls = alpha[i] < upper[i], alpha[i] > lower[i]

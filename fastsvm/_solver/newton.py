@@ -47,39 +47,45 @@ def newton(
     block: Array,
     variables: Variables,
     n_groups: int,
-    target: float,
+    tolerance: float,
     max_steps: int,
     budget_ns: float,
     may_go_on: Callable[[], bool],
 ) -> tuple[int, float, int]:
-    """Update `variables.alpha` towards a violation of `target`, while there is budget left and `may_go_on()` is true.
+    """Update `variables.alpha` until the violation is within `tolerance`, while budget is left and `may_go_on()`.
 
     Return the number of steps, their modelled cost, and the final number of members.
     """
     size = len(variables.alpha)
     diagonal = np.abs(block.diagonal())
-    ridge = float(np.median(diagonal)) or float(diagonal.max()) or 1.0
-    factor, members, is_member = np.empty((size, size + 8)), np.empty(size, np.int64), np.zeros(size, bool)
-    joining = np.zeros(_AT_ONCE, np.int64)
-    work = _Work(factor, members, is_member, joining, np.zeros((5, size + 8)), np.zeros(4, np.int64), ridge)
+    work = _Work(
+        factor=np.empty((size, size + 8)),
+        members=np.empty(size, np.int64),
+        is_member=np.zeros(size, bool),
+        joining=np.zeros(_AT_ONCE, np.int64),
+        vectors=np.zeros((5, size + 8)),
+        counters=np.zeros(4, np.int64),
+        ridge=float(np.median(diagonal)) or float(diagonal.max()) or 1.0,
+    )
     variables = variables._replace(gradient=variables.gradient.copy())
-    flops, finished = 0.0, False
-    while not finished:
-        spent, finished = _advance(block, variables, n_groups, work, target, max_steps)
+    flops = 0.0
+    while True:
+        spent, finished = _advance(block, variables, n_groups, work, tolerance, max_steps)
         flops += spent
-        finished = finished or flops * FLOP_NS > budget_ns or not may_go_on()
-    return int(work.counters[_STEPS]), flops * FLOP_NS, int(work.counters[_COUNT])
+        if finished or flops * FLOP_NS > budget_ns or not may_go_on():
+            return int(work.counters[_STEPS]), flops * FLOP_NS, int(work.counters[_COUNT])
 
 
 @helper
 def _dot(a: Array, a_start: int, b: Array, b_start: int, count: int) -> float:
     """The dot product of `count` elements of a and b, from those flat offsets."""
-    width, totals = simd.lanes(a, 2), simd.filled(a, 0, 2)
-    whole = count // width * width
-    for k in range(0, whole, width):
+    width = simd.lanes(a, 2)
+    totals = simd.filled(a, 0, 2)
+    in_vectors = count // width * width
+    for k in range(0, in_vectors, width):
         totals = add_product(totals, load(a, a_start + k, 2), load(b, b_start + k, 2))
     total = simd.total(totals)
-    for k in range(whole, count):
+    for k in range(in_vectors, count):
         total += element(a, a_start + k) * element(b, b_start + k)
     return total
 
@@ -87,10 +93,10 @@ def _dot(a: Array, a_start: int, b: Array, b_start: int, count: int) -> float:
 @helper
 def _add_multiple(out: Vector, factor: float, a: Array, a_start: int, count: int) -> None:
     width = simd.lanes(a, 2)
-    whole = count // width * width
-    for k in range(0, whole, width):
+    in_vectors = count // width * width
+    for k in range(0, in_vectors, width):
         store(out, k, add_product(load(out, k, 2), load(a, a_start + k, 2), factor))
-    for k in range(whole, count):
+    for k in range(in_vectors, count):
         out[k] += factor * element(a, a_start + k)
 
 
@@ -103,11 +109,12 @@ def _remove_component(vector: Vector, along: Vector, count: int) -> None:
 @helper
 def _solve_lower(factor: Array, vectors: Array, count: int) -> None:
     """Solve factor @ x = v in place for all four `vectors`. Reading the factor takes longer than the arithmetic."""
-    width, stride = simd.lanes(factor, 1), vectors.shape[1]
+    width = simd.lanes(factor, 1)
+    stride = vectors.shape[1]
     for row in range(count):
         a = b = c = d = simd.filled(factor, 0, 1)
-        whole = row // width * width
-        for k in range(0, whole, width):
+        in_vectors = row // width * width
+        for k in range(0, in_vectors, width):
             x = load(factor, row * factor.shape[1] + k, 1)
             a, b = add_product(a, x, load(vectors, k, 1)), add_product(b, x, load(vectors, stride + k, 1))
             c = add_product(c, x, load(vectors, 2 * stride + k, 1))
@@ -115,7 +122,7 @@ def _solve_lower(factor: Array, vectors: Array, count: int) -> None:
         sums = simd.total(a), simd.total(b), simd.total(c), simd.total(d)
         for v in range(_AT_ONCE):
             total = sums[v]
-            for k in range(whole, row):
+            for k in range(in_vectors, row):
                 total += element(factor, row * factor.shape[1] + k) * element(vectors, v * stride + k)
             vectors[v, row] = (vectors[v, row] - total) / factor[row, row]
 
@@ -137,7 +144,9 @@ def _add_members(block: Array, groups: Array, work: _Work, n_new: int, only_if_s
 @helper
 def _add_row(block: Array, groups: Array, work: _Work, v: int, n_solved: int, only_if_sound: bool) -> None:
     """Finish the factor's row for `work.joining[v]`, whose first `n_solved` entries are in `work.vectors[v]`."""
-    count, factor, new = work.counters[_COUNT], work.factor, work.joining[v]
+    count = work.counters[_COUNT]
+    factor = work.factor
+    new = work.joining[v]
     row = factor[count]
     for m in range(n_solved):
         row[m] = work.vectors[v, m]
@@ -148,14 +157,17 @@ def _add_row(block: Array, groups: Array, work: _Work, v: int, n_solved: int, on
     pivot = block[new, new] + work.ridge - _dot(row, 0, row, 0, count)
     if pivot > _SOUND_PIVOT * scale or not only_if_sound:
         row[count] = np.sqrt(abs(pivot) if abs(pivot) > _RAISED_PIVOT * scale else _RAISED_PIVOT * scale)
-        work.members[count], work.is_member[new] = new, True
+        work.members[count] = new
+        work.is_member[new] = True
         work.counters[_COUNT] = count + 1
 
 
 @helper
 def _remove_member(work: _Work, gone: int) -> None:
     """Remove the member in row `gone` of the factor, and make the factor triangular again with Givens rotations."""
-    count, factor, cosines, sines = work.counters[_COUNT] - 1, work.factor, work.vectors[1], work.vectors[2]
+    count = work.counters[_COUNT] - 1
+    factor = work.factor
+    cosines, sines = work.vectors[1], work.vectors[2]
     work.is_member[work.members[gone]] = False
     for row in range(gone, count):
         work.members[row] = work.members[row + 1]
@@ -178,7 +190,8 @@ def _remove_means(vector: Vector, groups: Array, n_groups: int, members: Index, 
         total, number = 0.0, 0
         for m in range(count):
             if groups[members[m]] == group:
-                total, number = total + vector[m], number + 1
+                total += vector[m]
+                number += 1
         for m in range(count):
             if groups[members[m]] == group:
                 vector[m] -= total / number
@@ -187,7 +200,9 @@ def _remove_means(vector: Vector, groups: Array, n_groups: int, members: Index, 
 @helper
 def _direction(groups: Array, n_groups: int, work: _Work) -> None:
     """Turn the members' gradients, in vectors[0], into the Newton step that keeps the sum of each group."""
-    count, factor, step = work.counters[_COUNT], work.factor, work.vectors[0]
+    count = work.counters[_COUNT]
+    factor = work.factor
+    step = work.vectors[0]
     for group in range(_AT_ONCE - 1):
         for m in range(count):
             work.vectors[1 + group, m] = 1.0 * (groups[work.members[m]] == group)
@@ -207,18 +222,21 @@ def _direction(groups: Array, n_groups: int, work: _Work) -> None:
 def _violations(variables: Variables, n_groups: int, work: _Work) -> tuple[float, float, int]:
     """The range of the members' gradients, the worst violation among the other variables, and which one has it."""
     alpha, gradient, lower, upper, groups = variables
-    imbalance, worst, violator = 0.0, 0.0, -1
+    imbalance = 0.0
+    worst, violator = 0.0, -1
     for group in range(n_groups):
-        top, bottom, i_top, i_bottom, high, low = -np.inf, np.inf, -1, -1, -np.inf, np.inf
+        top, i_top = -np.inf, -1
+        bottom, i_bottom = np.inf, -1
+        high, low = -np.inf, np.inf
         for i in range(len(alpha)):
-            if groups[i] == group:
-                if work.is_member[i]:
-                    high, low = gradient[i] if gradient[i] > high else high, gradient[i] if gradient[i] < low else low
-                else:
-                    if (gradient[i] > top) & (alpha[i] < upper[i]):
-                        top, i_top = gradient[i], i
-                    if (gradient[i] < bottom) & (alpha[i] > lower[i]):
-                        bottom, i_bottom = gradient[i], i
+            if groups[i] == group and work.is_member[i]:
+                high = gradient[i] if gradient[i] > high else high
+                low = gradient[i] if gradient[i] < low else low
+            elif groups[i] == group:
+                if (gradient[i] > top) & (alpha[i] < upper[i]):
+                    top, i_top = gradient[i], i
+                if (gradient[i] < bottom) & (alpha[i] > lower[i]):
+                    bottom, i_bottom = gradient[i], i
         bias = (high + low) / 2 if high >= low else (top + bottom) / 2
         imbalance = high - low if high - low > imbalance else imbalance
         if top - bias > worst:
@@ -232,8 +250,9 @@ def _violations(variables: Variables, n_groups: int, work: _Work) -> tuple[float
 def _take_step(block: Array, variables: Variables, n_groups: int, work: _Work) -> None:
     """Take one Newton step, with an exact line search that stops at the first bound."""
     alpha, gradient, lower, upper, groups = variables
-    count, members, size = work.counters[_COUNT], work.members, len(alpha)
-    step, gradients, change = work.vectors[0], work.vectors[4], work.vectors[1]
+    members = work.members
+    count = work.counters[_COUNT]
+    step, change, gradients = work.vectors[0], work.vectors[1], work.vectors[4]
     for m in range(count):
         gradients[m] = gradient[members[m]]
     _remove_means(gradients, groups, n_groups, members, count)
@@ -241,27 +260,28 @@ def _take_step(block: Array, variables: Variables, n_groups: int, work: _Work) -
         step[m] = gradients[m]
     _direction(groups, n_groups, work)
 
-    for i in range(size):
+    for i in range(len(alpha)):
         change[i] = 0.0
     for m in range(count):
-        _add_multiple(change, step[m], block, members[m] * block.shape[1], size)
-    slope, curvature = _dot(step, 0, gradients, 0, count), 0.0
+        _add_multiple(change, step[m], block, members[m] * block.shape[1], len(alpha))
+    slope = _dot(step, 0, gradients, 0, count)
+    curvature = 0.0
     for m in range(count):
         curvature += step[m] * change[members[m]]
     work.counters[_BLOCKED] = 0
     if not 0 < slope < np.inf:
         return
-    length, blocker = slope / curvature if curvature > 0 else np.inf, -1
+    step_size, blocker = slope / curvature if curvature > 0 else np.inf, -1
     for m in range(count):
         i = members[m]
         room = ((upper[i] if step[m] > 0 else lower[i]) - alpha[i]) / step[m]
-        if step[m] != 0 and room <= length:
-            length, blocker = room, m
+        if step[m] != 0 and room <= step_size:
+            step_size, blocker = room, m
     for m in range(count):
         i = members[m]
-        value = alpha[i] + length * step[m] if m != blocker else np.inf * step[m]
+        value = alpha[i] + step_size * step[m] if m != blocker else np.inf * step[m]
         alpha[i] = upper[i] if value > upper[i] else lower[i] if value < lower[i] else value
-    _add_multiple(gradient, -length, change, 0, size)
+    _add_multiple(gradient, -step_size, change, 0, len(alpha))
     if blocker >= 0:
         work.counters[_BLOCKED] = 1
         _remove_member(work, blocker)
@@ -269,13 +289,16 @@ def _take_step(block: Array, variables: Variables, n_groups: int, work: _Work) -
 
 @compiled()
 def _advance(
-    block: Array, variables: Variables, n_groups: int, work: _Work, target: float, max_steps: int
+    block: Array, variables: Variables, n_groups: int, work: _Work, tolerance: float, max_steps: int
 ) -> tuple[float, bool]:
     """Take steps for a short while. Return the operations spent, and whether the method has finished."""
     alpha, _, lower, upper, groups = variables
-    size, counters, flops = len(alpha), work.counters, 0.0
+    size = len(alpha)
+    counters = work.counters
+    flops = 0.0
     while flops < _CALL_FLOPS:
-        count, n_new = counters[_COUNT], 0 * size  # a literal 0 would compile the helpers twice
+        count = counters[_COUNT]
+        n_new = 0 * size  # a literal 0 would compile the helpers twice
         starting = counters[_SEEN] < size  # at the start, each free variable joins unless it depends on the members
         while counters[_SEEN] < size and n_new < _AT_ONCE:
             work.joining[n_new] = new = counters[_SEEN]
@@ -283,9 +306,9 @@ def _advance(
             counters[_SEEN] += 1
         if not starting:
             imbalance, worst, work.joining[0] = _violations(variables, n_groups, work)
-            if (imbalance <= target / 2 and worst <= target / 2) or counters[_STEPS] >= max_steps:
+            if (imbalance <= tolerance / 2 and worst <= tolerance / 2) or counters[_STEPS] >= max_steps:
                 return flops, True
-            n_new += worst > target / 2 and imbalance <= (target / 2 if counters[_BLOCKED] else worst)
+            n_new += worst > tolerance / 2 and imbalance <= (tolerance / 2 if counters[_BLOCKED] else worst)
         if n_new:
             _add_members(block, groups, work, n_new, starting)
             flops += count * count / 2

@@ -26,14 +26,15 @@ def outer_loop(
     The loop is Python around short compiled calls, which is what lets Ctrl-C, progress bars and time limits work.
     It yields the products of steps 1 and 4, so that problems in lockstep can share them.
     """
-    whole, rounding = yield from initialise(problem, alpha, gram, monitor, max_growth)  # 1
+    outermost, rounding = yield from initialise(problem, alpha, gram, monitor, max_growth)  # 1
     shrinker = Shrinker(options.shrinking, problem.n_groups, monitor)
-    stopping = StoppingRule(problem, whole, rounding, options, monitor)
-    planner, selector = Planner(gram.traits, monitor), WorkingSetSelector(gram.traits)
+    stopping = StoppingRule(problem, outermost, rounding, options, monitor)
+    planner = Planner(gram.traits, monitor)
+    selector = WorkingSetSelector(gram.traits)
     stopped: Status | None = None
     while True:
         is_cold = selector.n_rounds == 0 and monitor.n_support == 0
-        active: ActiveSet | None = shrinker.first_active_set(whole, stopping.begin_pass(), is_cold)  # 2
+        active: ActiveSet | None = shrinker.first_active_set(outermost, stopping.begin_pass(), is_cold)  # 2
         while active is not None:
             kkt = check_kkt(active.variables, problem.n_groups)  # 3
             if stopped is not None or shrinker.is_finished(active, kkt, rounding):  # 4
@@ -49,14 +50,14 @@ def outer_loop(
             round_plan = planner.plan(active, kkt, n_violators)  # 8
             working_sets = selector.select(active, kkt, n_violators, round_plan)  # 9
             update = solve_subproblems(active, working_sets, kkt, round_plan, rounding, monitor)  # 10
-            update, improvement, best_length = active.apply(update, kkt.biases)  # 11
+            update, improvement, best_step_size = active.apply(update, kkt.biases)  # 11
             monitor.record(update)  # 12
             rounding.record(update, active)
-            selector.record(update, best_length, n_violators, round_plan)
+            selector.record(update, best_step_size, n_violators, round_plan)
             planner.record(update, improvement, round_plan)
-            if rounding.prevents_progress(improvement, planner.idle_rounds, active.target):  # 13
+            if rounding.prevents_progress(improvement, planner.idle_rounds, active.tolerance):  # 13
                 if gram.dtype == FLOAT32:
-                    active.copy_alpha_to_whole()
+                    active.pass_alpha_up()
                     return None
                 stopped = Status.AT_ROUNDING_LIMIT
         if (solution := stopping.end_pass(stopped)) is not None:  # 14

@@ -22,6 +22,10 @@ class RoundPlan(NamedTuple):
     newton_budget_ns: float  # the work that Newton's method may do, or 0 for SMO
     start_ns: float  # the monitor's count of work when the round began
 
+    @property
+    def by_newton(self) -> bool:
+        return self.newton_budget_ns > 0
+
 
 def usual_size(active: ActiveSet) -> int:
     """The size of working set at which computing the block costs no more than the rest of the round."""
@@ -45,13 +49,16 @@ class Planner:
 
     def __init__(self, traits: Traits, monitor: Monitor) -> None:
         self._monitor = monitor
-        self._largest_newton = min(_LARGEST_SET, max(1024, math.isqrt(traits.memory_bytes // 32)))
+        affordable = math.isqrt(traits.memory_bytes // 32)
+        self._largest_newton = min(_LARGEST_SET, max(1024, affordable))
         # Each round reads a costly kernel's cached rows again, so there a larger block pays, if memory allows.
-        largest = min(2 * _LARGEST_SET, math.isqrt(traits.memory_bytes // 32)) if traits.costs.is_costly else 0
-        self._largest_set = max(_LARGEST_SET, largest)
+        self._largest_set = max(_LARGEST_SET, min(2 * _LARGEST_SET, affordable) if traits.costs.is_costly else 0)
         self._patience = 1.0  # how many times the cost of Newton's method SMO may spend before that is tried
-        self._progress_violation, self._progress_ns, self._progress_support = np.inf, 0.0, 0  # at the last progress
-        self._smo_rate, self._smo_failed = 0.0, False  # the last SMO round's improvement per nanosecond, and result
+        self._progress_ns = 0.0  # the work that had been done at the last progress
+        self._progress_violation = np.inf
+        self._progress_support = 0
+        self._smo_rate = 0.0  # the last SMO round's improvement per nanosecond
+        self._smo_failed = False
         self._n_independent = 32  # of the free variables, when Newton's method last counted them
         self._total_improvement = 0.0
         self._n_switched = np.inf  # in the last SMO round; Newton's method takes a step for each such variable
@@ -63,23 +70,26 @@ class Planner:
 
     def plan(self, active: ActiveSet, kkt: KKT, n_violators: int) -> RoundPlan:
         self._note_progress(kkt.violation)
-        usual, now_ns = usual_size(active), self._monitor.work_ns
-        if newton := self._newton_size_and_budget(active, kkt.n_free, usual):
-            return RoundPlan(newton[0], usual, True, newton[1], now_ns)
+        usual = usual_size(active)
+        if (newton_plan := self._newton_plan(active, kkt.n_free, usual)) is not None:
+            return newton_plan
         # Near the end, one block for all the free variables does in a few rounds what small ones do in dozens.
         size = min(active.size, kkt.n_free + min(kkt.n_free // 4, 2 * n_violators) + 64)
         takes_all_free = n_violators < kkt.n_free and usual < size <= self._largest_set
-        return RoundPlan(size if takes_all_free else usual, usual, takes_all_free, 0.0, now_ns)
+        return RoundPlan(size if takes_all_free else usual, usual, takes_all_free, 0.0, self._monitor.work_ns)
 
     def record(self, update: Update, improvement: float, plan: RoundPlan) -> None:
         rate = improvement / (self._monitor.work_ns - plan.start_ns)
-        if not plan.newton_budget_ns:
-            self._smo_rate, self._smo_failed = rate, not update.solved
+        if not plan.by_newton:
+            self._smo_rate = rate
+            self._smo_failed = not update.solved
             self._n_switched = update.n_switched
         else:
-            self._progress_ns, self._n_independent = self._monitor.work_ns, max(update.n_independent, 32)
+            self._progress_ns = self._monitor.work_ns
+            self._n_independent = max(update.n_independent, 32)
             if rate > self._smo_rate:
-                self._patience, self._smo_rate = 0.0, self._smo_rate / 2  # by now SMO would have slowed down too
+                self._patience = 0.0
+                self._smo_rate /= 2  # by now SMO would have slowed down too
             else:
                 self._patience = max(1.0, 2 * self._patience)
         self._total_improvement += improvement
@@ -91,23 +101,25 @@ class Planner:
         It has not if it is still gathering support vectors, if the violation has halved, or if the violation has
         jumped because unshrinking brought other variables back.
         """
-        n_support, now_ns = self._monitor.n_support, self._monitor.work_ns
-        if n_support > 1.1 * self._progress_support and not self._smo_failed:
-            self._progress_support, self._progress_ns = n_support, now_ns
+        if self._monitor.n_support > 1.1 * self._progress_support and not self._smo_failed:
+            self._progress_support = self._monitor.n_support
+            self._progress_ns = self._monitor.work_ns
         if not self._progress_violation / 2 <= violation <= 4 * self._progress_violation:
-            self._progress_violation, self._progress_ns, self.idle_rounds = violation, now_ns, 0
+            self._progress_violation = violation
+            self._progress_ns = self._monitor.work_ns
+            self.idle_rounds = 0
 
-    def _newton_size_and_budget(self, active: ActiveSet, n_free: int, usual: int) -> tuple[int, float] | None:
+    def _newton_plan(self, active: ActiveSet, n_free: int, usual: int) -> RoundPlan | None:
         """Take all the free variables if they fit. A set of the usual size helps only where SMO failed on it."""
-        traits, stalled_ns = active.gram.traits, self._monitor.work_ns - self._progress_ns
         # Rounds that SMO solves are slow largely because of kernel rows, which Newton's method needs as well.
-        if_solved = _COSTLY_PATIENCE if traits.costly_in_float32 else _CHEAP_PATIENCE
+        if_solved = _COSTLY_PATIENCE if active.gram.traits.costly_in_float32 else _CHEAP_PATIENCE
         patience = self._patience * (1 if self._smo_failed else if_solved)
         size = min(active.size, max(usual, n_free + max(usual // 2, n_free // 4)))
         if size > max(self._largest_newton, usual):
             size = min(active.size, usual)
         independent = min(size, n_free, 2 * self._n_independent) if size <= usual else min(size, n_free)
         steps = min(32 + size / 4, 8 + 2 * self._n_switched if self._smo_failed else np.inf)
-        cost_ns = newton_ns(size, independent, steps) + size**2 * traits.float64_value_ns
+        cost_ns = newton_ns(size, independent, steps) + size**2 * active.gram.traits.float64_value_ns
         may_help = self._smo_failed or size > usual
-        return (size, 4 * cost_ns) if may_help and stalled_ns >= patience * cost_ns else None
+        has_stalled = self._monitor.work_ns - self._progress_ns >= patience * cost_ns
+        return RoundPlan(size, usual, True, 4 * cost_ns, self._monitor.work_ns) if may_help and has_stalled else None

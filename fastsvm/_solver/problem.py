@@ -112,7 +112,7 @@ class Options:
     tol: float
     shrinking: bool = True
     max_steps: float = np.inf  # for each problem
-    deadline: float = np.inf  # for the whole fit, by time.perf_counter
+    deadline: float = np.inf  # for all the problems of a fit, by time.perf_counter
 
 
 @dataclass

@@ -15,21 +15,24 @@ from fastsvm._solver.active_set import ActiveSet, Update
 
 _IDLE_ROUNDS_FLOAT32, _IDLE_ROUNDS_FLOAT64 = 10, 40
 _SUMMATION_SHARE = 1 / 16  # rounding a sum is taken to cost a quarter of the error of its kernel values
-_TOLERABLE_ERROR = 200  # times the target; the estimate is cautious, and the stopping rule corrects what remains
+_TOLERABLE_ERROR = 200  # times the tolerance; the estimate is cautious, and the stopping rule corrects what remains
 
 
 class RoundingErrors:
-    def __init__(self, whole: ActiveSet, linear: Vector, error_bounds: Vector | None) -> None:
+    def __init__(self, outermost: ActiveSet, linear: Vector, error_bounds: Vector | None) -> None:
         """Without known `error_bounds` on its errors, the gradient is taken to be one product away from `linear`."""
-        self._variables, self._factors = whole.variables, whole.error_factors
-        self._in_float32 = whole.gram.dtype == FLOAT32
-        self._sum_error = FLOAT32_SUM_ERROR if whole.gram.traits.sums_in_float32 else 0.0
-        self._variance, self._summation_variance = float(((self._variables.alpha * self._factors) ** 2).sum()), 0.0
+        self._variables = outermost.variables
+        self._factors = outermost.error_factors
+        self._in_float32 = outermost.gram.dtype == FLOAT32
+        self._sum_error = FLOAT32_SUM_ERROR if outermost.gram.traits.sums_in_float32 else 0.0
+        self._variance = float(((self._variables.alpha * self._factors) ** 2).sum())
+        self._summation_variance = 0.0
         self._largest_factor = self._mean_factor = 0.0  # among the variables that moved last
         self.error_bounds = self._error_since(linear, self._variance) if error_bounds is None else error_bounds
 
     def begin_pass(self) -> None:
-        self._alpha_before, self._gradient_before = self._variables.alpha.copy(), self._variables.gradient.copy()
+        self._alpha_before = self._variables.alpha.copy()
+        self._gradient_before = self._variables.gradient.copy()
         self._summation_variance = 0.0
 
     def end_pass(self) -> None:
@@ -49,12 +52,12 @@ class RoundingErrors:
         """The violation that rounding alone could cause in float64. In float32 it is 0, as float64 can take over."""
         return 0.0 if self._in_float32 else self._largest_factor * math.sqrt(self._variance)
 
-    def prevents_progress(self, improvement: float, idle_rounds: int, target: float) -> bool:
-        """Whether this dtype has become too coarse to reach `target`."""
+    def prevents_progress(self, improvement: float, idle_rounds: int, tolerance: float) -> bool:
+        """Whether this dtype has become too coarse to reach `tolerance`."""
         if not self._in_float32:
             return idle_rounds > _IDLE_ROUNDS_FLOAT64
         error = self._mean_factor * math.sqrt(self._variance + self._summation_variance)
-        return improvement < 0 or idle_rounds > _IDLE_ROUNDS_FLOAT32 or not error <= _TOLERABLE_ERROR * target
+        return improvement < 0 or idle_rounds > _IDLE_ROUNDS_FLOAT32 or not error <= _TOLERABLE_ERROR * tolerance
 
     def _error_since(self, earlier: Vector, variance: float) -> Vector:
         """A bound on the error of the products that have changed the gradient since it was `earlier`."""

@@ -15,7 +15,7 @@ _NEIGHBOURHOOD = 0.7  # the share of a working set that a neighbourhood fills
 _STRIDE = 0.7  # how much of its own length a neighbourhood moves along the k-d order each round
 _GLOBAL_EVERY = 5  # every fifth round takes no neighbourhood, because neighbourhoods are slow to agree on one bias
 _MOST_SETS = 4  # neighbourhoods in one round
-_NO_INTERFERENCE = 0.9  # they grow in number while the best length of their joint update is at least this
+_NO_INTERFERENCE = 0.9  # they grow in number while the best step size of their joint update is at least this
 
 
 class WorkingSetSelector:
@@ -30,7 +30,8 @@ class WorkingSetSelector:
     """
 
     def __init__(self, traits: Traits) -> None:
-        self.n_rounds, self._neighbourhood_start = 0, 0.0
+        self.n_rounds = 0
+        self._neighbourhood_start = 0.0
         self._most_sets = 2  # in one round
         # Sampling the violators makes more rows temporary support vectors, and each costs a kernel row. So with a
         # costly kernel, pick the worst violators until progress stalls.
@@ -38,32 +39,35 @@ class WorkingSetSelector:
 
     def select(self, active: ActiveSet, kkt: KKT, n_violators: int, plan: RoundPlan) -> list[Index]:
         """Disjoint sets of at most `plan.size` variables of `active`, whose fresh ranks are used up."""
-        size, variables = plan.size, active.variables
+        size = plan.size
         if active.size <= size:
             return [arange(active.size)]
         # Unless successive working sets overlap, the free variables zigzag.
         if kkt.n_free <= size * (0.9 if plan.takes_all_free else 0.5):
-            kept = np.flatnonzero(variables.are_free())
+            kept = np.flatnonzero(active.variables.are_free())
         else:
             kept = active.recent[: size // 2]
-        mostly_free, others = not plan.takes_all_free and 2 * kkt.n_free > max(size, n_violators), []
+        mostly_free = not plan.takes_all_free and 2 * kkt.n_free > max(size, n_violators)
+        others: list[Index] = []
         if mostly_free and self.n_rounds % _GLOBAL_EVERY and active.in_kd_order is not None:
-            size = size if plan.newton_budget_ns else min(size, _LARGEST_NEIGHBOURHOOD)
-            first, *others = self._neighbourhoods(active, active.in_kd_order, size, alone=plan.newton_budget_ns > 0)
-            active.ranks[first], kept = 0, kept[:0]
+            size = size if plan.by_newton else min(size, _LARGEST_NEIGHBOURHOOD)
+            first, *others = self._neighbourhoods(active, active.in_kd_order, size, alone=plan.by_newton)
+            active.ranks[first] = 0
+            kept = kept[:0]
         elif self._samples and 2 * n_violators > 3 * size:
             shuffle_violators(active.ranks, self.n_rounds)
         chosen = np.empty(size, np.int64)
-        chosen = chosen[: take_best(variables, active.ranks, active.sides, kkt.extremes, kept, self.n_rounds, chosen)]
+        count = take_best(active.variables, active.ranks, active.sides, kkt.extremes, kept, self.n_rounds, chosen)
+        chosen = chosen[:count]
         active.recent = chosen[active.ranks[chosen] > 0]
         active.ranks[chosen] = 0
         return [chosen, *(own for other in others if len(own := other[active.ranks[other] > 0]))]
 
-    def record(self, update: Update, best_length: float, n_violators: int, plan: RoundPlan) -> None:
-        """`best_length` is the multiple of the update that would have improved the objective most."""
+    def record(self, update: Update, best_step_size: float, n_violators: int, plan: RoundPlan) -> None:
+        """`best_step_size` is the multiple of the update that would have improved the objective most."""
         self.n_rounds += 1
         if update.n_sets > 1:
-            self._most_sets = update.n_sets + 1 if best_length > _NO_INTERFERENCE else max(2, update.n_sets - 1)
+            self._most_sets = update.n_sets + 1 if best_step_size > _NO_INTERFERENCE else max(2, update.n_sets - 1)
         elif 2 * n_violators > 3 * plan.usual_size and 8 * len(update.changed) < update.size:
             self._samples = True  # many variables violate, yet few of the worst ones moved
 
@@ -96,7 +100,8 @@ def take_best(
     Ties go to the variables that come first after a position that depends on `seed`. Return how many were chosen.
     """
     alpha, _, lower, upper, _ = variables
-    n_sides, size = len(extremes), len(alpha)
+    n_sides = len(extremes)
+    size = len(alpha)
     for i in kept:
         if lower[i] < alpha[i] < upper[i]:
             ranks[i] = 0
@@ -119,7 +124,8 @@ def take_best(
                 quotas[bucket] = share
             share -= quotas[bucket]
             room -= quotas[bucket]
-    count, first = 0, int(seed * 0.6180339887498949 % 1 * size)
+    count = 0
+    first = int(seed * 0.6180339887498949 % 1 * size)
     for step in range(size):
         candidate = np.uint64(first + step if first + step < size else first + step - size)
         own_bucket = np.uint64(sides[candidate] * N_RANKS + ranks[candidate])

@@ -5,6 +5,8 @@ When the child returns, the parent updates the gradients that it had set aside, 
 checks them all. So cheap checks on a few rows come before costly ones on many, and nothing is set aside for good.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from fastsvm._gram.lockstep import LockstepGram, Solving
@@ -24,33 +26,38 @@ _SPARE, _SPARE_ALONE = 2.0, 1.3  # or, where spare variables are dear, this many
 _SMALLEST, _SMALLEST_FOR_NEWTON = 128, 1500
 
 
+@dataclass
 class Shrinker:
-    def __init__(self, enabled: bool, n_groups: int, monitor: Monitor) -> None:
-        self._enabled, self._n_groups, self._monitor = enabled, n_groups, monitor
+    enabled: bool
+    n_groups: int
+    monitor: Monitor
 
-    def first_active_set(self, whole: ActiveSet, target: float, is_cold: bool) -> ActiveSet:
-        """Where a pass begins: on `whole`, or for a large cold start on the smallest of some nested samples.
+    def first_active_set(self, outermost: ActiveSet, tolerance: float, is_cold: bool) -> ActiveSet:
+        """Where a pass begins: on `outermost`, or for a large cold start on the smallest of some nested samples.
 
         A rough solution for a sample shows most rows to be irrelevant before any of them becomes a support vector.
         """
-        active, whole.target, whole.is_new = whole, target, True
-        while self._enabled and is_cold and active.size >= _SAMPLED_SIZE:
-            is_positive, least = active.variables.upper > 0, active.size // _SAMPLE_RATIO**2
+        outermost.tolerance = tolerance
+        outermost.is_new = True
+        active = outermost
+        while self.enabled and is_cold and active.size >= _SAMPLED_SIZE:
+            is_positive = active.variables.upper > 0
+            least = active.size // _SAMPLE_RATIO**2
             # Problems on the same rows take the same eighth, and so share kernel values. A rare class adds more.
             is_taken = np.zeros(active.size, bool)
             is_taken[spaced(active.size, active.size // _SAMPLE_RATIO)] = True
             for side in (np.flatnonzero(is_positive), np.flatnonzero(~is_positive)):
                 if np.count_nonzero(is_taken[side]) < least:
                     is_taken[side[spaced(len(side), least)]] = True
-            violation = check_kkt(active.variables, self._n_groups).violation
-            active = active.subset(np.flatnonzero(is_taken), max(target, REDUCTION * violation))
+            violation = check_kkt(active.variables, self.n_groups).violation
+            active = active.subset(np.flatnonzero(is_taken), max(tolerance, REDUCTION * violation))
         return active
 
     def is_finished(self, active: ActiveSet, kkt: KKT, rounding: RoundingErrors) -> bool:
         """Whether an active set is solved, or has done enough that its parent should check the other variables."""
-        if kkt.violation <= max(active.target, rounding.resolution()):
+        if kkt.violation <= max(active.tolerance, rounding.resolution()):
             return True
-        is_due = kkt.violation <= active.return_violation and self._monitor.work_ns >= active.return_ns
+        is_due = kkt.violation <= active.return_violation and self.monitor.work_ns >= active.return_ns
         return is_due and not active.is_new
 
     def shrink(self, active: ActiveSet, kkt: KKT, n_violators: int, newton_is_on: bool) -> ActiveSet | None:
@@ -58,36 +65,38 @@ class Shrinker:
         # If the problem is ill-conditioned, small gradients move alpha far, and say little about what is settled.
         smallest = _SMALLEST_FOR_NEWTON if newton_is_on else _SMALLEST
         needed = max(int(_HEADROOM * (kkt.n_free + n_violators)), smallest)
-        least_kept, costs = 0 if active.is_stored else active.size // _MOST_SHRINKAGE, active.gram.traits.costs
-        # Spare variables are dear in a child that will be computed whole, or that must cache costly rows by itself.
+        least_kept = 0 if active.is_stored else active.size // _MOST_SHRINKAGE
+        costs = active.gram.traits.costs
+        # Spare variables are dear in a child that will be stored, or that must cache costly rows by itself.
         is_alone = isinstance(active.gram, LockstepGram) and costs.is_costly
         if is_alone or least_kept <= 2 * costs.largest_stored:
             least_kept = min(least_kept, int((_SPARE_ALONE if is_alone else _SPARE) * needed))
         wanted = max(needed, least_kept)
-        if not self._enabled or wanted >= 0.6 * active.size:
+        if not self.enabled or wanted >= 0.6 * active.size:
             return None
         is_kept = active.ranks <= np.searchsorted(np.bincount(active.ranks).cumsum(), wanted)
         is_kept[kkt.extremes[kkt.extremes >= 0]] = True
         keep = np.flatnonzero(is_kept)
         if len(keep) >= 0.8 * active.size:  # tied ranks can keep more than was wanted
             return None
-        check_ns = active.catch_up_ns(len(keep), min(len(keep), self._monitor.n_support + 64) // 2)
-        child = active.subset(keep, active.target)
+        check_ns = active.catch_up_ns(len(keep), min(len(keep), self.monitor.n_support + 64) // 2)
+        child = active.subset(keep, active.tolerance)
         child.return_violation = (_REDUCTION_ALONE if is_alone else REDUCTION) * kkt.violation
-        child.return_ns = self._monitor.work_ns + _WORK_BETWEEN_CHECKS * check_ns
+        child.return_ns = self.monitor.work_ns + _WORK_BETWEEN_CHECKS * check_ns
         return child
 
     def unshrink(self, active: ActiveSet) -> Solving[ActiveSet | None]:
         """The parent, with its alpha and all of its gradients brought up to date; or None if there is no parent."""
-        parent, keep = active.parent, active.in_parent
-        if parent is None:
+        if (parent := active.parent) is None:
             return None
+        keep = active.in_parent
         delta = active.variables.alpha - parent.variables.alpha[keep]
-        parent.variables.alpha[keep], parent.variables.gradient[keep] = active.variables[:2]
+        parent.variables.alpha[keep] = active.variables.alpha
+        parent.variables.gradient[keep] = active.variables.gradient
         del active.gram  # its cache must not be held while this problem waits for others
         if len(changed := np.flatnonzero(delta)):
             is_stale = np.ones(parent.size, bool)
             is_stale[keep] = False
             yield from parent.update_gradient(keep[changed], delta[changed], only=np.flatnonzero(is_stale))
-            self._monitor.work_ns += parent.catch_up_ns(len(keep), len(changed))
+            self.monitor.work_ns += parent.catch_up_ns(len(keep), len(changed))
         return parent

@@ -20,11 +20,13 @@ _ROUNDING = 1e-14  # a step that misses a bound by only this share ends on it
 
 
 def run_smo(
-    block: Array, variables: Variables, biases: Vector, violation: float, target: float, max_steps: int
+    block: Array, variables: Variables, biases: Vector, violation: float, tolerance: float, max_steps: int
 ) -> tuple[int, bool]:
-    """Update `variables.alpha` until the violation is at most `target`. Return the steps taken, and whether it is."""
+    """Update `variables.alpha` until the violation is at most `tolerance`. Return the steps, and whether it is."""
     alpha, gradient, lower, upper, groups = variables
-    size, stride, n_groups = len(alpha), block.shape[1], len(biases)
+    size = len(alpha)
+    stride = block.shape[1]
+    n_groups = len(biases)
     width = simd.lanes(block, _WIDTH)
     end = -(-size // width) * width
     epsilon = 1e-7 if block.itemsize == 4 else 1e-15
@@ -36,14 +38,17 @@ def run_smo(
     for k in range(0, (2 + 2 * n_groups) * end, width):
         store(state, k, filled(block, 0.0 if k < 2 * end else np.inf, _WIDTH))
     for i in range(size):
-        state[i], state[end + i] = (gradient[i] - biases[groups[i]]) / violation, block[i, i]
+        state[i] = (gradient[i] - biases[groups[i]]) / violation
+        state[end + i] = block[i, i]
         state[(2 + 2 * groups[i]) * end + i] = 0.0 if alpha[i] < upper[i] else np.inf
         state[(3 + 2 * groups[i]) * end + i] = 0.0 if alpha[i] > lower[i] else np.inf
 
-    steps, i, j, last_step = 0, 0, 0, 0.0
+    steps = i = j = 0
+    last_step = 0.0
     while True:
         # Apply the last step to the gradients, and find the group with the worst violation and its i.
-        worst, top, best_i, masks = -np.inf, 0.0, 0, 0
+        worst, masks = -np.inf, 0
+        top, best_i = 0.0, 0
         for group in range(n_groups):
             tops, bottoms = filled(block, -np.inf, _WIDTH), filled(block, np.inf, _WIDTH)
             positions = best_positions = simd.ramp(filled(block, 0, _WIDTH))
@@ -60,9 +65,10 @@ def run_smo(
             last_step = 0.0
             group_top = simd.greatest(tops)
             if group_top - simd.least(bottoms) > worst:
-                worst, top, masks = group_top - simd.least(bottoms), group_top, rise_mask
+                worst, masks = group_top - simd.least(bottoms), rise_mask
+                top = group_top
                 best_i = int(simd.least(where_greater(group_top, tops, np.inf, best_positions)))
-        if not worst * violation > target:
+        if not worst * violation > tolerance:
             return steps, True
         if steps >= max_steps:
             return steps, False

@@ -27,7 +27,8 @@ _OVERLAP = 0.7  # the classes seem to overlap if a stage leaves this share as ma
 
 
 def solve(problem: Problem, gram: Gram, options: Options, monitor: Monitor) -> Solving[QPSolution]:
-    alpha, max_growth = problem.start.copy(), problem.max_growth
+    alpha = problem.start.copy()
+    max_growth = problem.max_growth
     is_small = gram.traits.costs.storage is Storage.WHOLE
     needs_stages = problem.relative_C > _EASY_RELATIVE_C and (problem.unbounded or not is_small)
     # Stages begin afresh, so a direct try that fails would use up `max_iter` for nothing.
@@ -45,7 +46,8 @@ def _solve_in_safe_dtype(
     problem: Problem, alpha: Vector, gram: Gram, options: Options, monitor: Monitor, max_growth: float
 ) -> Solving[QPSolution]:
     while (solution := (yield from outer_loop(problem, alpha, gram, options, monitor, max_growth))) is None:
-        gram, max_growth = gram.in_float64(cached=True), 1.0  # in float64 there is always a solution
+        gram = gram.in_float64(cached=True)  # in which there is always a solution
+        max_growth = 1.0
     return solution
 
 
@@ -54,12 +56,16 @@ def _run_stages(
 ) -> Solving[tuple[Vector, Gram, float]]:
     """Solve with ever wider bounds. Return a feasible alpha for `problem`, the Gram matrix to use, and `max_growth`."""
     n_stages = math.ceil(min(_MOST_STAGES, math.log(problem.relative_C / _EASY_RELATIVE_C, _RATIO)))
-    alpha, max_growth, last_at_bounds = problem.start * _RATIO**-n_stages, 1.0, np.inf
+    alpha = problem.start * _RATIO**-n_stages
+    max_growth = 1.0
+    last_at_bounds = np.inf
     for remaining in range(n_stages, 0, -1):
         stage = replace(problem, lower=problem.lower * _RATIO**-remaining, upper=problem.upper * _RATIO**-remaining)
         last_alpha, alpha = alpha, snap_to_bounds(alpha, stage.lower, stage.upper)
         solution = yield from _solve_in_safe_dtype(stage, alpha, gram, options, monitor, max_growth)
-        gram, max_growth, solved = solution.gram, 1.0, solution.status == Status.CONVERGED
+        gram = solution.gram
+        max_growth = 1.0
+        solved = solution.status == Status.CONVERGED
         if problem.n_groups > 1:  # each group's sum grows with the bounds, so alpha must grow by exactly as much
             alpha = alpha * _RATIO ** (1 if solved else remaining)
             if solved:
@@ -77,5 +83,6 @@ def _run_stages(
             monitor.remove_work_limit()
         if not solved or not at_bounds or (problem.unbounded and remaining == 1):
             break
-        max_growth, last_at_bounds = _RATIO, at_bounds
+        max_growth = _RATIO
+        last_at_bounds = at_bounds
     return snap_to_bounds(alpha, problem.lower, problem.upper), gram, max_growth

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fastsvm._gram.lockstep import Solving
+from fastsvm._gram.lockstep import Request, Solving
 from fastsvm._gram.seam import Gram
 from fastsvm._native.arrays import Vector
 from fastsvm._solver.active_set import ActiveSet
@@ -23,9 +23,9 @@ def initialise(
     alpha is first multiplied in place by the factor from 1 to `max_growth` that improves the objective most.
     """
     variables = Variables(alpha, problem.linear.copy(), problem.lower, problem.upper, problem.groups)
-    whole = ActiveSet(variables, gram.traits.error_factors[gram.indices[problem.rows]], gram, problem.rows)
-    known = problem.known if problem.known is not None and _is_usable(problem.known, whole) else None
-    product = (yield from _fresh_product(whole, monitor)) if known is None else known.values
+    outermost = ActiveSet(variables, gram.traits.error_factors[gram.indices[problem.rows]], gram, problem.rows)
+    known = problem.known if problem.known is not None and _is_usable(problem.known, outermost) else None
+    product = (yield from _fresh_product(outermost, monitor)) if known is None else known.values
     growth = 1.0
     if max_growth > 1 and alpha.any():
         slope, curvature = (alpha * problem.linear).sum(), (alpha * product).sum()
@@ -34,20 +34,21 @@ def initialise(
         alpha[:] = snap_to_bounds(alpha * growth, problem.lower, problem.upper)
     variables.gradient[:] -= growth * product
     monitor.n_support = int(np.count_nonzero(alpha))
-    return whole, RoundingErrors(whole, problem.linear, None if known is None else growth * known.error_bounds)
+    return outermost, RoundingErrors(outermost, problem.linear, None if known is None else growth * known.error_bounds)
 
 
-def _is_usable(known: KnownProduct, whole: ActiveSet) -> bool:
+def _is_usable(known: KnownProduct, outermost: ActiveSet) -> bool:
     """Whether a known product is for this alpha, and is not much less accurate than a fresh one in float32."""
-    alpha, factors = whole.variables.alpha, whole.error_factors
-    if not whole.gram.traits.sums_in_float32 or np.abs(alpha - known.alpha).sum() > 1e-11 * np.abs(alpha).sum():
+    alpha = outermost.variables.alpha
+    if not outermost.gram.traits.sums_in_float32 or np.abs(alpha - known.alpha).sum() > 1e-11 * np.abs(alpha).sum():
         return False
+    factors = outermost.error_factors
     return bool(known.error_bounds.max() <= _MOST_STALE * factors.max() * math.sqrt(((alpha * factors) ** 2).sum()))
 
 
-def _fresh_product(whole: ActiveSet, monitor: Monitor) -> Solving[Vector]:
-    columns, weights = whole.support()
+def _fresh_product(outermost: ActiveSet, monitor: Monitor) -> Solving[Vector]:
+    columns, weights = outermost.support()
     if not len(columns):
-        return np.zeros(whole.size)
-    monitor.work_ns += whole.gram.traits.costs.product_ns(len(whole.gram.indices), len(columns))
-    return (yield whole.request(columns, weights))[whole.rows]
+        return np.zeros(outermost.size)
+    monitor.work_ns += outermost.gram.traits.costs.product_ns(len(outermost.gram.indices), len(columns))
+    return (yield Request(outermost.gram, *outermost.mixed(columns, weights)))[outermost.rows]

@@ -11,41 +11,47 @@ from fastsvm._solver.monitor import Monitor
 from fastsvm._solver.problem import Options, Problem, QPSolution, Status
 from fastsvm._solver.rounding import RoundingErrors
 
-MARGIN = 0.95  # a pass aims for this share of the tolerance, so that correcting the gradient seldom needs another
+MARGIN = 0.95  # a pass solves to this share of the tolerance, so that correcting the gradient seldom needs another
 ALLOWED_ERROR = 0.125  # the share of the tolerance by which one gradient may be wrong
 _PROBED_ROWS = 64
 _MOST_CORRECTIONS = 4
 
 
 class StoppingRule:
-    """Sets the target of each pass, and judges its result on all the variables.
+    """Sets the tolerance of each pass, and judges its result on all the variables.
 
-    The *tolerance* is the user's `tol`, times the problem's scale if that is below 1. The *resolution* is the least
-    violation that float64 can confirm. The *aim* is the tolerance as far as it is known so far, and a pass's *target*
-    is a little below the aim. Each subproblem has a *goal* of its own, which is never below the target.
+    A *tolerance* is the violation at which something counts as solved. The problem's is the user's `tol`, times the
+    problem's scale if that is below 1. Each active set and each subproblem has one too. The *resolution* is the least
+    violation that float64 can confirm.
     """
 
     def __init__(
-        self, problem: Problem, whole: ActiveSet, rounding: RoundingErrors, options: Options, monitor: Monitor
+        self, problem: Problem, outermost: ActiveSet, rounding: RoundingErrors, options: Options, monitor: Monitor
     ) -> None:
-        self._problem, self._whole, self._rounding, self._monitor = problem, whole, rounding, monitor
-        self._tol, self._float64 = options.tol, whole.gram.in_float64()
-        self._aim, self._n_corrections = self._tolerance(np.full(problem.n_groups, np.inf)), 0  # no biases are known
+        self._problem = problem
+        self._outermost = outermost
+        self._rounding = rounding
+        self._monitor = monitor
+        self._variables = outermost.variables
+        self._tol = options.tol
+        self._float64 = outermost.gram.in_float64()
+        self._known_tolerance = self._tolerance(np.full(problem.n_groups, np.inf))  # no biases are known
+        self._n_corrections = 0
 
     def begin_pass(self) -> float:
         """The violation that the next pass should reach."""
         self._rounding.begin_pass()
-        return MARGIN * self._aim
+        return MARGIN * self._known_tolerance
 
     def end_pass(self, stopped: Status | None) -> QPSolution | None:
         """The solution, or None if another pass is needed. `stopped` is the reason why no more rounds may run."""
         self._rounding.end_pass()
         kkt, tolerance, resolution = self._assess()
         reachable = max(tolerance, resolution)
-        if stopped is None and min(kkt.violation, self._aim) > reachable:
+        if stopped is None and min(kkt.violation, self._known_tolerance) > reachable:
             # The problem's scale has tightened the tolerance. That scale is itself only as accurate as the solution,
             # so approach it in steps.
-            self._aim = max(tolerance, self._aim / 16)
+            self._known_tolerance = max(tolerance, self._known_tolerance / 16)
             if tolerance < self._tol * self._problem.degenerate_scale:
                 self._monitor.limit_work(Status.COLLAPSED)
             return None
@@ -59,28 +65,30 @@ class StoppingRule:
         status = Status.CONVERGED if converged else stopped or Status.AT_ROUNDING_LIMIT
         self._monitor.report(kkt.violation)
         violation = kkt.violation if resolution <= tolerance else max(kkt.violation, resolution)
-        whole, steps, errors = self._whole, self._monitor.steps, self._rounding.error_bounds
-        return QPSolution(whole.variables, kkt.biases, violation, tolerance, steps, status, whole.gram, errors)
+        errors = self._rounding.error_bounds
+        gram = self._outermost.gram
+        return QPSolution(self._variables, kkt.biases, violation, tolerance, self._monitor.steps, status, gram, errors)
 
     def _tolerance(self, biases: Vector) -> float:
         return self._tol * min(1.0, self._problem.scale(biases))
 
     def _assess(self) -> tuple[KKT, float, float]:
         """The KKT conditions, the tolerance that applies, and the least violation that float64 can confirm."""
-        variables = self._whole.variables
-        kkt = check_kkt(variables, self._problem.n_groups)
+        kkt = check_kkt(self._variables, self._problem.n_groups)
         factors = self._float64.traits.error_factors[self._float64.indices[self._problem.rows]]
-        errors = factors * math.sqrt(((variables.alpha * factors) ** 2).sum()) + 4e-16 * np.abs(self._problem.linear)
+        variance = ((self._variables.alpha * factors) ** 2).sum()
+        errors = factors * math.sqrt(variance) + 4e-16 * np.abs(self._problem.linear)
         if not errors.max() < 1e-3 * kkt.violation:  # they may matter, so count only those near a violation
-            errors = errors[variables.slack(kkt.biases) <= errors + kkt.violation]
+            errors = errors[self._variables.slack(kkt.biases) <= errors + kkt.violation]
         return kkt, self._tolerance(kkt.biases), float(errors.max(initial=0))
 
     def _correct_gradient(self, kkt: KKT, tolerance: float) -> bool:
         """Recompute in float64 each gradient whose error could hide a violation. Return whether there were any."""
-        allowed, errors, variables = ALLOWED_ERROR * tolerance, self._rounding.error_bounds, self._whole.variables
+        allowed = ALLOWED_ERROR * tolerance
+        errors = self._rounding.error_bounds
         if errors.max() <= allowed:
             return False
-        near = np.flatnonzero(variables.slack(kkt.biases) <= 2 * errors + tolerance)
+        near = np.flatnonzero(self._variables.slack(kkt.biases) <= 2 * errors + tolerance)
         if not (errors[near] > allowed).any():
             return False
         n_largest = _PROBED_ROWS // 2 + int(np.count_nonzero(errors[near] >= 32 * allowed))
@@ -88,13 +96,14 @@ class StoppingRule:
             # The error bounds are cautious, so first measure the true error where they are largest, and on a sample.
             largest = np.argpartition(errors[near], -n_largest)[-n_largest:]
             probed = near[np.union1d(largest, spaced(len(near), _PROBED_ROWS // 2))]
-            if np.abs(self._float64_gradient(probed) - variables.gradient[probed]).max() <= allowed / 2:
+            if np.abs(self._float64_gradient(probed) - self._variables.gradient[probed]).max() <= allowed / 2:
                 return False
-        variables.gradient[near], errors[near] = self._float64_gradient(near), 0.0
+        self._variables.gradient[near] = self._float64_gradient(near)
+        errors[near] = 0.0
         return True
 
     def _float64_gradient(self, indices: Index) -> Vector:
-        columns, weights = self._whole.support()
+        columns, weights = self._outermost.support()
         order = scattered(len(columns))  # rows that are sorted by class would make large partial sums
         product = self._float64.product(columns[order], weights[order], self._problem.rows[indices])
         return self._problem.linear[indices] - product

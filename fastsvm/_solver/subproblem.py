@@ -23,48 +23,66 @@ def solve_subproblems(
     active: ActiveSet, sets: list[Index], kkt: KKT, plan: RoundPlan, rounding: RoundingErrors, monitor: Monitor
 ) -> Update:
     """Solve disjoint working sets side by side, each as if the others stayed fixed, and join their updates."""
-    goal = max(_goal(active, sets, kkt, plan), rounding.resolution())
+    tolerance = max(_tolerance(active, sets, kkt, plan), rounding.resolution())
     if len(sets) == 1 or monitor.max_steps < np.inf:  # together they could overrun a limit on steps
-        return _solve(active, sets[0], kkt, plan, goal, monitor)
-    updates: dict[int, Update] = {}
-    monitor.pool.run(lambda n: updates.update({n: _solve(active, sets[n], kkt, plan, goal, monitor)}), len(sets))
-    parts = list(zip(*(updates[number] for number in range(len(sets))), strict=True))
-    changed, before, after = map(np.concatenate, parts[:3])
-    size, steps, kernel_ns, other_ns, n_solved, n_switched = map(sum, parts[3:9])
-    solved = n_solved == len(sets)
-    return Update(changed, before, after, size, steps, kernel_ns, other_ns, solved, n_switched, 0, len(sets))
+        return _solve(active, sets[0], kkt, plan, tolerance, monitor)
+    found: dict[int, Update] = {}
+    monitor.pool.run(lambda n: found.update({n: _solve(active, sets[n], kkt, plan, tolerance, monitor)}), len(sets))
+    updates = [found[number] for number in range(len(sets))]
+    return Update(
+        changed=np.concatenate([update.changed for update in updates]),
+        before=np.concatenate([update.before for update in updates]),
+        after=np.concatenate([update.after for update in updates]),
+        size=sum(update.size for update in updates),
+        steps=sum(update.steps for update in updates),
+        kernel_ns=sum(update.kernel_ns for update in updates),
+        other_ns=sum(update.other_ns for update in updates),
+        solved=all(update.solved for update in updates),
+        n_switched=sum(update.n_switched for update in updates),
+        n_sets=len(sets),
+    )
 
 
-def _goal(active: ActiveSet, sets: list[Index], kkt: KKT, plan: RoundPlan) -> float:
+def _tolerance(active: ActiveSet, sets: list[Index], kkt: KKT, plan: RoundPlan) -> float:
     """A subproblem is solved only roughly, because the variables outside it are about to change its answer."""
-    by_newton, is_everything = plan.newton_budget_ns > 0, len(sets[0]) == active.size
+    is_everything = len(sets[0]) == active.size
     reduction = _USUAL_REDUCTION
-    if len(sets) > 1 or (plan.takes_all_free and not by_newton):
+    if len(sets) > 1 or (plan.takes_all_free and not plan.by_newton):
         reduction = _COSTLY_REDUCTION if active.gram.traits.costly_in_float32 else _DEEP_REDUCTION
-    goal = reduction * kkt.violation
-    if by_newton or is_everything:  # this round may finish the active set, so go as far as its parent needs
-        goal = min(goal, REDUCTION * active.return_violation)
-    # Parts that each only just reach the target take many more rounds to agree.
-    target = active.target * (1.0 if is_everything or plan.takes_all_free else 0.5)
-    return max(goal, target, _GREATEST_REDUCTION * kkt.violation)
+    tolerance = reduction * kkt.violation
+    if plan.by_newton or is_everything:  # this round may finish the active set, so go as far as its parent needs
+        tolerance = min(tolerance, REDUCTION * active.return_violation)
+    # Parts that each only just reach the active set's tolerance take many more rounds to agree.
+    least = active.tolerance * (1.0 if is_everything or plan.takes_all_free else 0.5)
+    return max(tolerance, least, _GREATEST_REDUCTION * kkt.violation)
 
 
-def _solve(active: ActiveSet, working_set: Index, kkt: KKT, plan: RoundPlan, goal: float, monitor: Monitor) -> Update:
-    """Fetch the block K[working set, working set], and run SMO or Newton's method on a copy of those variables."""
-    gram, rows, size = active.gram, active.rows[working_set], len(working_set)
-    variables, by_newton = active.variables.take(working_set), plan.newton_budget_ns > 0
-    before, was_free = variables.alpha.copy(), variables.are_free()
-    if by_newton:
-        block = (gram if gram.dtype == FLOAT64 else gram.in_float64()).block(rows)
-        limits = monitor.steps_left(4 * size + 64), plan.newton_budget_ns, lambda: not monitor.limit_reached(active)
-        (steps, solver_ns, n_members), solved = newton(block, variables, len(kkt.biases), goal, *limits), False
+def _solve(active: ActiveSet, chosen: Index, kkt: KKT, plan: RoundPlan, tolerance: float, monitor: Monitor) -> Update:
+    """Fetch the block K[chosen, chosen], and run SMO or Newton's method on a copy of those variables."""
+    gram = active.gram
+    size = len(chosen)
+    variables = active.variables.take(chosen)
+    before = variables.alpha.copy()
+    was_free = variables.are_free()
+
+    def may_go_on() -> bool:
+        return not monitor.limit_reached(active)
+
+    if plan.by_newton:
+        block = (gram if gram.dtype == FLOAT64 else gram.in_float64()).block(active.rows[chosen])
+        max_steps = monitor.steps_left(4 * size + 64)
+        steps, solver_ns, n_members = newton(
+            block, variables, len(kkt.biases), tolerance, max_steps, plan.newton_budget_ns, may_go_on
+        )
+        solved = False
     else:
         max_steps = monitor.steps_left(1000 + (12 if plan.takes_all_free else 4) * size)
-        steps, solved = smo(gram.block(rows), variables, kkt.biases, kkt.violation, goal, max_steps)
-        solver_ns, n_members = smo_ns(steps, size, gram.dtype.itemsize), 0
+        steps, solved = smo(gram.block(active.rows[chosen]), variables, kkt.biases, kkt.violation, tolerance, max_steps)
+        solver_ns = smo_ns(steps, size, gram.dtype.itemsize)
+        n_members = 0
     moved = np.flatnonzero(variables.alpha != before)
+    before, after = before[moved], variables.alpha[moved]
     kernel_ns = gram.traits.costs.round_ns(len(gram.indices), size, len(moved))
-    costs_ns = kernel_ns, solver_ns + round_overhead_ns(active.size)
-    changes = working_set[moved], before[moved], variables.alpha[moved]
+    other_ns = solver_ns + round_overhead_ns(active.size)
     n_switched = len(moved) - int(np.count_nonzero((was_free & variables.are_free())[moved]))
-    return Update(*changes, size, steps, *costs_ns, solved, n_switched, n_members)
+    return Update(chosen[moved], before, after, size, steps, kernel_ns, other_ns, solved, n_switched, n_members)

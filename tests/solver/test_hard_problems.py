@@ -177,11 +177,11 @@ def test_overflow_is_refused_in_fit_and_predict():
 
 
 @pytest.mark.parametrize("kernel", ["rbf", "poly", "laplacian", "linear"])
-def test_a_score_does_not_depend_on_its_batch(kernel):
+def test_a_score_does_not_depend_on_the_other_rows(kernel):
     X, y = task("SVC", 600, 30, density=0.1)
     model = SVC(kernel=kernel, C=0.1).fit(np.round(X), y)
-    batch = np.r_[np.round(X[:20]), X[:20], X[:20] * 1e30]
-    assert_array_equal([model.decision_function(row[None])[0] for row in batch], model.decision_function(batch))
+    mixed = np.r_[np.round(X[:20]), X[:20], X[:20] * 1e30]
+    assert_array_equal([model.decision_function(row[None])[0] for row in mixed], model.decision_function(mixed))
 
 
 @pytest.mark.parametrize("kernel", ["rbf", "linear"])
@@ -199,10 +199,10 @@ def worst_share_of_the_error_bound(model, X, y, monkeypatch):
 
     def checked(rule, *arguments):
         if not shares:
-            whole, some = rule._whole, np.arange(0, rule._whole.size, 10)
-            used = X[whole.gram.indices[whole.rows]]
-            exact = rule._problem.linear[some] - gram(used[some], used, gamma=model.gamma) @ whole.variables.alpha
-            shares.extend(np.abs(whole.variables.gradient[some] - exact) / rule._rounding.error_bounds[some])
+            outermost, some = rule._outermost, np.arange(0, rule._outermost.size, 10)
+            used = X[outermost.gram.indices[outermost.rows]]
+            exact = rule._problem.linear[some] - gram(used[some], used, gamma=model.gamma) @ outermost.variables.alpha
+            shares.extend(np.abs(outermost.variables.gradient[some] - exact) / rule._rounding.error_bounds[some])
         return correct(rule, *arguments)
 
     monkeypatch.setattr(StoppingRule, "_correct_gradient", checked)

@@ -104,8 +104,8 @@ def test_time_spent_on_costly_rows_is_not_taken_for_a_stall(width, tried):
     assert plan.newton_budget_ns and plan.size == 3750
 
 
-@pytest.mark.parametrize(("n_sets", "length"), [(1, 1.0), (2, 0.25)])
-def test_working_sets_that_overshoot_together_are_cut_to_the_best_length(n_sets, length):
+@pytest.mark.parametrize(("n_sets", "step_size"), [(1, 1.0), (2, 0.25)])
+def test_working_sets_that_overshoot_together_are_cut_to_the_best_step_size(n_sets, step_size):
     with ThreadPool(1) as pool:
         backend, K = backend_and_matrix(rows(4)[0], "rbf", pool)
         everyone, direction = np.arange(4), np.array([1.0, -1.0, 0.5, -0.5])
@@ -113,9 +113,9 @@ def test_working_sets_that_overshoot_together_are_cut_to_the_best_length(n_sets,
         variables = Variables(np.zeros(4), linear.copy(), np.full(4, -9.0), np.full(4, 9.0), np.zeros(4, np.int8))
         active = ActiveSet(variables, np.zeros(4), backend.gram(everyone, FLOAT64), everyone)
         update = Update(everyone, np.zeros(4), 4 * direction, 4, 2, 0.0, 0.0, True, 0, 0, n_sets)
-        applied, improvement, best_length = active.apply(update, np.zeros(1))
-    alpha = 4 * length * direction
-    assert best_length == pytest.approx(0.25)
+        applied, improvement, best_step_size = active.apply(update, np.zeros(1))
+    alpha = 4 * step_size * direction
+    assert best_step_size == pytest.approx(0.25)
     assert variables.alpha == pytest.approx(alpha) and applied.after == pytest.approx(alpha)
     assert variables.gradient == pytest.approx(linear - K @ alpha)
     assert improvement == pytest.approx(linear @ alpha - alpha @ K @ alpha / 2)

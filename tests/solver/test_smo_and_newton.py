@@ -11,13 +11,13 @@ from fastsvm._solver.newton import newton
 from fastsvm._solver.smo import smo
 
 
-def run_smo(K, variables, n_groups, target, max_steps=100_000, dtype=np.float64):
+def run_smo(K, variables, n_groups, tolerance, max_steps=100_000, dtype=np.float64):
     kkt = check_kkt(variables, n_groups)
-    return smo(as_block(K, dtype), variables, kkt.biases, kkt.violation, target, max_steps)
+    return smo(as_block(K, dtype), variables, kkt.biases, kkt.violation, tolerance, max_steps)
 
 
-def run_newton(K, variables, n_groups, target, max_steps=100_000):
-    return newton(as_block(K), variables, n_groups, target, max_steps, np.inf, lambda: True)
+def run_newton(K, variables, n_groups, tolerance, max_steps=100_000):
+    return newton(as_block(K), variables, n_groups, tolerance, max_steps, np.inf, lambda: True)
 
 
 def violation(K, linear, variables):
@@ -59,7 +59,7 @@ def test_an_smo_step_takes_the_second_order_pair_as_far_as_it_should(seed):
 
 @pytest.mark.parametrize("size", [2, 31, 33, 70])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_smo_says_truly_whether_it_reached_its_target(size, dtype):
+def test_smo_says_truly_whether_it_reached_its_tolerance(size, dtype):
     K, linear, variables = tiny_problem(size, 0)
     assert run_smo(K, variables, 1, 1e-3, max_steps=0, dtype=dtype) == (0, False)
     assert run_smo(K, variables, 1, 1e-3, dtype=dtype)[1]
