@@ -49,7 +49,10 @@ class Design(ABC):
     """Z = [X[rows], 1]. The last column is the intercept's, and `width` does not count it."""
 
     def __init__(self, rows: Index, width: int, costs: RowCosts, pool: ThreadPool) -> None:
-        self.rows, self.width, self.costs, self.pool = rows, width, costs, pool
+        self.rows = rows
+        self.width = width
+        self.costs = costs
+        self.pool = pool
 
     def subset(self, rows: Index) -> Self:
         """Some rows of Z. No data is copied."""
@@ -81,7 +84,8 @@ class Design(ABC):
 
     def evaluate(self, loss: Loss, state: Smoothing, slots: Index, W: Array, scores: Array) -> Array:
         """Return the totals of `smoothing.score_and_measure` over all the rows."""
-        factors, measures = self.scores(W), np.zeros((len(W), N_MEASURES))
+        factors = self.scores(W)
+        measures = np.zeros((len(W), N_MEASURES))
         scores[slots] = factors
         for slot, own, totals in zip(slots.tolist(), factors, measures, strict=True):
             smoothing.measure(loss, state, slot // 2, scores[slot], own, totals)
@@ -92,7 +96,9 @@ class HostDesign(Design):
     """Reads a CSR matrix, or a dense one for which `is_native` holds, in place."""
 
     def __init__(self, X: Data, pool: ThreadPool) -> None:
-        self.X, self.matrix, self.is_sparse = X, Matrix.of(X), sp.issparse(X)
+        self.X = X
+        self.matrix = Matrix.of(X)
+        self.is_sparse = sp.issparse(X)
         super().__init__(arange(X.shape[0]), self.matrix.width, RowCosts.of(X), pool)
 
     def scores(self, W: Array) -> Array:
@@ -101,7 +107,8 @@ class HostDesign(Design):
         out = np.empty((len(W), len(self.rows)))
 
         def score_group(group: int) -> None:
-            own, weights = slice(group * LANES, (group + 1) * LANES), aligned_empty((self.width + 1, LANES), float)
+            own = slice(group * LANES, (group + 1) * LANES)
+            weights = aligned_empty((self.width + 1, LANES), float)
             matrix.interleave(W[own], weights)
             self._split(lambda a, b: matrix.fill_interleaved_scores(self.matrix, self.rows, weights, a, b, out[own]), 2)
 
@@ -110,7 +117,8 @@ class HostDesign(Design):
 
     def scores_of(self, W: Array, intercepts: Vector) -> Array:
         """W @ X[rows].T + intercepts. Any columns of W past the last feature are ignored."""
-        out, W = np.empty((len(W), len(self.rows))), read_only(W)
+        W = read_only(W)
+        out = np.empty((len(W), len(self.rows)))
         self._split(lambda a, b: matrix.fill_scores(self.matrix, self.rows, W, intercepts, a, b, out), len(W))
         return out
 
@@ -129,23 +137,24 @@ class HostDesign(Design):
 
     def outer_products(self, factors: Vector, columns: Index) -> Array:
         add: Callable[..., None] = symmetric.add_dense_outer_products
-        chosen, size = columns, symmetric.padded_size(len(columns) + 1)
+        chosen = columns
         if self.is_sparse:
-            add, chosen = symmetric.add_sparse_outer_products, np.full(self.width + 1, -1, np.int64)
-            chosen[columns], chosen[-1] = arange(len(columns)), len(columns)
+            add = symmetric.add_sparse_outer_products
+            chosen = np.full(self.width + 1, -1, np.int64)
+            chosen[np.append(columns, self.width)] = arange(len(columns) + 1)
 
         def task(some: slice, total: Array) -> None:
             add(self.matrix, self.rows[some], factors[some], chosen, total)
 
-        return self._summed(task, (size, size), self.costs.outer_ns(len(columns)))
+        return self._summed(task, (symmetric.padded_size(len(columns) + 1),) * 2, self.costs.outer_ns(len(columns)))
 
     def evaluate(self, loss: Loss, state: Smoothing, slots: Index, W: Array, scores: Array) -> Array:
         if self.is_sparse and len(W) > 2 and W.size > _CACHED_WEIGHTS:
             return super().evaluate(loss, state, slots, W, scores)
 
         def task(some: slice, totals: Array) -> None:
-            span = some.start, some.stop
-            smoothing.score_and_measure(self.matrix, self.rows, loss, state, slots, W, *span, scores, totals)
+            start, stop = some.start, some.stop
+            smoothing.score_and_measure(self.matrix, self.rows, loss, state, slots, W, start, stop, scores, totals)
 
         return self._summed(task, (len(W), self.width + 1 + N_MEASURES), len(W) * self.costs.evaluation_ns)
 
@@ -179,7 +188,8 @@ class HostDesign(Design):
         count = len(self.rows)
         worth = count * row_ns / (2 * SHORTEST_CHUNK_NS + 8 * math.prod(shape))
         n_parts = min(_MOST_PARTS, 1 << max(0, int(worth).bit_length() - 1))
-        totals, step = np.zeros((n_parts, *shape)), max(64, int(LONGEST_CHUNK_NS / row_ns))
+        totals = np.zeros((n_parts, *shape))
+        step = max(64, int(LONGEST_CHUNK_NS / row_ns))
 
         def sum_part(part: int) -> None:
             start, stop = part * count // n_parts, (part + 1) * count // n_parts
@@ -187,8 +197,5 @@ class HostDesign(Design):
                 self.pool.raise_if_failed()
                 task(slice(first, min(first + step, stop)), totals[part])
 
-        if n_parts == 1:
-            sum_part(0)
-            return totals[0]
         self.pool.run(sum_part, n_parts)
-        return totals.sum(axis=0)
+        return totals[0] if n_parts == 1 else totals.sum(axis=0)

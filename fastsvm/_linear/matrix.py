@@ -26,8 +26,9 @@ class Matrix(NamedTuple):
         """A view of X, which must be CSR or an array for which `is_native` holds."""
         if not sp.issparse(X):
             return cls(read_only(X).reshape(-1), _NO_FEATURES, _NO_STARTS, X.shape[1])
-        parts = (X.data, X.dtype), (X.indices, np.int32), (X.indptr, np.int64)
-        values, features, starts = (read_only(np.ascontiguousarray(part, dtype)) for part, dtype in parts)
+        values = read_only(np.ascontiguousarray(X.data))
+        features = read_only(np.ascontiguousarray(X.indices, np.int32))
+        starts = read_only(np.ascontiguousarray(X.indptr, np.int64))
         return cls(values, features, starts, int(X.shape[1]))
 
     @property
@@ -55,7 +56,8 @@ def fetch_row(X: Matrix, row: int) -> None:
 
 @inlined
 def dot(X: Matrix, row: int, w: Vector) -> float:
-    (start, stop), total = span(X, row), 0.0
+    start, stop = span(X, row)
+    total = 0.0
     if len(X.starts):
         for entry in range(start, stop):
             total += element(X.values, entry) * element(w, element(X.features, entry))
@@ -80,7 +82,7 @@ def add_row(X: Matrix, row: int, factor: float, total: Vector) -> None:
 @inlined
 def score_rows(X: Matrix, rows: Index, w: Vector, intercept: float, out: Vector) -> None:
     """out = X[rows] @ w + intercept."""
-    last, values = len(rows) - 1, X.values
+    last = len(rows) - 1
     if len(X.starts):
         for i in range(len(rows)):
             out[i] = dot(X, rows[i], w) + intercept
@@ -91,10 +93,10 @@ def score_rows(X: Matrix, rows: Index, w: Vector, intercept: float, out: Vector)
         at_c, at_d = element(rows, c) * X.width, element(rows, d) * X.width
         sum_a = sum_b = sum_c = sum_d = 0.0
         for j in range(X.width):
-            sum_a += element(values, at_a + j) * w[j]
-            sum_b += element(values, at_b + j) * w[j]
-            sum_c += element(values, at_c + j) * w[j]
-            sum_d += element(values, at_d + j) * w[j]
+            sum_a += element(X.values, at_a + j) * w[j]
+            sum_b += element(X.values, at_b + j) * w[j]
+            sum_c += element(X.values, at_c + j) * w[j]
+            sum_d += element(X.values, at_d + j) * w[j]
         out[np.uint64(i)], out[np.uint64(b)] = sum_a + intercept, sum_b + intercept
         out[np.uint64(c)], out[np.uint64(d)] = sum_c + intercept, sum_d + intercept
 
@@ -102,7 +104,8 @@ def score_rows(X: Matrix, rows: Index, w: Vector, intercept: float, out: Vector)
 @inlined
 def sum_rows(X: Matrix, rows: Index, factors: Vector, kept: Index, total: Vector) -> None:
     """total += factors @ [X[rows], 1]. `kept` is scratch space for the rows whose factor is not zero."""
-    count, ones, values = 0, 0.0, X.values
+    count = 0
+    ones = 0.0
     for i in range(len(rows)):
         kept[np.uint64(count)] = i
         count += factors[i] != 0
@@ -116,8 +119,8 @@ def sum_rows(X: Matrix, rows: Index, factors: Vector, kept: Index, total: Vector
         at_c, at_d = element(rows, c) * X.width, element(rows, d) * X.width
         by_a, by_b, by_c, by_d = element(factors, a), element(factors, b), element(factors, c), element(factors, d)
         for j in range(X.width):
-            first_two = by_a * element(values, at_a + j) + by_b * element(values, at_b + j)
-            total[j] += first_two + by_c * element(values, at_c + j) + by_d * element(values, at_d + j)
+            first_two = by_a * element(X.values, at_a + j) + by_b * element(X.values, at_b + j)
+            total[j] += first_two + by_c * element(X.values, at_c + j) + by_d * element(X.values, at_d + j)
     for i in range(in_fours, count):
         add_row(X, element(rows, element(kept, i)), element(factors, element(kept, i)), total)
 
@@ -157,7 +160,8 @@ def fill_interleaved_scores(X: Matrix, rows: Index, weights: Array, start: int, 
 
     `weights` has a row of two registers for each feature, and a last one for the intercepts.
     """
-    n_lanes, totals = simd.lanes(weights, 2), np.empty(weights.shape[1])
+    n_lanes = simd.lanes(weights, 2)
+    totals = np.empty(weights.shape[1])
     for i in range(start, stop):
         total = simd.load(weights, X.width * n_lanes, 2)
         for entry in range(*span(X, rows[i])):
@@ -189,7 +193,8 @@ def add_weighted_squares(X: Matrix, rows: Index, factors: Vector, total: Vector)
 @compiled(dtype_args=1, reorder_sums=True)
 def fill_squared_norms(X: Matrix, rows: Index, out: Vector) -> None:
     for i in range(len(rows)):
-        (start, stop), total = span(X, rows[i]), 0.0
+        start, stop = span(X, rows[i])
+        total = 0.0
         for j in range(stop - start):
             value = np.float64(element(X.values, start + j))
             total += value * value

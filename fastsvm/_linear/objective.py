@@ -6,8 +6,8 @@ w ends with the intercept. Each row has an interval of scores that cost nothing:
 [y - epsilon, y + epsilon] for a target. Its *residual* leads from its score to the nearest point of that interval.
 
 A row's *dual* is its signed dual variable divided by its cost. At the optimum that is twice the residual for the power
-2, and for the power 1 it is the residual's sign or, on an edge of the interval, a fraction of that. The *pull* of the
-rows on w is the sum of cost * dual * [x, 1]. At the optimum it equals the gradient of the penalty.
+2, and for the power 1 it is the residual's sign or, on an edge of the interval, a fraction of that. The *gradient*
+of the loss is minus the sum of cost * dual * [x, 1]. At the optimum it cancels the gradient of the penalty.
 """
 
 import math
@@ -26,7 +26,7 @@ class Loss(NamedTuple):
     labels: Vector
     costs: Vector  # C times the weight of each row
     positives: Vector  # for each problem, the label that should score above 1; or NaN if the labels are targets
-    boosts: Vector  # for each problem, what multiplies the costs of its positive rows
+    boosts: Vector  # for each problem, the class weight, which multiplies the costs of its positive rows
     epsilon: float
     is_squared: bool
 
@@ -54,13 +54,15 @@ class Loss(NamedTuple):
 
 
 @inlined
-def row_terms(loss: Loss, positive: float, boost: float, row: int) -> tuple[float, float, float]:
+def row_terms(loss: Loss, positive: float, class_weight: float, row: int) -> tuple[float, float, float]:
     """The two edges of a row's interval, and its cost."""
-    label, cost = element(loss.labels, row), element(loss.costs, row)
-    is_target, is_positive = positive != positive, label == positive
+    label = element(loss.labels, row)
+    cost = element(loss.costs, row)
+    is_target = positive != positive
+    is_positive = label == positive
     low = label - loss.epsilon if is_target else 1.0 if is_positive else -np.inf
     high = label + loss.epsilon if is_target else np.inf if is_positive else -1.0
-    return low, high, cost * boost if is_positive else cost
+    return low, high, cost * class_weight if is_positive else cost
 
 
 @inlined
@@ -119,34 +121,36 @@ class Penalty(NamedTuple):
         return inner(self.weights, np.abs(w)) if self.is_l1 else inner(self.weights * w, w) / 2
 
 
-class Reach(NamedTuple):
-    """What limits how far a free intercept can be from its optimum."""
+class Extent(NamedTuple):
+    """The sizes in the data that limit how far a free intercept can be from its optimum."""
 
     row_norm: float  # the greatest
     edge: float  # the greatest size of a finite edge
 
 
-def duality_gap(penalty: Penalty, w: Vector, pull: Vector, loss: float, row_gap: float, reach: Reach | None) -> float:
+def duality_gap(
+    penalty: Penalty, w: Vector, gradient: Vector, loss: float, row_gap: float, extent: Extent | None
+) -> float:
     """A bound on how far the objective at w is above its minimum. `row_gap` is the rows' share.
 
     With a free intercept the duals ought to sum to zero. Whatever is left of that sum can lower the objective by at
-    most itself times the distance to the best intercept. `reach` bounds that distance, and is None in other cases.
+    most itself times the distance to the best intercept. `extent` bounds that distance, and is None in other cases.
     """
-    count = len(w) - (reach is not None)
-    weights, penalised, pulled = penalty.weights[:count], w[:count], pull[:count]
-    if penalty.is_l1:  # the loss is squared, and the duals must be scaled down until no pull exceeds its weight
-        share = 1 / max(1.0, float((np.abs(pulled) / weights).max()))
-        gap = inner(weights, np.abs(penalised)) - share * inner(penalised, pulled) + (1 - share) ** 2 * loss
+    count = len(w) - (extent is not None)
+    weights, penalised, slopes = penalty.weights[:count], w[:count], gradient[:count]
+    if penalty.is_l1:  # the loss is squared, and the duals must be scaled down until no slope exceeds its weight
+        share = 1 / max(1.0, float((np.abs(slopes) / weights).max()))
+        gap = inner(weights, np.abs(penalised)) + share * inner(penalised, slopes) + (1 - share) ** 2 * loss
     else:
-        gradient = weights * penalised - pulled
-        gap = row_gap + inner(gradient, gradient / weights) / 2
-    if reach is None:
+        slopes = weights * penalised + slopes
+        gap = row_gap + inner(slopes, slopes / weights) / 2
+    if extent is None:
         return gap
     slope = penalty.weights[-1] * (np.sign(w[-1]) if penalty.is_l1 else w[-1])
-    imbalance = abs(pull[-1]) + abs(slope) if penalty.is_l1 else abs(pull[-1] - slope)
-    gap += imbalance * (reach.edge + abs(w[-1]) + reach.row_norm * math.sqrt(inner(penalised, penalised)))
+    imbalance = abs(gradient[-1]) + abs(slope) if penalty.is_l1 else abs(gradient[-1] + slope)
+    gap += imbalance * (extent.edge + abs(w[-1]) + extent.row_norm * math.sqrt(inner(penalised, penalised)))
     # The best intercept also moves with the rest of w, which is within 2 * objective, or sqrt(2 * gap), of its optimum.
     if penalty.is_l1:
-        return gap + imbalance * reach.row_norm * 2 * (penalty.value(w) + loss)
-    drift = imbalance * reach.row_norm / math.sqrt(2)
+        return gap + imbalance * extent.row_norm * 2 * (penalty.value(w) + loss)
+    drift = imbalance * extent.row_norm / math.sqrt(2)
     return float(np.square(drift + math.sqrt(drift * drift + max(gap, 0.0))))

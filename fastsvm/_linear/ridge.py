@@ -9,9 +9,8 @@ import numpy as np
 from fastsvm._costs import LARGEST_FACTORISED, cholesky_ns
 from fastsvm._linear import symmetric
 from fastsvm._linear.design import Design, HostDesign
-from fastsvm._linear.hessian import Hessian
-from fastsvm._linear.objective import Loss, inner
-from fastsvm._linear.tracker import Tracker
+from fastsvm._linear.objective import inner
+from fastsvm._linear.steps import NewtonSteps
 from fastsvm._native.arrays import Array, Vector, arange
 
 _USUAL_ITERATIONS, _MOST_ITERATIONS = 30, 500  # of conjugate gradients, in one step
@@ -25,30 +24,28 @@ class Method(Enum):
     ITERATIVE = "conjugate gradients with `_inverse_diagonal`"
 
 
-class RidgeSteps:
-    """Solves (Hessian of the loss + penalty) step = -gradient, for one problem."""
+class RidgeSteps(NewtonSteps):
+    """Solves (Hessian of the loss + penalty) step = -(gradient of both)."""
 
-    def __init__(self, design: Design, loss: Loss, problem: int, tracker: Tracker) -> None:
-        self._design, self._loss, self._problem, self._tracker = design, loss, problem, tracker
-        self._hessian, self._columns = Hessian(design, loss, problem), arange(design.width)
-        self._n_iterations = _USUAL_ITERATIONS  # the most that conjugate gradients have needed
+    _n_iterations = _USUAL_ITERATIONS  # the most that conjugate gradients have needed
 
-    def step(self, w: Vector, pull: Vector, curved: Array, sharpness: float) -> tuple[Vector, float]:
-        """The step, and the objective's slope along it."""
-        penalty, design, count = self._tracker.penalty, self._design, int(np.count_nonzero(curved))
-        weights, method = penalty.weights, self._choose(count)
-        descent = pull - weights * w
-        if not count:  # nothing else limits the step of a free intercept
-            step = np.append(descent[:-1], descent[-1] / max(weights[-1], 1e-3 * sharpness * abs(descent[-1]), 1e-100))
+    def step(self, w: Vector, gradient: Vector, curved: Array, curvature: float) -> tuple[Vector, float]:
+        weights, _, has_intercept = self._tracker.penalty
+        method = self._choose(int(np.count_nonzero(curved)))
+        descent = -gradient - weights * w
+        if not curved.any():  # nothing else limits the step of a free intercept
+            step = np.append(descent[:-1], descent[-1] / max(weights[-1], 1e-3 * curvature * abs(descent[-1]), 1e-100))
         elif method is Method.BY_FEATURES:
-            step, size = np.zeros(len(w)), design.width + penalty.has_intercept
-            hessian = self._hessian.at(curved, self._columns)
-            step[:size] = symmetric.solve(hessian, sharpness, weights[:size], descent[:size])
+            size = self._design.width + has_intercept
+            hessian = self._hessian(curved, self._all_columns)
+            step = np.zeros(len(w))
+            step[:size] = symmetric.solve(hessian, curvature, weights[:size], descent[:size])
         else:
             indices = np.flatnonzero(curved)
-            rows, curvatures = design.subset(indices), sharpness * self._loss.costs_of(self._problem, indices)
+            rows = self._design.subset(indices)
+            curvatures = curvature * self._costs_of(indices)
             if method is Method.BY_ROWS and isinstance(rows, HostDesign):
-                precondition = _inverse_by_rows(rows, curvatures, weights, penalty.has_intercept)
+                precondition = _inverse_by_rows(rows, curvatures, weights, has_intercept)
             else:
                 precondition = _inverse_diagonal(rows, curvatures, weights)
             step = self._conjugate_gradients(rows, curvatures, precondition, descent)
@@ -56,7 +53,8 @@ class RidgeSteps:
 
     def _choose(self, count: int) -> Method:
         """The cheapest method for this many curved rows."""
-        costs, width = self._design.costs, self._design.width
+        costs = self._design.costs
+        width = self._design.width
         iteration_ns = 2 * (count * costs.row_ns + 2 * width) + costs.request_ns
         costs_ns = {Method.ITERATIVE: self._n_iterations * iteration_ns}
         if width <= LARGEST_FACTORISED:  # after the first step, only the few rows that change are added
@@ -70,7 +68,8 @@ class RidgeSteps:
         self, rows: Design, curvatures: Vector, precondition: Callable[[Vector], Vector], descent: Vector
     ) -> Vector:
         weights = self._tracker.penalty.weights
-        step, residual = np.zeros(len(descent)), descent.copy()
+        step = np.zeros(len(descent))
+        residual = descent.copy()
         direction = precondition(residual)
         first = size = inner(residual, direction)
         for iteration in range(1, _MOST_ITERATIONS + 1):
@@ -101,8 +100,8 @@ def _inverse_by_rows(
 
     It can cancel badly, so it is used only to precondition. That also lets it treat the intercept separately.
     """
-    columns, count = HostDesign(rows.transposed(), rows.pool), len(curvatures)
-    gram = columns.outer_products(np.ones(rows.width), arange(count))
+    count = len(curvatures)
+    gram = HostDesign(rows.transposed(), rows.pool).outer_products(np.ones(rows.width), arange(count))
     U = np.empty_like(gram)
     symmetric.factorise(gram, 1.0, 1 / curvatures + 1e-12 * gram.diagonal()[:count], U)
 
@@ -112,7 +111,8 @@ def _inverse_by_rows(
 
     # The step that keeps the scores as they are when the intercept rises by 1, and the curvature along it.
     balanced = -without_intercept(np.ones(count))
-    curvature, balanced[-1] = weights[-1] - balanced[-1], 1.0
+    curvature = weights[-1] - balanced[-1]
+    balanced[-1] = 1.0
 
     def precondition(residual: Vector) -> Vector:
         step = np.append(residual[:-1], 0.0)

@@ -10,13 +10,15 @@ from fastsvm._costs import POLISHED_PASS_NS, newton_fit_ns
 from fastsvm._linear.design import Design, HostDesign
 from fastsvm._linear.dual_descent import run_dual_descent
 from fastsvm._linear.newton import run_newton
-from fastsvm._linear.objective import Loss, Penalty, Reach
+from fastsvm._linear.objective import Extent, Loss, Penalty
 from fastsvm._linear.tracker import Goal, Tracker
 from fastsvm._native.arrays import Index, Vector, arange, spaced
 
 _USUAL_PASSES = 30  # dual descent is tried first if Newton's method would cost more than this many of its passes
-_SAMPLE_RATIO, _LEAST_SAMPLE, _ROWS_PER_FEATURE = 8, 2000, 20
-_BATCH_BYTES = 1 << 29
+_SAMPLE_RATIO = 8
+_LEAST_SAMPLE = 2000
+_ROWS_PER_FEATURE = 20
+_GROUP_BYTES = 1 << 29
 
 
 class Start(NamedTuple):
@@ -29,21 +31,18 @@ class Start(NamedTuple):
 def batches(design: Design, n_problems: int) -> Iterator[Index]:
     """Groups of problems whose solvers fit in memory together."""
     size = 40 * len(design.rows) + 80 * design.width + 16 * min(design.width, 2048) ** 2 * (design.width <= 4096)
-    yield from np.array_split(arange(n_problems), min(n_problems, math.ceil(n_problems * size / _BATCH_BYTES)))
+    yield from np.array_split(arange(n_problems), min(n_problems, math.ceil(n_problems * size / _GROUP_BYTES)))
 
 
 def solve(design: Design, loss: Loss, penalty: Penalty, goal: Goal, starts: Sequence[Start] | None) -> list[Tracker]:
     """Solve all the problems of `loss` together."""
-    is_cold, count = starts is None, len(design.rows)
+    is_cold = starts is None
     starts = starts or [Start(np.zeros(design.width + 1))] * len(loss.positives)
     trackers = _trackers(design, loss, penalty, goal, starts)
-    newton_ns = newton_fit_ns(design.costs, count, design.width, loss.is_squared)
+    newton_ns = newton_fit_ns(design.costs, len(design.rows), design.width, loss.is_squared)
+    is_wide = newton_ns > _USUAL_PASSES * len(design.rows) * design.costs.coordinate_ns
     may_descend = not penalty.is_l1 and (is_cold or not loss.is_squared or trackers[0].duals is not None)
-    if (
-        isinstance(design, HostDesign)
-        and may_descend
-        and newton_ns > _USUAL_PASSES * count * design.costs.coordinate_ns
-    ):
+    if isinstance(design, HostDesign) and is_wide and may_descend:
         run_dual_descent(design, loss, trackers, 2 * newton_ns)
     elif is_cold and goal.max_steps > 0:
         _start_from_sample(design, loss, trackers)
@@ -54,15 +53,14 @@ def solve(design: Design, loss: Loss, penalty: Penalty, goal: Goal, starts: Sequ
 
 def _trackers(design: Design, loss: Loss, penalty: Penalty, goal: Goal, starts: Sequence[Start]) -> list[Tracker]:
     edge = float(np.abs(loss.labels).max()) + loss.epsilon if loss.is_regression else 1.0
-    reach = Reach(math.sqrt(design.squared_norms.max()), edge) if penalty.intercept_is_free else None
-    trackers = [Tracker(start.w, penalty, goal, reach) for start in starts]
+    extent = Extent(math.sqrt(design.squared_norms.max()), edge) if penalty.intercept_is_free else None
     negligible = (1e-15 * edge) ** (1 + loss.is_squared) * float(loss.costs.sum()) if loss.is_regression else 0.0
-    for problem, (tracker, start) in enumerate(zip(trackers, starts, strict=True)):
-        tracker.negligible = negligible
+    is_cheap = len(design.rows) * design.costs.evaluation_ns < POLISHED_PASS_NS
+    tolerance = min(goal.tol, max(min(goal.tol, 1.0) ** 4, 1e-14)) if is_cheap else goal.tol
+    trackers = [Tracker(start.w, penalty, goal, tolerance, extent, negligible) for start in starts]
+    for problem, start in enumerate(starts):
         if start.duals is not None and len(start.duals) == len(design.rows):
-            tracker.duals = loss.feasible(problem, start.duals)
-        if len(design.rows) * design.costs.evaluation_ns < POLISHED_PASS_NS:
-            tracker.aim = min(goal.tol, max(min(goal.tol, 1.0) ** 4, 1e-14))
+            trackers[problem].duals = loss.feasible(problem, start.duals)
     return trackers
 
 
@@ -77,12 +75,14 @@ def _start_from_sample(design: Design, loss: Loss, trackers: list[Tracker]) -> N
     count = len(design.rows) // _SAMPLE_RATIO
     if count < max(_LEAST_SAMPLE, _ROWS_PER_FEATURE * design.width) or not isinstance(design, HostDesign):
         return
-    rows, penalty = spaced(len(design.rows), count), trackers[0].penalty
-    design, loss = design.subset(rows), loss.on_rows(rows, len(design.rows) / count)
+    rows = spaced(len(design.rows), count)
+    loss = loss.on_rows(rows, len(design.rows) / count)
+    design = design.subset(rows)
     # The sample's optimum is itself about width / count from the true one, so a closer solution would be wasted.
     goal = Goal(design.width / count, max_steps=30, deadline=trackers[0].goal.deadline)
-    rough = _trackers(design, loss, penalty, goal, [Start(tracker.w) for tracker in trackers])
+    rough = _trackers(design, loss, trackers[0].penalty, goal, [Start(tracker.w) for tracker in trackers])
     _start_from_sample(design, loss, rough)
     run_newton(design, loss, rough, _unit(loss), is_rough=True)
     for tracker, solved in zip(trackers, rough, strict=True):
-        tracker.w, tracker.sharpness = solved.w, solved.sharpness
+        tracker.w = solved.w
+        tracker.sigma = solved.sigma

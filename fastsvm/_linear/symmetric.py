@@ -13,7 +13,8 @@ from fastsvm._native.machine import REGISTER_BYTES
 from fastsvm._native.simd import element
 
 LANES = 2 * REGISTER_BYTES // 8  # the float64 values in two registers
-_PANEL_ROWS, _PIVOTS = 64, 32  # that are handled at a time
+_PANEL_ROWS = 64  # that are handled at a time
+_PIVOTS = 32
 _LEAST_PIVOT = 1e-15  # relative to its diagonal entry; anything less is rounding error
 
 
@@ -31,7 +32,8 @@ def _add_products(total: Array, left: Array, right: Array, depth: int, first: in
             a, b = simd.load(total, at, 2), simd.load(total, at + size, 2)
             c, d = simd.load(total, at + 2 * size, 2), simd.load(total, at + 3 * size, 2)
             for row in range(depth):
-                values, factors = simd.load(right, row * size + j, 2), row * size + i
+                values = simd.load(right, row * size + j, 2)
+                factors = row * size + i
                 a = simd.add_product(a, values, element(left, factors))
                 b = simd.add_product(b, values, element(left, factors + 1))
                 c = simd.add_product(c, values, element(left, factors + 2))
@@ -45,7 +47,8 @@ def _add_products(total: Array, left: Array, right: Array, depth: int, first: in
 @compiled(dtype_args=1)
 def add_dense_outer_products(X: Matrix, rows: Index, factors: Vector, columns: Index, total: Array) -> None:
     """total += Z' diag(factors) Z, where Z is [X[rows][:, columns], 1] and X is dense."""
-    size, count = total.shape[1], len(columns)
+    size = total.shape[1]
+    count = len(columns)
     plain, scaled = np.zeros((_PANEL_ROWS, size)), np.zeros((_PANEL_ROWS, size))
     for first in range(0, len(rows), _PANEL_ROWS):
         depth = min(_PANEL_ROWS, len(rows) - first)
@@ -76,7 +79,8 @@ def add_sparse_outer_products(X: Matrix, rows: Index, factors: Vector, places: I
             count += np.uint64(place >= 0)
         columns[count], values[count] = places[X.width], 1.0
         for a in range(np.int64(count) + 1):
-            row, factor = columns[a], factors[i] * values[a]
+            row = columns[a]
+            factor = factors[i] * values[a]
             for b in range(a, np.int64(count) + 1):
                 total[row, element(columns, b)] += factor * element(values, b)
 
@@ -87,7 +91,8 @@ def factorise(matrix: Array, scale: float, diagonal: Vector, U: Array) -> None:
 
     Pivots that rounding has destroyed are raised, so the factor is always that of a positive definite matrix.
     """
-    size, count = len(matrix), len(diagonal)
+    size = len(matrix)
+    count = len(diagonal)
     negated = np.empty((_PIVOTS, size))
     for i in range(size):
         for at in range(i * size + i - i % LANES, (i + 1) * size, LANES):
@@ -114,7 +119,8 @@ def factorise(matrix: Array, scale: float, diagonal: Vector, U: Array) -> None:
 @compiled(reorder_sums=True)
 def solve_factorised(U: Array, x: Vector) -> None:
     """Replace x with the solution of U'U solution = x."""
-    size, count = len(U), len(x)
+    size = len(U)
+    count = len(x)
     for i in range(count):
         x[i] = solved = x[i] / U[i, i]
         for j in range(count - i - 1):
@@ -128,7 +134,8 @@ def solve_factorised(U: Array, x: Vector) -> None:
 
 def solve(matrix: Array, scale: float, diagonal: Vector, right_side: Vector) -> Vector:
     """The x with (scale * matrix + diag(diagonal)) x = right_side."""
-    U, x = np.empty_like(matrix), right_side.copy()
+    U = np.empty_like(matrix)
+    x = right_side.copy()
     factorise(matrix, scale, diagonal, U)
     solve_factorised(U, x)
     return x

@@ -2,13 +2,13 @@
 
 import math
 import time
-from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from fastsvm._linear.objective import Penalty, Reach, duality_gap, inner
+from fastsvm._linear.objective import Extent, Penalty, duality_gap, inner
 from fastsvm._native.arrays import Array, Vector
 from fastsvm._native.threads import ThreadPool
 from fastsvm._solver.problem import Status
@@ -30,32 +30,33 @@ class Goal:
     on_finish: Callable[[], None] | None = None
 
 
+@dataclass(eq=False)
 class Tracker:
-    """Any w bounds the minimum from above, and any duals bound it from below, so the best of each is kept.
+    """Any w bounds the minimum from above, and any duals bound it from below, so the best of each is kept."""
 
-    Attributes
-    ----------
-    aim : the relative gap to try for. It may be below the goal's, if that costs next to nothing.
-    negligible : an objective that is zero but for rounding.
-    duals, sharpness : where the solver stood when it stopped, from which another can go on. See `smoothing`.
-    """
-
-    def __init__(self, w: Vector, penalty: Penalty, goal: Goal, reach: Reach | None = None) -> None:
-        self.w, self.penalty, self.goal, self._reach = w, penalty, goal, reach
-        self.aim, self.negligible = goal.tol, 0.0
-        self.primal, self.dual, self.n_violators = math.inf, 0.0, 0.0
-        self.duals: Vector | None = None
-        self.sharpness, self._is_finished, self._duals_agree = 0.0, False, True
-        self.steps, self._began = 0, time.perf_counter()
-        self.stopped: Status | None = None
-        self.trace: list[tuple[float, float, float]] = []  # of (seconds, steps, relative gap)
+    w: Vector
+    penalty: Penalty
+    goal: Goal
+    tolerance: float = 0.0  # the relative gap to try for. It is below `tol` if that costs next to nothing
+    extent: Extent | None = None  # see `duality_gap`
+    negligible: float = 0.0  # an objective that is zero but for rounding
+    primal: float = math.inf
+    dual: float = 0.0
+    n_violators: float = 0.0
+    duals: Vector | None = None  # where the solver stood when it stopped, from which another can go on
+    sigma: float = 0.0  # and its penalty parameter there; see `Stages`
+    steps: int = 0
+    stopped: Status | None = None
+    trace: list[tuple[float, float, float]] = field(default_factory=list)  # of (seconds, steps, relative gap)
+    _is_finished: bool = False
+    _duals_agree: bool = True
+    _began: float = field(default_factory=time.perf_counter)
 
     @classmethod
     def not_begun(cls, penalty: Penalty, goal: Goal) -> "Tracker":
         """What stands for a problem that there was no time for. Its score loses to any class that has a claim."""
-        tracker = cls(np.append(np.zeros(len(penalty.weights) - 1), -1.0 * penalty.has_intercept), penalty, goal)
-        tracker.stopped = Status.OUT_OF_TIME
-        return tracker
+        w = np.append(np.zeros(len(penalty.weights) - 1), -1.0 * penalty.has_intercept)
+        return cls(w, penalty, goal, stopped=Status.OUT_OF_TIME)
 
     @property
     def gap(self) -> float:
@@ -69,11 +70,11 @@ class Tracker:
     def status(self) -> Status:
         return Status.CONVERGED if self.relative_gap <= self.goal.tol else self.stopped or Status.AT_ROUNDING_LIMIT
 
-    def record(self, w: Vector, pull: Vector, loss: float, row_gap: float, n_violators: float) -> float:
+    def record(self, w: Vector, gradient: Vector, loss: float, row_gap: float, n_violators: float) -> float:
         """Take note of a point, and return its own duality gap."""
         with np.errstate(over="ignore", invalid="ignore"):
             primal = self.penalty.value(w) + loss
-            gap = duality_gap(self.penalty, w, pull, loss, row_gap, self._reach)
+            gap = duality_gap(self.penalty, w, gradient, loss, row_gap, self.extent)
         if self.primal == math.inf and not math.isfinite(primal):
             raise ValueError("The objective overflows float64. Scale the features and the targets, or lower C.")
         if primal <= self.primal * (1 + 1e-14):  # within rounding, the later point is the more accurate
@@ -81,12 +82,11 @@ class Tracker:
         if primal <= 2 * self.primal:  # or the difference would be mostly rounding error
             self.dual = max(self.dual, primal - gap)
         self.n_violators = n_violators
-        if self._reach is not None and self.goal.max_violation < math.inf:
-            # Such a caller takes w to be the pull, and moves some dual to make their sum zero.
-            apart, radius = w[:-1] - pull[:-1], self._reach.row_norm
-            self._duals_agree = (
-                radius * (math.sqrt(inner(apart, apart)) + radius * abs(pull[-1])) <= self.goal.max_violation
-            )
+        if self.extent is not None and self.goal.max_violation < math.inf:
+            # Such a caller takes w to be the sum of cost * dual * x, and moves some dual to make their sum zero.
+            apart = w[:-1] + gradient[:-1]
+            distance = math.sqrt(inner(apart, apart)) + self.extent.row_norm * abs(gradient[-1])
+            self._duals_agree = self.extent.row_norm * distance <= self.goal.max_violation
         self.trace.append((time.perf_counter() - self._began, self.steps, self.relative_gap))
         if self.goal.on_progress is not None:
             self.goal.on_progress(self.relative_gap)
@@ -103,34 +103,25 @@ class Tracker:
             self.stopped = Status.OUT_OF_TIME
         elif len(self.trace) > _PATIENCE and self.trace[-_PATIENCE][2] / 2 < self.relative_gap < _TINY_GAP:
             self.stopped = Status.AT_ROUNDING_LIMIT
-        is_over = self.stopped is not None or (
-            self.relative_gap <= self.aim and not self.n_violators and self._duals_agree
-        )
+        is_solved = self.relative_gap <= self.tolerance and not self.n_violators and self._duals_agree
+        is_over = is_solved or self.stopped is not None
         if is_over and not self._is_finished and self.goal.on_finish is not None:
             self._is_finished = True
             self.goal.on_finish()
         return is_over
 
 
-def run_together(
-    solvers: Sequence[Solver],
-    serve: Callable[[list[Any]], Array],
-    pool: ThreadPool,
-    in_parallel: bool,
-) -> None:
+def run_together(solvers: list[Solver], serve: Callable[[list[Any]], Array], pool: ThreadPool, parallel: bool) -> None:
     """Run each solver until it yields, answer all the requests with the rows of one `serve`, and go round again."""
-    waiting = list(solvers)
-    replies: list[Any] = [None] * len(solvers)
-    requests: list[Any] = []
+    messages: list[Any] = [None] * len(solvers)  # for each, a reply and then its next request, or None at its end
 
     def resume(place: int) -> None:
         try:
-            requests[place] = waiting[place].send(replies[place])
+            messages[place] = solvers[place].send(messages[place])
         except StopIteration:
-            requests[place] = None
+            messages[place] = None
 
-    while waiting:
-        requests = [None] * len(waiting)
-        pool.run(resume, len(waiting), in_parallel)
-        waiting = [solver for solver, request in zip(waiting, requests, strict=True) if request is not None]
-        replies = list(serve([request for request in requests if request is not None])) if waiting else []
+    while solvers:
+        pool.run(resume, len(solvers), parallel)
+        solvers = [solver for solver, request in zip(solvers, messages, strict=True) if request is not None]
+        messages = list(serve([request for request in messages if request is not None])) if solvers else []

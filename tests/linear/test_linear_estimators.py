@@ -76,7 +76,7 @@ def test_same_bits_for_any_n_jobs(loss):
 def test_classes_that_do_not_fit_in_memory_together_get_the_same_model(monkeypatch):
     X, y = task("SVC", 2000, n_classes=5)
     together = LinearSVC().fit(X, y)
-    monkeypatch.setattr(solve, "_BATCH_BYTES", 200_000)
+    monkeypatch.setattr(solve, "_GROUP_BYTES", 200_000)
     assert_allclose(LinearSVC().fit(X, y).coef_, together.coef_, atol=1e-9)
 
 
@@ -101,7 +101,7 @@ def test_any_layout_gives_the_same_model():
         assert_allclose(model.decision_function(rows), expected.decision_function(X), atol=1e-9)
 
 
-def test_a_rows_score_does_not_depend_on_its_batch():
+def test_a_rows_score_does_not_depend_on_the_other_rows():
     X, y = task("SVC", 1001, 37, n_classes=3)
     model = LinearSVC().fit(X, y)
     assert_array_equal(np.vstack([model.decision_function(row[None]) for row in X]), model.decision_function(X))
