@@ -15,8 +15,8 @@ To measure them again:
     READ_NS, COPY_NS, STORE_NS    pytest benchmarks/hot_loops -k stored_rows
     PACK_NS                       pytest benchmarks/hot_loops -k packing
     projection_ns                 pytest benchmarks/hot_loops -k projection
-    DASK_CALL_NS                  python -m benchmarks.cluster, as the extra time for each request
-    gpu_costs                     python -m benchmarks.gpu
+    DASK_CALL_NS                  python -m benchmarks.scaling.cluster, as the extra time for each request
+    gpu_costs                     python -m benchmarks.scaling.gpu
 
 The others are thresholds, or guesses about the user's code. Try a change to one with `asv continuous`.
 """
@@ -48,17 +48,20 @@ SLOWEST_PACE = 2e-9  # seconds for each modelled nanosecond; anything slower was
 POLISHED_PASS_NS = 20e3  # a linear problem whose passes are this quick is solved far beyond its tolerance
 
 LARGEST_FACTORISED = 3072  # the side of a linear solver's Hessian; Ctrl-C must wait for its factorisation
-LARGEST_STORED = 2048  # rows in a Gram matrix that is held whole for one problem
+LARGEST_STORED = 2048  # rows in a Gram matrix that is held as one block
 LARGEST_SHARED_CACHE = 2 << 30  # bytes that the problems of one fit may be expected to fill
 TYPICAL_SUPPORT = 500  # a cautious guess at the support vectors of one class against the rest
 
 
 class Storage(Enum):
-    """What a Gram matrix keeps of its values, as far as the cost model is concerned."""
+    """What a Gram matrix keeps of its values. `_training.schedule` chooses, and prints these words."""
 
-    NOTHING = 0
-    ROWS = 1
-    WHOLE = 2
+    NOTHING = "computed when needed"
+    BLOCK = "held as one block"
+    CACHE = "kept in one cache of rows"
+    WHOLE = "computed once as the whole matrix"  # which costs what a cache does, as it is one that starts full
+    SWEEPS = "shared through sweeps in lockstep"
+    BY_PAIR = "kept for each pair of classes"  # each of which is a block or has a cache
 
 
 @dataclass(frozen=True)
@@ -79,7 +82,7 @@ class GramCosts:
 
     @cached_property
     def largest_stored(self) -> int:
-        """The most rows for which computing the whole matrix once costs less than about 16 rounds without it."""
+        """The most rows for which computing one block of them all costs less than about 16 rounds without it."""
         size = LARGEST_STORED
         while size > 256 and size**2 * self.value_ns > 16 * (self.product_ns(size, size // 2) + ROUND_NS):
             size = size * 3 // 4
@@ -98,11 +101,11 @@ class GramCosts:
     def round_ns(self, rows: int, working_set: int, changed: int) -> float:
         """The block of a working set, and then the product that updates the gradient of `rows` rows."""
         values = working_set**2 + rows * changed
-        if self.storage is Storage.WHOLE:
+        if self.storage is Storage.BLOCK:
             return values * READ_NS
         computed_ns = self.call_ns + working_set**2 * self.value_ns + self.product_ns(rows, changed)
         # With a row cache, about one request in eight is a miss.
-        return computed_ns / 8 + values * COPY_NS if self.storage is Storage.ROWS else computed_ns
+        return computed_ns / 8 + values * COPY_NS if self.storage is Storage.CACHE else computed_ns
 
 
 class LinearCosts(GramCosts):
@@ -121,7 +124,7 @@ class CPULinearCosts(LinearCosts):
 
     @cached_property
     def largest_stored(self) -> int:
-        """With wide rows, the blocks of a few rounds cost as much as the whole matrix, however cheap a product is."""
+        """With wide rows, the blocks of a few rounds cost as much as one of all the rows, if a product is cheap."""
         return LARGEST_STORED if self.value_ns >= COSTLY_NS else super().largest_stored
 
 
@@ -225,7 +228,8 @@ def cholesky_ns(size: int) -> float:
 
 def newton_fit_ns(costs: RowCosts, rows: int, width: int, is_squared: bool) -> float:
     """A guess at solving one linear problem by Newton's method."""
-    steps, passes_ns = 8 if is_squared else min(15 + width / 12, 50), rows * costs.evaluation_ns
+    steps = 8 if is_squared else min(15 + width / 12, 50)
+    passes_ns = rows * costs.evaluation_ns
     iterating_ns = steps * 30 * (rows * costs.row_ns / 2 + 4 * width)
     factorising_ns = steps * cholesky_ns(width) + rows * costs.outer_ns(width) / 2
     return 1.5 * steps * passes_ns + (

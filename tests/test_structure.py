@@ -47,7 +47,8 @@ def test_the_solver_and_the_back_ends_meet_only_at_the_seam():
         "fastsvm._solver.",
         "fastsvm._native.",
         "fastsvm._costs.",
-        "fastsvm._gram.lockstep.",
+        "fastsvm._gram.seam.Request",
+        "fastsvm._gram.seam.Solving",
         "fastsvm._gram.seam.Gram",
         "fastsvm._gram.seam.Traits",
     )

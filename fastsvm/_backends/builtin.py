@@ -18,7 +18,8 @@ class BuiltInBackend(Backend):
         super().__init__(pool, budget)
         self.bounds = prepared.bounds
         self.bounds.refuse_overflow()
-        self.sqrt_diagonal, self.fits_float32 = self.bounds.sqrt_diagonal, self.bounds.fits_float32
+        self.sqrt_diagonal = self.bounds.sqrt_diagonal
+        self.fits_float32 = self.bounds.fits_float32
 
     def error_factors(self, dtype: Dtype) -> Vector:
         return self.bounds.error_factors(dtype)

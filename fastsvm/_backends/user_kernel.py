@@ -137,7 +137,8 @@ class FunctionBackend(_UserBackend):
 
     def __init__(self, kernel: Callable[..., Data], X: Data, pool: ThreadPool, budget: MemoryBudget) -> None:
         super().__init__(pool, budget)
-        self._kernel, self._X = kernel, X
+        self._kernel = kernel
+        self._X = X
         count = X.shape[0]
         pieces = (take_rows(X, slice(start, start + _CHECKED_ROWS)) for start in range(0, count, _CHECKED_ROWS))
         diagonal = np.concatenate([call_kernel(kernel, piece, piece).diagonal().copy() for piece in pieces])

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import fastsvm
+from fastsvm._tiles.kernel_spec import KINDS
 
 # The kernels and the first five types are in the order of svm-train's numbers.
 TYPES = {
@@ -19,7 +20,7 @@ TYPES = {
     "local-svc": fastsvm.LocalSVC,
     "local-svr": fastsvm.LocalSVR,
 }
-_KERNELS = ("linear", "poly", "rbf", "sigmoid", "precomputed", "laplacian", "tanimoto", "chi2")
+_KERNELS = ("linear", "poly", "rbf", "sigmoid", "precomputed", *(kind.name for kind in KINDS if not kind.in_libsvm))
 _LABEL = r"[+-]?\d+(?:\.0*)?"
 
 

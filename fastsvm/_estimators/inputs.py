@@ -47,7 +47,8 @@ def on_host(values: Any) -> Any:
 def checked_rows(estimator: BaseEstimator, X: Any, for_function: bool, reset: bool) -> Data:
     """Check X, and record or compare its width and column names. A Dask array's values are checked on its workers."""
     if _is_dask_frame(X):
-        rows, X = _checks.foreign_matrix(_dask_array(X)), sys.modules["dask.dataframe"].utils.make_meta(X)
+        rows = _checks.foreign_matrix(_dask_array(X))
+        X = sys.modules["dask.dataframe"].utils.make_meta(X)
     elif is_dask(X) or is_cupy(X):
         rows = _checks.foreign_matrix(X)
     else:

@@ -19,7 +19,7 @@ from fastsvm._native.arrays import Vector, spaced
 from fastsvm._native.threads import ThreadPool
 from fastsvm._solver.formulations import Formulation
 from fastsvm._solver.problem import Options
-from fastsvm._tiles.kernel_spec import KERNEL_NAMES
+from fastsvm._tiles.kernel_spec import KERNEL_NAMES, KERNELS
 from fastsvm._training.fit import Fit, Fitted, Settings
 from fastsvm._training.progress import Progress
 from fastsvm._training.reduction import Reduction
@@ -123,7 +123,7 @@ class KernelEstimator(PredictingEstimator, CommonParameters):
             return UserKernel(None if self._is_precomputed() else self.kernel)
         if isinstance(self.kernel, _Kernel):
             return self.kernel._spec()
-        if self.kernel in ("linear", "tanimoto"):  # which ignore gamma and coef0
+        if "gamma" not in KERNELS[self.kernel].uses:  # as in LIBSVM, "linear" has no coef0 either
             return _checks.kernel_spec(self.kernel)
         gamma = resolved_gamma(self.gamma, self.kernel, dataset, weights)
         return _checks.kernel_spec(self.kernel, gamma, self.coef0, self.degree)

@@ -14,7 +14,7 @@ from fastsvm._estimators.docstrings import documented
 from fastsvm._estimators.methods import ClassifierMethods, RegressorMethods
 from fastsvm._estimators.parameters import with_parameters
 from fastsvm._estimators.predicting import PredictingEstimator
-from fastsvm._linear.tracker import Goal
+from fastsvm._linear.tracker import Stopping
 from fastsvm._native.arrays import Array, Vector, to_dense
 from fastsvm._native.threads import ThreadPool
 from fastsvm._training.fit import Fitted
@@ -103,8 +103,10 @@ class BaseLinear(PredictingEstimator):
     def _train(
         self, dataset: Dataset, reduction: Reduction, pool: ThreadPool, progress: Progress, began: float
     ) -> Fitted:
-        goal = Goal(float(self.tol), *self._limits(began), on_progress=progress.report_gap, on_finish=progress.advance)
-        fit = LinearFit(dataset, reduction, self._checked_objective(), goal, pool)
+        stopping = Stopping(
+            float(self.tol), *self._limits(began), on_progress=progress.report_gap, on_finish=progress.advance
+        )
+        fit = LinearFit(dataset, reduction, self._checked_objective(), stopping, pool)
         fitted, duals = fit.train(self._earlier_model(), vars(self).get("_duals", []), self._calibration_random())
         # The duals make the next warm start quicker. They are no part of the model, and are never stored.
         self._duals = duals if self.warm_start else []

@@ -48,7 +48,8 @@ class ClassifierMethods(ClassifierMixin, PredictingEstimator):
 
     def predict(self, X: Any) -> Array:
         """The class of each row, or its indicators. With `probability`, it is the most probable one."""
-        classes, break_ties = self._classes(), self._breaks_ties()
+        classes = self._classes()
+        break_ties = self._breaks_ties()
         return self._map_scores(
             X, lambda scores: classes.predict(scores, _checks.wants_probabilities(self), break_ties)
         )
@@ -82,7 +83,9 @@ class ClassifierMethods(ClassifierMixin, PredictingEstimator):
     def _warn_if_nothing_learnt(self, reduction: Reduction, findings: Findings) -> None:
         if findings.unseen is None or not len(findings.unseen):
             return
-        name, count, unseen = type(self).__name__, len(reduction.problems), findings.unseen
+        name = type(self).__name__
+        count = len(reduction.problems)
+        unseen = findings.unseen
         if reduction.targets.outputs is None:
             message = (
                 f"{name} has learnt nothing about {len(unseen)} of its {count} classes ({listed(unseen)}). No "
@@ -123,7 +126,8 @@ class RegressorMethods(RegressorMixin, PredictingEstimator):
         return Targets(regression_values(target_column(self, y, count)))
 
     def _warn_if_nothing_learnt(self, reduction: Reduction, findings: Findings) -> None:
-        epsilon, labels = getattr(self, "epsilon", 0), reduction.labels[reduction.weights > 0]
+        epsilon = getattr(self, "epsilon", 0)
+        labels = reduction.labels[reduction.weights > 0]
         for number, problem in enumerate(reduction.problems):
             column = f"column {number} of y" if len(reduction.problems) > 1 else "y"
             if 0 < (span := np.ptp(problem.targets(labels))) <= 2 * epsilon:

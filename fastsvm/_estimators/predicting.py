@@ -154,8 +154,8 @@ class PredictingEstimator(BaseEstimator, ABC):
         self._check_machine()
 
     def _check_machine(self) -> None:
-        whole = isinstance(self.n_jobs, Integral) and not isinstance(self.n_jobs, bool)
-        if not (self.n_jobs is None or (whole and self.n_jobs != 0)):
+        is_integer = isinstance(self.n_jobs, Integral) and not isinstance(self.n_jobs, bool)
+        if not (self.n_jobs is None or (is_integer and self.n_jobs != 0)):
             raise ValueError(f"n_jobs must be a nonzero integer, or None for all cores; got {self.n_jobs!r}.")
 
     def _predictor(self, on_gpu: bool = False) -> Predictor:

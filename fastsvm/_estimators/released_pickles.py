@@ -28,7 +28,8 @@ def upgraded(state: dict[str, Any]) -> dict[str, Any]:
     state = dict(state)
     if "_slot" not in state:  # it is already in that form, or was never fitted
         return state
-    kernel, order = state.pop("_kernel"), state.pop("_libsvm_order", None)
+    kernel = state.pop("_kernel")
+    order = state.pop("_libsvm_order", None)
     if isinstance(kernel, _Formula):
         kernel = {"name": _KINDS[kernel.kind], "gamma": kernel.gamma, "coef0": kernel.coef0, "degree": kernel.degree}
     else:

@@ -21,7 +21,9 @@ class SearchData:
     """`labels` is y as a scorer takes it. `features` are the search's `n_features_in_` and `feature_names_in_`."""
 
     def __init__(self, search: Any, X: Any, y: Any, sample_weight: Any, groups: Any) -> None:
-        self._search, self._X, self._sample_weight = search, X, sample_weight
+        self._search = search
+        self._X = X
+        self._sample_weight = sample_weight
         self._first = search._estimator(kernel=search._kernels()[0])
         if search.preprocessor is None:
             self._dataset = self._first._dataset(X)
@@ -52,7 +54,8 @@ class SearchData:
             data = TrainingData(dataset, self.targets, self.weights, features)
             folds = [Fold(data, train, self._held_out(dataset, test, test)) for train, test in self.splits]
         else:
-            dataset, folds = clone(template)._dataset(self._on_all_rows[1]), []
+            dataset = clone(template)._dataset(self._on_all_rows[1])
+            folds = []
             for (train, test), (X, test_X) in zip(self.splits, self._on_folds, strict=True):
                 checker = clone(template)  # each fold may have features of its own
                 own = checker._dataset(X)

@@ -19,7 +19,9 @@ class MemoryBudget:
     _lock = threading.RLock()  # a finaliser may run inside `reserve`
 
     def __init__(self, size: int, set_by_user: bool = True) -> None:
-        self.size, self._reserved, self._most_at_once = size, 0, math.inf
+        self.size = size
+        self._reserved = 0
+        self._most_at_once = math.inf
         self.set_by_user = set_by_user  # as opposed to worked out from this machine's memory
 
     @classmethod
@@ -74,7 +76,8 @@ class MemoryBudget:
 
     @classmethod
     def _forget_other_threads(cls) -> None:
-        cls._sharing, cls._lock = set(), threading.RLock()
+        cls._sharing = set()
+        cls._lock = threading.RLock()
 
 
 if hasattr(os, "register_at_fork"):

@@ -46,12 +46,14 @@ class CachedGram(Gram):
     ) -> None:
         """A subset of a costly matrix is given its `root`, and the positions of its own rows there."""
         self._is_costly = backend.costs(dtype).is_costly
-        self._storage = Storage.ROWS if self._is_costly else Storage.NOTHING
+        self._storage = Storage.CACHE if self._is_costly else Storage.NOTHING
         super().__init__(backend, indices, dtype)
         self._root, self._in_root = root or (None, arange(len(indices)))
         self._lru = LRUIndex(0, capacity=0)  # until the cache opens
-        self._may_open, self._lock = opens, threading.Lock()
-        self._was_requested, self._n_requests = np.zeros(len(indices), bool), 0
+        self._may_open = opens
+        self._lock = threading.Lock()
+        self._was_requested = np.zeros(len(indices), bool)
+        self._n_requests = 0
         if self._is_costly and root is None and opens:
             self._open(_LEAST_CAPACITY, share=0.9)
 
@@ -82,13 +84,14 @@ class CachedGram(Gram):
             self._open_if_reused(columns)
         count = len(self.indices if rows is None else rows)
         if self._lru.capacity:
-            if 2 * count >= len(self.indices) or (self._is_costly and self._prefers_whole_rows(columns, count)):
-                totals = self._sum_whole_rows(columns, weights)
+            if 2 * count >= len(self.indices) or (self._is_costly and self._prefers_full_rows(columns, count)):
+                totals = self._sum_full_rows(columns, weights)
                 return totals[:count] if rows is None else totals[rows]
-        elif self._root is not None and self._root._prefers_whole_rows(self._in_root[columns], count):
+        elif self._root is not None and self._root._prefers_full_rows(self._in_root[columns], count):
             wanted = self._in_root if rows is None else self._in_root[rows]
             return self._root.product(self._in_root[columns], weights, wanted)
-        totals, copies = np.zeros(padded(count)), bool(self._caches_to_copy_from())
+        totals = np.zeros(padded(count))
+        copies = bool(self._caches_to_copy_from())
         source = self._source if rows is None else self._backend.source(self.indices[rows], self.dtype, reused=copies)
         if copies:
             fill = partial(self._fill, source, arange(count) if rows is None else rows, admit=True)
@@ -109,15 +112,16 @@ class CachedGram(Gram):
         """The open caches from which it pays to pick single values."""
         return [gram._lru for gram in (self, self._root) if self._is_costly and gram and gram._lru.capacity]
 
-    def _prefers_whole_rows(self, columns: Index, count: int) -> bool:
+    def _prefers_full_rows(self, columns: Index, count: int) -> bool:
         """Whether these kernel rows fit without an eviction, and picking `count` values would read all of each."""
         if not self._lru.capacity or _VALUES_PER_CACHE_LINE * count < len(self.indices):
             return False
         return self._lru.has_room_for(columns)
 
-    def _sum_whole_rows(self, columns: Index, weights: Vector) -> Vector:
+    def _sum_full_rows(self, columns: Index, weights: Vector) -> Vector:
         """K[:, columns] @ weights, padded. Each kernel row is cached on the way."""
-        totals, step = np.zeros(padded(len(self.indices))), max(1, min(self._lru.capacity // 2, 4096) // BATCH) * BATCH
+        totals = np.zeros(padded(len(self.indices)))
+        step = max(1, min(self._lru.capacity // 2, 4096) // BATCH) * BATCH
         for start in range(0, len(columns), step):
             some = slice(start, start + step)
             with self._lru.admitting(columns[some], self._store) as slots:
@@ -137,7 +141,7 @@ class CachedGram(Gram):
     def _fill(self, source: RowSource, rows: Index, columns: Index, out: Array, out_rows: Index, admit: bool) -> None:
         """`source.fill`, but with every value that this cache or the root's has copied instead of computed.
 
-        With `admit`, the root first caches the whole kernel rows, if it can do so without an eviction.
+        With `admit`, the root first caches the full kernel rows, if it can do so without an eviction.
         """
         if self._lru.capacity:
             if admit and self._root is None and self._lru.has_room_for(columns):
@@ -170,7 +174,8 @@ class CachedGram(Gram):
     def _open(self, least_capacity: int, share: float) -> None:
         """Take up to `share` of the memory that is left, or nothing if that would hold too few rows."""
         count = len(self.indices)
-        shape, least = (count, padded(count)), min(count, least_capacity)
+        shape = (count, padded(count))
+        least = min(count, least_capacity)
         self._values = self._backend.budget.allocate_rows(self, shape, self.dtype, least, share)
         if capacity := len(self._values):
             self._lru = LRUIndex(count, capacity)  # set last, because other threads take it to mean that all is ready

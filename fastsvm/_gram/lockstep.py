@@ -21,7 +21,7 @@ from fastsvm._native.threads import ThreadPool
 class LockstepGram(Gram):
     """The matrix that the problems share. It keeps no values, and the active sets of each problem cache their own.
 
-    That fails for a problem that needs most of the rows, as with text: its cached rows would be nearly whole, and the
+    That fails for a problem that needs most of the rows, as with text: its cached rows would be nearly full, and the
     others would compute them all over again. With a costly kernel, such a problem opens one cache for them all.
     """
 

@@ -59,7 +59,9 @@ class Gram:
     matrix: Array | None = None  # all of K, if it is held for many problems although it is too large for a working set
 
     def __init__(self, backend: "Backend", indices: Index, dtype: Dtype) -> None:
-        self._backend, self.indices, self.dtype = backend, indices, dtype
+        self._backend = backend
+        self.indices = indices
+        self.dtype = dtype
         self.traits = backend.traits(dtype, self._storage)
 
     @property
@@ -77,8 +79,8 @@ class Gram:
         return self._backend.product(wanted, self.indices[columns], weights, self.dtype)
 
     def subset(self, rows: Index) -> "Gram":
-        """K[rows, rows] as a Gram matrix of its own, which is held whole if it is small enough."""
-        if self._storage is Storage.WHOLE or len(rows) <= self.traits.costs.largest_stored:
+        """K[rows, rows] as a Gram matrix of its own, which is held as one block if it is small enough."""
+        if self._storage is Storage.BLOCK or len(rows) <= self.traits.costs.largest_stored:
             return StoredGram(self, rows)
         return self._large_subset(rows)
 
@@ -91,9 +93,9 @@ class Gram:
 
 
 class StoredGram(Gram):
-    """A Gram matrix that is computed once and held whole."""
+    """A Gram matrix that is computed once and held as one block."""
 
-    _storage = Storage.WHOLE
+    _storage = Storage.BLOCK
 
     def __init__(self, source: Gram, rows: Index) -> None:
         super().__init__(source._backend, source.indices[rows], source.dtype)
@@ -153,7 +155,7 @@ class Backend(ABC):
         """See `Traits`."""
 
     def gram(self, indices: Index, dtype: Dtype) -> Gram:
-        """The Gram matrix of rows that are too many to hold it whole. A back end with a cache overrides this."""
+        """The Gram matrix of rows that are too many for one block. A back end with a cache overrides this."""
         return Gram(self, indices, dtype)
 
     def whole_gram(self, indices: Index, dtype: Dtype) -> Gram:

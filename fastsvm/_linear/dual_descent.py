@@ -10,10 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fastsvm._costs import LONGEST_CHUNK_NS, SHORTEST_CHUNK_NS
+from fastsvm._gram.lockstep import run_in_lockstep
 from fastsvm._linear.design import HostDesign
 from fastsvm._linear.matrix import Matrix, add_row, dot, fetch_row, shuffle
 from fastsvm._linear.objective import Loss, clipped, inner, judge_row, outside, row_terms
-from fastsvm._linear.tracker import Solver, Tracker, run_together
+from fastsvm._linear.tracker import Solver, Tracker
 from fastsvm._native.arrays import Array, Index, Vector, arange
 from fastsvm._native.jit import compiled
 
@@ -29,7 +30,7 @@ def run_dual_descent(design: HostDesign, loss: Loss, trackers: list[Tracker], bu
     typical = float(design.squared_norms.mean()) or 1.0
     solvers = [_solve(design, loss, k, tracker, typical, budget_ns) for k, tracker in enumerate(trackers)]
     in_parallel = len(design.rows) * design.costs.coordinate_ns > SHORTEST_CHUNK_NS
-    run_together(solvers, lambda W: design.scores(np.array(W)), design.pool, in_parallel)
+    run_in_lockstep(solvers, lambda W: design.scores(np.array(W)), design.pool, in_parallel)
 
 
 class _State(NamedTuple):
@@ -64,7 +65,9 @@ def _solve(design: HostDesign, loss: Loss, problem: int, tracker: Tracker, typic
         scores = yield w
     spent_ns = 0.0
     while True:
-        total, row_gap, n_violators = _judge_all(loss, problem, scores, duals, tracker.goal.max_violation, state.slacks)
+        total, row_gap, n_violators = _judge_all(
+            loss, problem, scores, duals, tracker.stopping.max_violation, state.slacks
+        )
         gradient = -np.append(w[:-1], state.dual_sum * tracker.penalty.has_intercept)
         gap = min(row_gap, tracker.record(w.copy(), gradient, total, row_gap, n_violators))
         is_hopeless = tracker.steps >= _TRIAL_ROUNDS and tracker.relative_gap > 0.9
@@ -106,7 +109,7 @@ def _round(
         enough = 0.5 * tracker.tolerance * objective
         if enough < found <= _REDUCTION * min(gap, objective):
             break
-        if found <= enough and -violations.min() <= tracker.goal.max_violation:
+        if found <= enough and -violations.min() <= tracker.stopping.max_violation:
             break
     return spent_ns
 
@@ -118,7 +121,7 @@ def _judge_all(
     """Fill `slacks`. Return the loss, the rows' share of the duality gap, and the number of violators."""
     total = total_gap = n_violators = 0.0
     for i in range(len(scores)):
-        low, high, cost = row_terms(loss, loss.positives[problem], loss.boosts[problem], i)
+        low, high, cost = row_terms(loss, loss.positives[problem], loss.class_weights[problem], i)
         own, gap, slack = judge_row(low - scores[i], high - scores[i], duals[i], loss.is_squared)
         total += cost * own
         total_gap += cost * gap
@@ -136,7 +139,7 @@ def _descend(
 ) -> float:
     """Maximise the dual over each row of `order` in turn. Return the gap that the last pass met on its way."""
     w, duals, slacks, dual_sum, random, sigma, intercept_weight = state
-    positive, class_weight = loss.positives[problem], loss.boosts[problem]
+    positive, class_weight = loss.positives[problem], loss.class_weights[problem]
     intercept = w[X.width]
     found = 0.0
     for _ in range(n_passes):

@@ -5,6 +5,7 @@ from collections.abc import Generator
 import numpy as np
 
 from fastsvm._costs import SHORTEST_CHUNK_NS, cholesky_ns
+from fastsvm._gram.lockstep import run_in_lockstep
 from fastsvm._linear import smoothing
 from fastsvm._linear.design import Design
 from fastsvm._linear.lasso import LassoSteps
@@ -12,7 +13,7 @@ from fastsvm._linear.objective import Loss, Penalty, inner
 from fastsvm._linear.ridge import RidgeSteps
 from fastsvm._linear.smoothing import N_MEASURES, Smoothing
 from fastsvm._linear.stages import Point, Stages
-from fastsvm._linear.tracker import Solver, Tracker, run_together
+from fastsvm._linear.tracker import Solver, Tracker
 from fastsvm._native.arrays import Vector
 
 
@@ -23,7 +24,7 @@ def run_newton(design: Design, loss: Loss, trackers: list[Tracker], unit: float,
     """
     count, n_rows = len(trackers), len(design.rows)
     curved = np.empty((count, n_rows), bool)
-    state = Smoothing(np.zeros((count, n_rows)), np.full(count, 2.0), curved, trackers[0].goal.max_violation)
+    state = Smoothing(np.zeros((count, n_rows)), np.full(count, 2.0), curved, trackers[0].stopping.max_violation)
     scores = np.empty((2 * count, n_rows))
 
     def serve(requests: list[tuple[int, Vector]]) -> Vector:
@@ -54,7 +55,7 @@ def run_newton(design: Design, loss: Loss, trackers: list[Tracker], unit: float,
         stages.finish(scores[point.slot])
 
     step_ns = cholesky_ns(design.width) + 0.05 * n_rows * design.costs.outer_ns(design.width)
-    run_together(list(map(solver, range(count), trackers)), serve, design.pool, step_ns > 2 * SHORTEST_CHUNK_NS)
+    run_in_lockstep(list(map(solver, range(count), trackers)), serve, design.pool, step_ns > 2 * SHORTEST_CHUNK_NS)
 
 
 def _evaluate(tracker: Tracker, w: Vector, slot: int) -> Generator[tuple[int, Vector], Vector, Point]:

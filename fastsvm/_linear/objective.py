@@ -26,7 +26,7 @@ class Loss(NamedTuple):
     labels: Vector
     costs: Vector  # C times the weight of each row
     positives: Vector  # for each problem, the label that should score above 1; or NaN if the labels are targets
-    boosts: Vector  # for each problem, the class weight, which multiplies the costs of its positive rows
+    class_weights: Vector  # for each problem, the class weight, which multiplies the costs of its positive rows
     epsilon: float
     is_squared: bool
 
@@ -34,12 +34,14 @@ class Loss(NamedTuple):
         return self._replace(labels=self.labels[rows], costs=factor * self.costs[rows])
 
     def of_problems(self, problems: Index) -> "Loss":
-        return self._replace(positives=self.positives[problems], boosts=self.boosts[problems])
+        return self._replace(positives=self.positives[problems], class_weights=self.class_weights[problems])
 
     def costs_of(self, problem: int, rows: Index | slice) -> Vector:
-        if self.boosts[problem] == 1:
+        if self.class_weights[problem] == 1:
             return self.costs[rows]
-        return self.costs[rows] * np.where(self.labels[rows] == self.positives[problem], self.boosts[problem], 1.0)
+        return self.costs[rows] * np.where(
+            self.labels[rows] == self.positives[problem], self.class_weights[problem], 1.0
+        )
 
     def feasible(self, problem: int, duals: Vector) -> Vector:
         """The nearest duals that this loss allows."""

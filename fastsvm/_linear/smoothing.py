@@ -41,7 +41,7 @@ def _measure_rows(
     loss: Loss, state: Smoothing, problem: int, first: int, scores: Vector, factors: Vector, measures: Vector
 ) -> None:
     """For the rows from `first` on, write cost * dual to `factors`, and add to the `measures`."""
-    positive, class_weight = loss.positives[problem], loss.boosts[problem]
+    positive, class_weight = loss.positives[problem], loss.class_weights[problem]
     multipliers = state.multipliers[problem]
     curvature = state.curvature[problem]
     is_exact = loss.is_squared and curvature == 2  # then the multipliers need not be read
@@ -111,7 +111,7 @@ def score_and_measure(
 def fill_duals(loss: Loss, state: Smoothing, problem: int, scores: Vector, duals: Vector) -> None:
     """`duals` may be the multipliers themselves."""
     for i in range(len(scores)):
-        low, high, _ = row_terms(loss, loss.positives[problem], loss.boosts[problem], i)
+        low, high, _ = row_terms(loss, loss.positives[problem], loss.class_weights[problem], i)
         raw = _raw_dual(low - scores[i], high - scores[i], state.multipliers[problem, i], state.curvature[problem])
         duals[i] = clipped(raw, loss.is_squared)
 
@@ -125,7 +125,7 @@ def line_search(
     The penalty's slope is penalty[0] + t * penalty[1], and rises by kinks[1, j] at t = kinks[0, j].
     Most rows stay on one linear piece, so their slopes are summed once. The search then looks only at the others.
     """
-    positive, class_weight = loss.positives[problem], loss.boosts[problem]
+    positive, class_weight = loss.positives[problem], loss.class_weights[problem]
     curvature = state.curvature[problem]
     first_slope, rise = penalty[0], penalty[1]
     count = 0

@@ -11,7 +11,7 @@ from fastsvm._linear.design import Design, HostDesign
 from fastsvm._linear.dual_descent import run_dual_descent
 from fastsvm._linear.newton import run_newton
 from fastsvm._linear.objective import Extent, Loss, Penalty
-from fastsvm._linear.tracker import Goal, Tracker
+from fastsvm._linear.tracker import Stopping, Tracker
 from fastsvm._native.arrays import Index, Vector, arange, spaced
 
 _USUAL_PASSES = 30  # dual descent is tried first if Newton's method would cost more than this many of its passes
@@ -28,36 +28,40 @@ class Start(NamedTuple):
     duals: Vector | None = None
 
 
-def batches(design: Design, n_problems: int) -> Iterator[Index]:
+def problem_chunks(design: Design, n_problems: int) -> Iterator[Index]:
     """Groups of problems whose solvers fit in memory together."""
     size = 40 * len(design.rows) + 80 * design.width + 16 * min(design.width, 2048) ** 2 * (design.width <= 4096)
     yield from np.array_split(arange(n_problems), min(n_problems, math.ceil(n_problems * size / _GROUP_BYTES)))
 
 
-def solve(design: Design, loss: Loss, penalty: Penalty, goal: Goal, starts: Sequence[Start] | None) -> list[Tracker]:
+def solve(
+    design: Design, loss: Loss, penalty: Penalty, stopping: Stopping, starts: Sequence[Start] | None
+) -> list[Tracker]:
     """Solve all the problems of `loss` together."""
     is_cold = starts is None
     starts = starts or [Start(np.zeros(design.width + 1))] * len(loss.positives)
-    trackers = _trackers(design, loss, penalty, goal, starts)
+    trackers = _trackers(design, loss, penalty, stopping, starts)
     newton_ns = newton_fit_ns(design.costs, len(design.rows), design.width, loss.is_squared)
     is_wide = newton_ns > _USUAL_PASSES * len(design.rows) * design.costs.coordinate_ns
     may_descend = not penalty.is_l1 and (is_cold or not loss.is_squared or trackers[0].duals is not None)
     if isinstance(design, HostDesign) and is_wide and may_descend:
         run_dual_descent(design, loss, trackers, 2 * newton_ns)
-    elif is_cold and goal.max_steps > 0:
+    elif is_cold and stopping.max_steps > 0:
         _start_from_sample(design, loss, trackers)
     if left := [k for k, tracker in enumerate(trackers) if not (tracker.trace and tracker.should_stop())]:
         run_newton(design, loss.of_problems(np.array(left)), [trackers[k] for k in left], _unit(loss))
     return trackers
 
 
-def _trackers(design: Design, loss: Loss, penalty: Penalty, goal: Goal, starts: Sequence[Start]) -> list[Tracker]:
+def _trackers(
+    design: Design, loss: Loss, penalty: Penalty, stopping: Stopping, starts: Sequence[Start]
+) -> list[Tracker]:
     edge = float(np.abs(loss.labels).max()) + loss.epsilon if loss.is_regression else 1.0
     extent = Extent(math.sqrt(design.squared_norms.max()), edge) if penalty.intercept_is_free else None
     negligible = (1e-15 * edge) ** (1 + loss.is_squared) * float(loss.costs.sum()) if loss.is_regression else 0.0
     is_cheap = len(design.rows) * design.costs.evaluation_ns < POLISHED_PASS_NS
-    tolerance = min(goal.tol, max(min(goal.tol, 1.0) ** 4, 1e-14)) if is_cheap else goal.tol
-    trackers = [Tracker(start.w, penalty, goal, tolerance, extent, negligible) for start in starts]
+    tolerance = min(stopping.tol, max(min(stopping.tol, 1.0) ** 4, 1e-14)) if is_cheap else stopping.tol
+    trackers = [Tracker(start.w, penalty, stopping, tolerance, extent, negligible) for start in starts]
     for problem, start in enumerate(starts):
         if start.duals is not None and len(start.duals) == len(design.rows):
             trackers[problem].duals = loss.feasible(problem, start.duals)
@@ -79,8 +83,8 @@ def _start_from_sample(design: Design, loss: Loss, trackers: list[Tracker]) -> N
     loss = loss.on_rows(rows, len(design.rows) / count)
     design = design.subset(rows)
     # The sample's optimum is itself about width / count from the true one, so a closer solution would be wasted.
-    goal = Goal(design.width / count, max_steps=30, deadline=trackers[0].goal.deadline)
-    rough = _trackers(design, loss, trackers[0].penalty, goal, [Start(tracker.w) for tracker in trackers])
+    stopping = Stopping(design.width / count, max_steps=30, deadline=trackers[0].stopping.deadline)
+    rough = _trackers(design, loss, trackers[0].penalty, stopping, [Start(tracker.w) for tracker in trackers])
     _start_from_sample(design, loss, rough)
     run_newton(design, loss, rough, _unit(loss), is_rough=True)
     for tracker, solved in zip(trackers, rough, strict=True):

@@ -9,8 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fastsvm._linear.objective import Extent, Penalty, duality_gap, inner
-from fastsvm._native.arrays import Array, Vector
-from fastsvm._native.threads import ThreadPool
+from fastsvm._native.arrays import Vector
 from fastsvm._solver.problem import Status
 
 Solver: TypeAlias = Generator[Any, Vector, None]  # it yields whatever needs a pass over all the rows
@@ -19,7 +18,7 @@ _TINY_GAP, _PATIENCE = 1e-11, 40  # a gap below the first that has not halved in
 
 
 @dataclass(frozen=True)
-class Goal:
+class Stopping:
     """When to stop."""
 
     tol: float  # the duality gap, as a share of the objective, at which a problem has converged
@@ -36,7 +35,7 @@ class Tracker:
 
     w: Vector
     penalty: Penalty
-    goal: Goal
+    stopping: Stopping
     tolerance: float = 0.0  # the relative gap to try for. It is below `tol` if that costs next to nothing
     extent: Extent | None = None  # see `duality_gap`
     negligible: float = 0.0  # an objective that is zero but for rounding
@@ -53,10 +52,10 @@ class Tracker:
     _began: float = field(default_factory=time.perf_counter)
 
     @classmethod
-    def not_begun(cls, penalty: Penalty, goal: Goal) -> "Tracker":
+    def not_begun(cls, penalty: Penalty, stopping: Stopping) -> "Tracker":
         """What stands for a problem that there was no time for. Its score loses to any class that has a claim."""
         w = np.append(np.zeros(len(penalty.weights) - 1), -1.0 * penalty.has_intercept)
-        return cls(w, penalty, goal, stopped=Status.OUT_OF_TIME)
+        return cls(w, penalty, stopping, stopped=Status.OUT_OF_TIME)
 
     @property
     def gap(self) -> float:
@@ -68,7 +67,7 @@ class Tracker:
 
     @property
     def status(self) -> Status:
-        return Status.CONVERGED if self.relative_gap <= self.goal.tol else self.stopped or Status.AT_ROUNDING_LIMIT
+        return Status.CONVERGED if self.relative_gap <= self.stopping.tol else self.stopped or Status.AT_ROUNDING_LIMIT
 
     def record(self, w: Vector, gradient: Vector, loss: float, row_gap: float, n_violators: float) -> float:
         """Take note of a point, and return its own duality gap."""
@@ -82,22 +81,22 @@ class Tracker:
         if primal <= 2 * self.primal:  # or the difference would be mostly rounding error
             self.dual = max(self.dual, primal - gap)
         self.n_violators = n_violators
-        if self.extent is not None and self.goal.max_violation < math.inf:
+        if self.extent is not None and self.stopping.max_violation < math.inf:
             # Such a caller takes w to be the sum of cost * dual * x, and moves some dual to make their sum zero.
             apart = w[:-1] + gradient[:-1]
             distance = math.sqrt(inner(apart, apart)) + self.extent.row_norm * abs(gradient[-1])
-            self._duals_agree = self.extent.row_norm * distance <= self.goal.max_violation
+            self._duals_agree = self.extent.row_norm * distance <= self.stopping.max_violation
         self.trace.append((time.perf_counter() - self._began, self.steps, self.relative_gap))
-        if self.goal.on_progress is not None:
-            self.goal.on_progress(self.relative_gap)
+        if self.stopping.on_progress is not None:
+            self.stopping.on_progress(self.relative_gap)
         return gap
 
     def is_late(self) -> bool:
-        return time.perf_counter() > self.goal.deadline
+        return time.perf_counter() > self.stopping.deadline
 
     def should_stop(self) -> bool:
         """However late it is, one step may be taken, so that there is a model."""
-        if self.steps >= self.goal.max_steps:
+        if self.steps >= self.stopping.max_steps:
             self.stopped = Status.OUT_OF_ITERATIONS
         elif self.steps and self.is_late():
             self.stopped = Status.OUT_OF_TIME
@@ -105,23 +104,7 @@ class Tracker:
             self.stopped = Status.AT_ROUNDING_LIMIT
         is_solved = self.relative_gap <= self.tolerance and not self.n_violators and self._duals_agree
         is_over = is_solved or self.stopped is not None
-        if is_over and not self._is_finished and self.goal.on_finish is not None:
+        if is_over and not self._is_finished and self.stopping.on_finish is not None:
             self._is_finished = True
-            self.goal.on_finish()
+            self.stopping.on_finish()
         return is_over
-
-
-def run_together(solvers: list[Solver], serve: Callable[[list[Any]], Array], pool: ThreadPool, parallel: bool) -> None:
-    """Run each solver until it yields, answer all the requests with the rows of one `serve`, and go round again."""
-    messages: list[Any] = [None] * len(solvers)  # for each, a reply and then its next request, or None at its end
-
-    def resume(place: int) -> None:
-        try:
-            messages[place] = solvers[place].send(messages[place])
-        except StopIteration:
-            messages[place] = None
-
-    while solvers:
-        pool.run(resume, len(solvers), parallel)
-        solvers = [solver for solver, request in zip(solvers, messages, strict=True) if request is not None]
-        messages = list(serve([request for request in messages if request is not None])) if solvers else []

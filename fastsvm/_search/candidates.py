@@ -9,11 +9,12 @@ from sklearn.model_selection import ParameterGrid
 
 from fastsvm import _checks
 from fastsvm._native.arrays import Vector
+from fastsvm._tiles.kernel_spec import KINDS
 from fastsvm.kernels import _is_function, _Kernel
 
 Candidate: TypeAlias = dict[str, Any]  # parameters of the plain estimator
 
-_KERNELS_WITH_GAMMA = ("rbf", "poly", "sigmoid", "laplacian", "chi2")
+_KERNELS_WITH_GAMMA = [kind.name for kind in KINDS if "gamma" in kind.uses]
 
 
 def make_candidates(
@@ -25,24 +26,25 @@ def make_candidates(
     unit_of_C: float,
 ) -> list[Candidate]:
     """Every combination of these with the `others`. `gamma_for` turns "scale" or "auto" into a number for a kernel."""
-    candidates, Cs = [], _grid("Cs", Cs, 8, unit_of_C / 16, unit_of_C * 1024)
+    candidates = []
+    Cs = _grid("Cs", Cs, 8, unit_of_C / 16, unit_of_C * 1024)
     for kernel in kernels:
         grid = {"kernel": [kernel], "C": Cs}
         if kernel in _KERNELS_WITH_GAMMA if isinstance(kernel, str) else gammas is not None and has_gamma(kernel):
             unit = gamma_for("scale", kernel) if is_default_range(gammas) else 1.0
             grid["gamma"] = _grid("gammas", gammas, 6, unit / 64, unit * 16)
-        for cell in ParameterGrid(grid):
-            if "gamma" in cell and has_gamma(kernel):  # the estimator reads it only from the object
-                cell["gamma"] = gamma_for(cell["gamma"], kernel)
-                cell["kernel"] = kernel._with(gamma=cell["gamma"])
-            candidates += [_joined(cell, other) for other in others]
+        for point in ParameterGrid(grid):
+            if "gamma" in point and has_gamma(kernel):  # the estimator reads it only from the object
+                point["gamma"] = gamma_for(point["gamma"], kernel)
+                point["kernel"] = kernel._with(gamma=point["gamma"])
+            candidates += [_joined(point, other) for other in others]
     return candidates
 
 
-def _joined(cell: Candidate, other: Candidate) -> Candidate:
+def _joined(point: Candidate, other: Candidate) -> Candidate:
     """As with gamma, a kernel object takes those of the other parameters that are its own."""
-    candidate = dict(sorted((cell | other).items()))
-    if isinstance(kernel := cell["kernel"], _Kernel) and (own := other.keys() & kernel._parameters().keys()):
+    candidate = dict(sorted((point | other).items()))
+    if isinstance(kernel := point["kernel"], _Kernel) and (own := other.keys() & kernel._parameters().keys()):
         candidate["kernel"] = kernel._with(**{name: other[name] for name in own})
     return candidate
 

@@ -14,7 +14,8 @@ _LEAST_STANDARD_ERRORS = 2
 
 def warn_if_on_edge(name: str, results: dict[str, Any], metric: str, best: int, axes: list[str]) -> None:
     """`axes` are those of C and gamma whose range the search chose."""
-    lattice, sentences = Lattice(results["params"]), []
+    lattice = Lattice(results["params"])
+    sentences = []
     splits = np.array(
         [column for key, column in results.items() if key.startswith("split") and key.endswith(f"_test_{metric}")]
     )
@@ -25,7 +26,8 @@ def warn_if_on_edge(name: str, results: dict[str, Any], metric: str, best: int, 
         gains = (gains := splits[:, best] - splits[:, inner])[np.isfinite(gains)]
         noise = gains.std(ddof=1) / np.sqrt(len(gains)) if len(gains) > 1 else np.inf
         if len(gains) and gains.mean() > max(_LEAST_GAIN * abs(splits[:, best].mean()), _LEAST_STANDARD_ERRORS * noise):
-            value, word = results["params"][best][axis], "greatest" if outwards > 0 else "least"
+            value = results["params"][best][axis]
+            word = "greatest" if outwards > 0 else "least"
             further = ", ".join(f"{value * 4.0 ** (outwards * power):g}" for power in range(4))
             sentences.append(f"{axis}={value:g} is the {word} that it tried, so try {axis}s=[{further}].")
     if sentences:

@@ -1,7 +1,7 @@
 """Finds the best candidate without scoring every one on every fold.
 
 The candidates that lose are often the dearest, because a large C is slow where it overfits. So all are scored only on a
-small sample of the first fold. On each larger sample, and then on the whole of that fold, the search climbs from the
+small sample of the first fold. On each larger sample, and then on all of that fold, the search climbs from the
 best so far until the leader's neighbours in C and gamma have all been tried. The leaders then race over the other
 folds, and the last of them drop out after each.
 """
@@ -44,8 +44,12 @@ def score_all(validation: CrossValidation, folds: list[Fold], progress: Progress
 class Race:
     def __init__(self, validation: CrossValidation, folds: list[Fold], metric: str | None, progress: Progress) -> None:
         """`metric` names the score that decides, if the scorer gives several."""
-        self._validation, self._folds, self._metric, self._progress = validation, folds, metric, progress
-        self._lattice, self._numbers = Lattice(validation.candidates), range(len(validation.candidates))
+        self._validation = validation
+        self._folds = folds
+        self._metric = metric
+        self._progress = progress
+        self._lattice = Lattice(validation.candidates)
+        self._numbers = range(len(validation.candidates))
         self._scores: dict[Fold, dict[int, FoldScore]] = {}
         validation.keeps_starts = True
 

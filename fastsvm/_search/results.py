@@ -51,7 +51,8 @@ def tabulate(candidates: list[Candidate], outcomes: list[Outcome], n_splits: int
             scores = [outcome.folds[split].scores[metric] if split in outcome.folds else np.nan for outcome in outcomes]
             table[f"split{split}_test_{metric}"] = np.array(scores)
         summarise(f"test_{metric}", [[fold.scores[metric] for fold in folds] for folds in known])
-        losses, ranks = np.nan_to_num(-table[f"mean_test_{metric}"], nan=np.inf), np.empty(len(known), np.int32)
+        losses = np.nan_to_num(-table[f"mean_test_{metric}"], nan=np.inf)
+        ranks = np.empty(len(known), np.int32)
         ranks[~is_pruned] = rankdata(losses[~is_pruned], "min")
         ranks[is_pruned] = rankdata(losses[is_pruned], "min") + np.count_nonzero(~is_pruned)
         table[f"rank_test_{metric}"] = ranks

@@ -116,7 +116,8 @@ class CrossValidation:
 
     def _nearest_starts(self, number: int, fold: Fold) -> list[Start] | None:
         """Those on a candidate's path with the greatest C up to its own, from any fold with the same data."""
-        path, C = self._path_of(number), self.candidates[number]["C"]
+        path = self._path_of(number)
+        C = self.candidates[number]["C"]
         usable = [
             (other, where)
             for other, where in self._starts
@@ -148,7 +149,8 @@ class CrossValidation:
         self, walk: _Walk, shared: _SharedMatrix, pool: ThreadPool, budget: MemoryBudget, progress: Progress
     ) -> Iterator[_Step]:
         fold, starts = walk.fold, walk.starts
-        held_out, dataset = fold.held_out.arguments(), fold.data.dataset
+        held_out = fold.held_out.arguments()
+        dataset = fold.data.dataset
         parameters = self.template.get_params(deep=False) | {"n_jobs": 1}  # or predict would add threads
         for candidate in (self.candidates[number] for number in walk.numbers):
             began = time.perf_counter()

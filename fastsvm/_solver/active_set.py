@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastsvm._costs import Storage
-from fastsvm._gram.lockstep import Request, Solving
-from fastsvm._gram.seam import Gram
+from fastsvm._gram.seam import Gram, Request, Solving
 from fastsvm._native.arrays import BATCH, Array, Index, Vector, arange, scattered
 from fastsvm._solver.kkt import KKT, rank_variables
 from fastsvm._solver.problem import Variables
@@ -62,7 +61,7 @@ class ActiveSet:
         self.gram = gram
         self.rows = rows
         self.size = len(rows)
-        self.is_stored = gram.traits.costs.storage is Storage.WHOLE
+        self.is_stored = gram.traits.costs.storage is Storage.BLOCK
         self.parent: ActiveSet | None = None
         self.in_parent = self.recent = rows[:0]
         self.tolerance = self.return_violation = self.return_ns = 0.0

@@ -1,7 +1,6 @@
 """The decomposition method. The numbered steps are those of the pseudocode in docs/solver.md."""
 
-from fastsvm._gram.lockstep import Solving
-from fastsvm._gram.seam import Gram
+from fastsvm._gram.seam import Gram, Solving
 from fastsvm._native.arrays import FLOAT32, Vector
 from fastsvm._solver.active_set import ActiveSet
 from fastsvm._solver.kkt import check_kkt

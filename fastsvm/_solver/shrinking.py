@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastsvm._gram.lockstep import LockstepGram, Solving
+from fastsvm._gram.seam import Solving
 from fastsvm._native.arrays import spaced
 from fastsvm._solver.active_set import ActiveSet
 from fastsvm._solver.kkt import KKT, check_kkt
@@ -68,7 +68,7 @@ class Shrinker:
         least_kept = 0 if active.is_stored else active.size // _MOST_SHRINKAGE
         costs = active.gram.traits.costs
         # Spare variables are dear in a child that will be stored, or that must cache costly rows by itself.
-        is_alone = isinstance(active.gram, LockstepGram) and costs.is_costly
+        is_alone = active.gram.traits.subsets_cache_alone
         if is_alone or least_kept <= 2 * costs.largest_stored:
             least_kept = min(least_kept, int((_SPARE_ALONE if is_alone else _SPARE) * needed))
         wanted = max(needed, least_kept)

@@ -11,8 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from fastsvm._costs import Storage
-from fastsvm._gram.lockstep import Solving
-from fastsvm._gram.seam import Gram
+from fastsvm._gram.seam import Gram, Solving
 from fastsvm._native.arrays import Vector
 from fastsvm._solver.direct import solve_directly
 from fastsvm._solver.monitor import Monitor
@@ -29,12 +28,12 @@ _OVERLAP = 0.7  # the classes seem to overlap if a stage leaves this share as ma
 def solve(problem: Problem, gram: Gram, options: Options, monitor: Monitor) -> Solving[QPSolution]:
     alpha = problem.start.copy()
     max_growth = problem.max_growth
-    is_small = gram.traits.costs.storage is Storage.WHOLE
+    is_small = gram.traits.costs.storage is Storage.BLOCK
     needs_stages = problem.relative_C > _EASY_RELATIVE_C and (problem.unbounded or not is_small)
-    # Stages begin afresh, so a direct try that fails would use up `max_iter` for nothing.
-    can_go_directly = gram.matrix is not None and not problem.unbounded and bool(np.diff(problem.rows).all())
-    if can_go_directly and not (needs_stages and monitor.max_steps < math.inf):
-        needs_stages &= not solve_directly(problem, alpha, gram, options.tol, monitor)
+    if gram.matrix is not None and not problem.unbounded and np.diff(problem.rows).all():
+        is_solved = solve_directly(problem, alpha, gram, options.tol, monitor)
+        # Stages begin afresh, so they are worth it only if `max_iter` leaves as many steps as have been taken.
+        needs_stages &= not is_solved and 2 * monitor.steps <= monitor.max_steps
         max_growth = 1.0
     if needs_stages:
         rough = replace(options, tol=max(options.tol, _STAGE_TOL))

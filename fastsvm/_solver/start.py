@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 
-from fastsvm._gram.lockstep import Request, Solving
-from fastsvm._gram.seam import Gram
+from fastsvm._gram.seam import Gram, Request, Solving
 from fastsvm._native.arrays import Vector
 from fastsvm._solver.active_set import ActiveSet
 from fastsvm._solver.monitor import Monitor

@@ -24,11 +24,13 @@ def solve_subproblems(
 ) -> Update:
     """Solve disjoint working sets side by side, each as if the others stayed fixed, and join their updates."""
     tolerance = max(_tolerance(active, sets, kkt, plan), rounding.resolution())
-    if len(sets) == 1 or monitor.max_steps < np.inf:  # together they could overrun a limit on steps
+    if len(sets) == 1:
         return _solve(active, sets[0], kkt, plan, tolerance, monitor)
     found: dict[int, Update] = {}
     monitor.pool.run(lambda n: found.update({n: _solve(active, sets[n], kkt, plan, tolerance, monitor)}), len(sets))
     updates = [found[number] for number in range(len(sets))]
+    if monitor.steps + sum(update.steps for update in updates) > monitor.max_steps:
+        return updates[0]
     return Update(
         changed=np.concatenate([update.changed for update in updates]),
         before=np.concatenate([update.before for update in updates]),

@@ -50,8 +50,11 @@ def fit_sigmoids(
     share one. This is Newton's method on the log loss, for all the sigmoids at once.
     """
     sigmoid_of_pair = np.where(has_offset, np.cumsum(has_offset), 0)
-    sigmoid_of, count, weights = sigmoid_of_pair[pair_of], int(sigmoid_of_pair.max()) + 1, rows.weights
-    is_free, targets = arange(count) > 0, np.where(is_first, 1 - rows.smoothing, rows.smoothing)
+    sigmoid_of = sigmoid_of_pair[pair_of]
+    count = int(sigmoid_of_pair.max()) + 1
+    weights = rows.weights
+    is_free = arange(count) > 0
+    targets = np.where(is_first, 1 - rows.smoothing, rows.smoothing)
 
     def sums(values: Vector) -> Vector:
         return np.bincount(sigmoid_of, values, count).astype(float, copy=False)
@@ -60,18 +63,23 @@ def fit_sigmoids(
     means = is_free * sums(weights * scores) / totals
     units = np.sqrt(sums(weights * (scores - means[sigmoid_of]) ** 2) / totals)
     units[units == 0] = 1.0
-    x, ridge = (scores - means[sigmoid_of]) / units[sigmoid_of], _RIDGE * min(1.0, weights.mean())
+    x = (scores - means[sigmoid_of]) / units[sigmoid_of]
+    ridge = _RIDGE * min(1.0, weights.mean())
 
     def evaluate(slopes: Vector, offsets: Vector) -> tuple[Vector, Vector]:
         logits = slopes[sigmoid_of] * x + offsets[sigmoid_of]
         losses = sums(weights * (np.logaddexp(0, logits) - targets * logits))
         return losses + ridge * (slopes**2 + offsets**2) / 2, logits
 
-    slopes, offsets, is_open = np.ones(count), np.zeros(count), np.ones(count, bool)
+    slopes = np.ones(count)
+    offsets = np.zeros(count)
+    is_open = np.ones(count, bool)
     losses, logits = evaluate(slopes, offsets)
     for _ in range(_MOST_STEPS):
         p = expit(logits)
-        residual, curvature, damping = (p - targets) * weights, p * (1 - p) * weights, ridge + 1e-12 * totals
+        residual = (p - targets) * weights
+        curvature = p * (1 - p) * weights
+        damping = ridge + 1e-12 * totals
         by_slope, by_offset = sums(residual * x) + ridge * slopes, is_free * (sums(residual) + ridge * offsets)
         moves = (slopes > _LEAST_SLOPE) | (by_slope < 0)  # otherwise the slope is held at its bound
         # Solve with the Hessian [[a, b], [b, c]] by elimination.
@@ -101,8 +109,10 @@ def fit_softmax(scores: Array, rows: HeldOutRows, has_offset: Array) -> tuple[Ve
     A class without an offset of its own gets the mean of the others', because only their differences matter.
     This is Newton's method on the log loss, with a backtracking line search.
     """
-    count, weights = scores.shape[1], rows.weights
-    targets, own = rows.targets(count), has_offset if has_offset.any() else arange(count) == 0
+    count = scores.shape[1]
+    weights = rows.weights
+    targets = rows.targets(count)
+    own = has_offset if has_offset.any() else arange(count) == 0
     spread = np.where(own[:, None], np.eye(count)[:, own], 1 / own.sum())  # from the fitted offsets to those of all
     means = spread @ ((scores.T * weights).sum(axis=1) / weights.sum())[own]
     x = np.ascontiguousarray(scores.T) - means[:, None]
@@ -117,7 +127,9 @@ def fit_softmax(scores: Array, rows: HeldOutRows, has_offset: Array) -> tuple[Ve
     parameters = np.append(1.0, np.zeros(own.sum()))  # the slope, then the offsets
     loss, p = evaluate(parameters)
     for _ in range(_MOST_STEPS):
-        residual, weighted, centred = (p - targets) * weights, p * weights, x - (p * x).sum(axis=0)
+        residual = (p - targets) * weights
+        weighted = p * weights
+        centred = x - (p * x).sum(axis=0)
         gradient = np.append((residual * x).sum(), residual.sum(axis=1) @ spread) + ridge * parameters
         hessian = np.empty((len(parameters), len(parameters)))
         hessian[0, 0] = (weighted * centred**2).sum()
@@ -146,9 +158,11 @@ def fit_one_vs_rest(scores: Array, rows: HeldOutRows, has_offset: Array) -> tupl
 
     A class that lies between others, as grades do, has a poor score of its own. Their scores identify it better.
     """
-    (A, B), weights = fit_softmax(scores, rows, has_offset), rows.weights / rows.weights.max()
+    A, B = fit_softmax(scores, rows, has_offset)
+    weights = rows.weights / rows.weights.max()
     weights *= weights.sum() / (weights**2).sum()  # sum to the effective sample size, as repeats add no evidence
-    count, targets = len(A), rows.targets(len(A))
+    count = len(A)
+    targets = rows.targets(len(A))
     logits = -(A * scores + B).T
     plain_loss = _log_loss(logits.copy(), targets, weights)[0]
     if not has_offset.all():  # noise in the others' offsets would take rows from the small classes
@@ -158,7 +172,8 @@ def fit_one_vs_rest(scores: Array, rows: HeldOutRows, has_offset: Array) -> tupl
     if count > _MOST_MIXED_CLASSES:
         return A, B
     means = (scores.T * weights).sum(axis=1) / weights.sum()
-    x, extra_parameters = np.ascontiguousarray(scores.T) - means[:, None], (count - 1) ** 2 + 2
+    x = np.ascontiguousarray(scores.T) - means[:, None]
+    extra_parameters = (count - 1) ** 2 + 2
     unit = math.sqrt((x**2 * weights).sum() / (count * weights.sum())) or 1.0
     if plain_loss < 4 * extra_parameters or -A[0] * unit < 2 * _LEAST_SLOPE:  # too little to gain, or only noise to fit
         return A, B

@@ -51,7 +51,8 @@ class Findings:
 
 def warn_unless_converged(estimator: Any, fits: Sequence[Findings]) -> None:
     """One warning for all the fits, about the worst of them."""
-    name, sentences = type(estimator).__name__, []
+    name = type(estimator).__name__
+    sentences = []
     solves = [solve for fit in fits for solve in fit.solves]
     failed = [solve for solve in solves if solve.status != Status.CONVERGED]
     shortfall = max(fit.shortfall for fit in fits)

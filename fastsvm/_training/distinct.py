@@ -40,9 +40,11 @@ class DistinctRows:
         if not self.has_repeats or not len(distinct):
             return self.rows[distinct], coef
         counts = self._counts[distinct]
-        owner, starts = np.repeat(arange(len(distinct)), counts), counts.cumsum() - counts
+        owner = np.repeat(arange(len(distinct)), counts)
+        starts = counts.cumsum() - counts
         rows = self._copies[self._starts[distinct][owner] + arange(len(owner)) - starts[owner]]
-        own, size = weights[rows], np.abs(coef)
+        own = weights[rows]
+        size = np.abs(coef)
         total = np.bincount(owner, own)
         # Work in fractions of each row's total weight, so that a heavy row cannot swamp the running sum.
         fraction = own / total[owner]

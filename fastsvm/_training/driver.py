@@ -45,14 +45,16 @@ def starts_from(model: Model[KernelExpansion] | None, reduction: Reduction) -> l
 
 
 def _train(fit: Fit) -> Fitted:
-    reduction, tol = fit.reduction, fit.settings.options.tol
+    reduction = fit.reduction
+    tol = fit.settings.options.tol
     matrix = fit.matrix or fit.open_matrix(reduction.weights)
     solver = Solver(fit, matrix)
     fit.progress.announce(str(solver.schedule))
     binary = solver.solve_all()
     function = _join(fit, binary)
 
-    classes, findings = reduction.classes, Findings([model.convergence for model in binary], str(solver.schedule))
+    classes = reduction.classes
+    findings = Findings([model.convergence for model in binary], str(solver.schedule))
     if classes is not None and fit.random is not None:
         copies = held_out.copies(fit.dataset, reduction, matrix.distinct)
         classes, findings.calibration = held_out.calibrate(
@@ -98,7 +100,9 @@ def _score_fold(
 
 def _join(fit: Fit, binary: list[BinaryModel]) -> KernelExpansion:
     """One expansion over the support vectors of all the binary models, laid out as in scikit-learn."""
-    reduction, classes, kernel = fit.reduction, fit.reduction.classes, fit.settings.kernel
+    reduction = fit.reduction
+    classes = fit.reduction.classes
+    kernel = fit.settings.kernel
     rows = np.concatenate([model.rows for model in binary])
     coef = np.concatenate([model.coef for model in binary])
     problems = np.repeat(arange(len(binary)), [len(model.rows) for model in binary])

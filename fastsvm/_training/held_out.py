@@ -40,7 +40,9 @@ def calibrate(
     folds, is_alone = _deal_folds(held.labels, weights > 0, random)
     is_alone &= reduction.targets.outputs is None  # a row whose set of labels is unique is not alone in any of them
     members = Members(reduction.problems, held.labels).of(arange(len(reduction.problems)))[0]
-    scores, is_scored, status = np.zeros(len(members)), np.zeros(len(folds), bool), Status.CONVERGED
+    scores = np.zeros(len(members))
+    is_scored = np.zeros(len(folds), bool)
+    status = Status.CONVERGED
     for fold in range(N_FOLDS):
         in_fold = folds == fold
         left_out = np.append(in_fold & ~is_alone, False)[distinct.index_of]
@@ -64,7 +66,8 @@ def fit_to_scores(held: Reduction, scores: Vector) -> Classes:
     Rows count by their sample weights times their class weights, so the probabilities keep the balance between the
     classes that the user asked for.
     """
-    classes, count = held.classes, len(held.problems)
+    classes = held.classes
+    count = len(held.problems)
     assert classes is not None
     if not len(held.labels):
         return replace(classes, A=np.full(count, -_UNCALIBRATED_SLOPE), B=np.zeros(count))

@@ -70,7 +70,8 @@ def _rehearse_for_estimate(rehearsal: Rehearsal) -> None:
     if not rehearsal.samples:
         rehearsal.run(rehearsal.next_size)
     while 4 * rehearsal.next_size <= rehearsal.n_rows and not rehearsal.samples[-1].is_cut_short:
-        needed, for_next = rehearsal.seconds_for_all, rehearsal.seconds_for(rehearsal.next_size)
+        needed = rehearsal.seconds_for_all
+        for_next = rehearsal.seconds_for(rehearsal.next_size)
         if for_next > _ESTIMATE_SECONDS:
             fit.progress.expect(min(needed, fit.seconds_left))
         if for_next > min(max(_ESTIMATE_SECONDS, _ESTIMATE_SHARE * needed), (fit.seconds_left - needed) / _AMPLE):

@@ -1,10 +1,10 @@
 """The kernel matrix of one training set, which all of its classes, folds and values of C share."""
 
 import threading
-from enum import Enum
 
 from fastsvm._backends.choice import AnyKernel, open_backend
 from fastsvm._backends.dataset import Dataset
+from fastsvm._costs import Storage
 from fastsvm._gram.budget import MemoryBudget
 from fastsvm._gram.lockstep import LockstepGram
 from fastsvm._gram.seam import Gram, StoredGram
@@ -14,17 +14,6 @@ from fastsvm._training.distinct import DistinctRows
 from fastsvm._training.problems import BinaryProblem
 
 TINY_ROWS = 256  # a matrix this small is always one block, in float64
-
-
-class Store(Enum):
-    """Where kernel values are kept. `schedule` chooses."""
-
-    BLOCK = "held as one block"
-    WHOLE = "computed once as the whole matrix"
-    CACHE = "kept in one cache of rows"
-    SWEEPS = "shared through sweeps in lockstep"
-    NOTHING = "computed when needed"
-    BY_PAIR = "kept for each pair of classes"
 
 
 class KernelMatrix:
@@ -50,40 +39,41 @@ class KernelMatrix:
         self.distinct = DistinctRows(rows, first_copies, len(labels), self.backend.row_order)
         self.labels = labels[self.distinct.rows]
         self.is_reused = is_reused
-        self.grams: dict[Store | BinaryProblem, Gram] = {}
+        self.grams: dict[Storage | BinaryProblem, Gram] = {}
         self._dtype = FLOAT32 if allow_float32 and self.backend.fits_float32 else FLOAT64
         self._lock = threading.Lock()
 
     def dtype(self, n_rows: float) -> Dtype:
         return FLOAT64 if n_rows <= TINY_ROWS else self._dtype
 
-    def shared_gram(self, store: Store) -> Gram:
+    def shared_gram(self, storage: Storage) -> Gram:
         """The Gram matrix of all the distinct rows."""
         with self._lock:
-            if store not in self.grams:
-                self.grams[store] = self._open(store, self.distinct.rows)
-        return self.grams[store]
+            if storage not in self.grams:
+                self.grams[storage] = self._open(storage, self.distinct.rows)
+        return self.grams[storage]
 
-    def pair_gram(self, pair: BinaryProblem, store: Store, members: Index) -> Gram:
+    def pair_gram(self, pair: BinaryProblem, storage: Storage, members: Index) -> Gram:
         """The Gram matrix of some distinct rows. It is kept for the next fit, if there is one and memory allows."""
         if pair in self.grams:
             return self.grams[pair]
-        gram = self._open(store, self.distinct.rows[members])
+        gram = self._open(storage, self.distinct.rows[members])
         size = gram.unbudgeted_bytes
         if self.is_reused and len(members) > TINY_ROWS and self.backend.budget.reserve(gram, size, size, 0.5) == size:
             return self.grams.setdefault(pair, gram)
         return gram
 
-    def _open(self, store: Store, indices: Index) -> Gram:
-        backend, dtype = self.backend, self.dtype(len(indices))
-        match store:
-            case Store.BLOCK:
+    def _open(self, storage: Storage, indices: Index) -> Gram:
+        backend = self.backend
+        dtype = self.dtype(len(indices))
+        match storage:
+            case Storage.BLOCK:
                 return StoredGram(Gram(backend, indices, dtype), arange(len(indices)))
-            case Store.WHOLE:
+            case Storage.WHOLE:
                 return backend.whole_gram(indices, dtype)
-            case Store.CACHE:
+            case Storage.CACHE:
                 return backend.gram(indices, dtype)
-            case Store.SWEEPS:
+            case Storage.SWEEPS:
                 return LockstepGram(backend, indices, dtype)
         return Gram(backend, indices, dtype)
 

@@ -23,7 +23,9 @@ class Progress:
     def __init__(
         self, shown: bool = False, total: int = 0, name: str = "", unit: str = "problem", redraw_seconds: float = 0.25
     ) -> None:
-        self.is_shown, self._name, self._redraw_seconds = shown, name, redraw_seconds
+        self.is_shown = shown
+        self._name = name
+        self._redraw_seconds = redraw_seconds
         if shown:
             from tqdm.auto import tqdm
 

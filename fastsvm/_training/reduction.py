@@ -127,7 +127,8 @@ def check_nu_is_feasible(reduction: Reduction, nu: float) -> None:
     has_weight = reduction.weights > 0
     totals = np.bincount(reduction.class_positions(reduction.labels[has_weight]), reduction.weights[has_weight])
     lightest, heaviest = np.argsort(totals, kind="stable")[[0, -1]]
-    names, in_pairs = reduction.classes.labels, reduction.classes.pairwise
+    names = reduction.classes.labels
+    in_pairs = reduction.classes.pairwise
     limit = 2 * totals[lightest] / (totals[lightest] + totals[heaviest] if in_pairs else totals.sum())
     if nu > limit * (1 + 1e-12):
         rival = f"class {names[heaviest]}" if in_pairs else "the rest"

@@ -49,7 +49,8 @@ class Rehearsal:
     """`samples` has those that have been fitted, from the smallest to the largest."""
 
     def __init__(self, fit: Fit, train: Callable[[Fit], Fitted]) -> None:
-        self.fit, self._train = fit, train
+        self.fit = fit
+        self._train = train
         self.n_rows = int(np.count_nonzero(fit.reduction.weights))
         self.samples: list[Sample] = []
         classes = fit.reduction.classes

@@ -1,27 +1,30 @@
 """The one place that decides how kernel values are stored, and how the binary problems of a fit are run."""
 
 import math
+import threading
+import time
 from typing import NamedTuple
 
 import numpy as np
 
 from fastsvm._backends.cpu.backend import CPULinearBackend
-from fastsvm._costs import LARGEST_SHARED_CACHE, LARGEST_STORED, PARALLEL_PROBLEMS_NS, UNCACHED_SEARCH_NS
+from fastsvm._costs import LARGEST_SHARED_CACHE, LARGEST_STORED, PARALLEL_PROBLEMS_NS, UNCACHED_SEARCH_NS, Storage
 from fastsvm._native.arrays import Dtype, Index, padded, spaced
 from fastsvm._native.jit import clock_without_compiling
 from fastsvm._solver.formulations import CClassification, EpsilonRegression
 from fastsvm._training.fit import Fit
-from fastsvm._training.matrix import TINY_ROWS, KernelMatrix, Store
+from fastsvm._training.matrix import TINY_ROWS, KernelMatrix
 from fastsvm._training.problems import Members
 
 _MOST_IN_LOCKSTEP = 32  # problems, each of which holds about twenty numbers for every row
 _LEAST_SMALL_PAIRS = 100  # fewer do not repay compiling their loop
 _BUNDLE_ROWS = 512  # a bundle has the pairs between two runs of classes, each with about this many rows
 _TIMED_ROWS = 512
+_GRACE_SECONDS = 0.25
 
 
 class Schedule(NamedTuple):
-    store: Store
+    storage: Storage
     dtype: Dtype
     n_problems: int
     n_at_once: int  # problems under way: in lockstep, or else one for each thread
@@ -36,46 +39,48 @@ class Schedule(NamedTuple):
             parts.append(f"{self.n_at_once} at a time")
         if self.starts_from_linear_solver:
             parts.append("started by the linear solver")
-        return f"{', '.join(parts)}. Kernel values: {self.dtype}, {self.store.value}."
+        return f"{', '.join(parts)}. Kernel values: {self.dtype}, {self.storage.value}."
 
 
 def choose_schedule(fit: Fit, matrix: KernelMatrix, members: Members) -> Schedule:
     count, n_rows = len(fit.reduction.problems), len(matrix.labels)
     in_pairs = len(members.pairs) > 0
-    store = Store.BY_PAIR if in_pairs else _shared_store(fit, matrix)
+    storage = Storage.BY_PAIR if in_pairs else _shared_storage(fit, matrix)
     rows_each = members.class_sizes[members.pairs].sum() / count if in_pairs else n_rows
     dtype = matrix.dtype(rows_each)
     work_ns = count * rows_each**2 * matrix.backend.costs(dtype).value_ns
-    if store is Store.SWEEPS:
+    if storage is Storage.SWEEPS:
         n_at_once = math.ceil(count / math.ceil(count / _MOST_IN_LOCKSTEP))
     else:
         n_at_once = min(count, fit.pool.size) if matrix.backend.thread_safe and work_ns > PARALLEL_PROBLEMS_NS else 1
     has_bundles = in_pairs and fit.dataset.in_this_process and fit.offsets is None
     bundles = _bundles(members) if has_bundles else []
-    return Schedule(store, dtype, count, n_at_once, bundles, _suits_linear_solver(fit, matrix))
+    return Schedule(storage, dtype, count, n_at_once, bundles, _suits_linear_solver(fit, matrix))
 
 
-def store_for_one(matrix: KernelMatrix, n_rows: int) -> Store:
+def storage_for_one(matrix: KernelMatrix, n_rows: int) -> Storage:
     """For a problem that shares its kernel values with no other."""
     largest = max(TINY_ROWS, matrix.backend.costs(matrix.dtype(n_rows)).largest_stored)
-    return Store.BLOCK if n_rows <= largest else Store.CACHE
+    return Storage.BLOCK if n_rows <= largest else Storage.CACHE
 
 
-def _shared_store(fit: Fit, matrix: KernelMatrix) -> Store:
+def _shared_storage(fit: Fit, matrix: KernelMatrix) -> Storage:
     """For problems that all have the same rows."""
-    backend, count, n_rows = matrix.backend, len(fit.reduction.problems), len(matrix.labels)
-    if store_for_one(matrix, n_rows) is Store.BLOCK:
-        return Store.BLOCK
+    backend = matrix.backend
+    count = len(fit.reduction.problems)
+    n_rows = len(matrix.labels)
+    if storage_for_one(matrix, n_rows) is Storage.BLOCK:
+        return Storage.BLOCK
     dtype = matrix.dtype(n_rows)
     costs = backend.costs(dtype)
     if costs.prefers_whole(n_rows, count):
         fits = n_rows * padded(n_rows) * dtype.itemsize <= min(LARGEST_SHARED_CACHE, 0.9 * backend.budget.size)
         if fits and backend.can_hold_whole:
-            return Store.WHOLE if Store.WHOLE in matrix.grams or _has_time_for_whole(fit, matrix) else Store.CACHE
+            return Storage.WHOLE if Storage.WHOLE in matrix.grams or _has_time_for_whole(fit, matrix) else Storage.CACHE
     elif matrix.is_reused:  # one cache serves all the fits of a search
-        return Store.CACHE if costs.value_ns > UNCACHED_SEARCH_NS else Store.NOTHING
+        return Storage.CACHE if costs.value_ns > UNCACHED_SEARCH_NS else Storage.NOTHING
     # In lockstep a value is computed about three times, so a cache is quicker if it would hold half of the rows.
-    return Store.SWEEPS if count > 2 and n_rows**2 > 2 * backend.cache_room(dtype) else Store.CACHE
+    return Storage.SWEEPS if count > 2 and n_rows**2 > 2 * backend.cache_room(dtype) else Storage.CACHE
 
 
 def _has_time_for_whole(fit: Fit, matrix: KernelMatrix) -> bool:
@@ -107,3 +112,35 @@ def _suits_linear_solver(fit: Fit, matrix: KernelMatrix) -> bool:
     is_cold = fit.starts is None and fit.offsets is None
     is_large = len(fit.reduction.weights) > LARGEST_STORED
     return isinstance(matrix.backend, CPULinearBackend) and has_hinge and is_cold and is_large
+
+
+class Timetable:
+    """Shares `max_time` among problems, on any threads. `given_less` lists those that did not get all that is left."""
+
+    def __init__(self, deadline: float, n_problems: int, n_at_once: int) -> None:
+        self._deadline, self._n_problems, self._n_at_once = deadline, n_problems, n_at_once
+        self._half_time = (time.perf_counter() + deadline) / 2
+        self._closing = math.inf
+        self._n_begun = 0
+        self._lock = threading.Lock()
+        self.given_less: list[int] = []
+
+    def allowance(self, number: int) -> float | None:
+        """The seconds for this problem, or None if it must not begin.
+
+        No problem is cut short in the first half of the time, so an ample limit changes nothing. After that, what is
+        left is shared equally among the waves of problems that have yet to run. A late problem still gets one round,
+        but only during a short grace. That starts with the first late problem and not at the deadline, so that a
+        pause to compile does not leave all the other classes without a model.
+        """
+        with self._lock:
+            now = time.perf_counter()
+            if now > self._deadline and self._n_begun >= self._n_at_once:
+                self._closing = min(self._closing, now + _GRACE_SECONDS)
+            if now > self._closing:
+                return None
+            n_waves = math.ceil(self._n_problems / self._n_at_once) - self._n_begun // self._n_at_once
+            self._n_begun += 1
+            if n_waves > 1 and self._deadline < math.inf:
+                self.given_less.append(number)
+            return max(self._half_time - now, (self._deadline - now) / n_waves)

@@ -5,20 +5,20 @@ from dataclasses import replace
 
 import numpy as np
 
+from fastsvm._costs import Storage
 from fastsvm._gram.lockstep import asking_only, run_in_lockstep
 from fastsvm._gram.seam import Request, Solving
 from fastsvm._native.arrays import FLOAT64, Array, Index, arange
-from fastsvm._solver.batch import Batch, solve_batch
+from fastsvm._solver.bundle import Bundle, solve_bundle
 from fastsvm._solver.formulations import BinaryModel, Convergence, TrainingRows
 from fastsvm._solver.monitor import Monitor
 from fastsvm._solver.problem import KnownProduct, Status
 from fastsvm._solver.solve import solve
 from fastsvm._training.fit import Fit, Start
 from fastsvm._training.linear.start import linear_starts
-from fastsvm._training.matrix import KernelMatrix, Store
+from fastsvm._training.matrix import KernelMatrix
 from fastsvm._training.problems import IndicatorColumn, Members
-from fastsvm._training.schedule import choose_schedule, store_for_one
-from fastsvm._training.timetable import Timetable
+from fastsvm._training.schedule import Timetable, choose_schedule, storage_for_one
 
 _MOST_KNOWN_VALUES = 1 << 21  # in the products that a search carries from one C to the next
 
@@ -43,7 +43,8 @@ class Solver:
         self.known: dict[int, KnownProduct] = {}
 
     def solve_all(self) -> list[BinaryModel]:
-        fit, schedule = self._fit, self.schedule
+        fit = self._fit
+        schedule = self.schedule
         fit.pool.run(self._solve_bundle, len(schedule.bundles), self._matrix.backend.thread_safe)
         left = [number for number, model in enumerate(self._models) if model is _NOT_BEGUN]
         if schedule.starts_from_linear_solver and left:
@@ -54,10 +55,12 @@ class Solver:
 
     def _take_turns(self, numbers: list[int]) -> list[int]:
         """Run each of these problems. Return those that gave way to the others, if there is time to go on with them."""
-        fit, store, n_at_once = self._fit, self.schedule.store, self.schedule.n_at_once
+        fit = self._fit
+        storage = self.schedule.storage
+        n_at_once = self.schedule.n_at_once
         timetable = Timetable(fit.settings.options.deadline, len(numbers), n_at_once)
-        shared = None if store is Store.BY_PAIR else self._matrix.shared_gram(store)
-        swept = shared if store is Store.SWEEPS else None
+        shared = None if storage is Storage.BY_PAIR else self._matrix.shared_gram(storage)
+        swept = shared if storage is Storage.SWEEPS else None
         step = n_at_once if swept else len(numbers)
         for first in range(0, len(numbers), step):
             solvers = [asking_only(swept, self._take_turn(n, timetable)) for n in numbers[first : first + step]]
@@ -78,9 +81,12 @@ class Solver:
             fit.progress.advance(is_new)
 
     def _solve(self, number: int, monitor: Monitor) -> Solving[BinaryModel]:
-        fit, matrix, distinct = self._fit, self._matrix, self._matrix.distinct
+        fit = self._fit
+        matrix = self._matrix
+        distinct = self._matrix.distinct
         kernel, formulation, options, _ = fit.settings
-        problem, members = fit.reduction.problems[number], self.members[number]
+        problem = fit.reduction.problems[number]
+        members = self.members[number]
         weights = problem.weights(matrix.labels, self._weights)
         positions = np.flatnonzero(weights[members])  # in the Gram matrix; a row without weight gets no variable
         used = members[positions]  # the same rows, numbered as distinct rows
@@ -95,10 +101,10 @@ class Solver:
         if start := self._starts.get(number):
             formulation.warm_start(qp, distinct.merge(start.rows, start.coef)[used])
             qp.known, monitor.steps = start.known, start.steps
-        if self.schedule.store is Store.BY_PAIR:
-            gram = matrix.pair_gram(problem, store_for_one(matrix, len(members)), members)
+        if self.schedule.storage is Storage.BY_PAIR:
+            gram = matrix.pair_gram(problem, storage_for_one(matrix, len(members)), members)
         else:
-            gram = matrix.shared_gram(self.schedule.store)
+            gram = matrix.shared_gram(self.schedule.storage)
         solution = yield from solve(qp, gram, options, monitor)
 
         if matrix.is_reused and len(self._models) * len(matrix.labels) <= _MOST_KNOWN_VALUES:
@@ -121,7 +127,9 @@ class Solver:
 
     def _solve_bundle(self, place: int) -> None:
         """Each pair starts cold. Any that is not solved, or not within `max_iter`, is left for the outer loop."""
-        fit, matrix, backend = self._fit, self._matrix, self._matrix.backend
+        fit = self._fit
+        matrix = self._matrix
+        backend = self._matrix.backend
         if fit.seconds_left < 0:
             return
         _, formulation, options, _ = fit.settings
@@ -133,8 +141,8 @@ class Solver:
         data = TrainingRows(positions, targets, self._weights[members], backend.sqrt_diagonal[rows][positions])
         starts = np.searchsorted(owners, arange(len(numbers) + 1))
         factors = backend.error_factors(FLOAT64)[rows][positions]
-        bundle = Batch(data, starts, factors, backend.centring_offsets(rows)[positions], rows[positions])
-        models = solve_batch(bundle, backend.block(rows, FLOAT64), formulation, options.tol, self._scored is not None)
+        bundle = Bundle(data, starts, factors, backend.centring_offsets(rows)[positions], rows[positions])
+        models = solve_bundle(bundle, backend.block(rows, FLOAT64), formulation, options.tol, self._scored is not None)
         for number, model in zip(numbers.tolist(), models, strict=True):
             if model is not None and model.convergence.steps <= options.max_steps:
                 if matrix.distinct.has_repeats:

@@ -99,10 +99,9 @@ def test_smooth_noisy_data_gets_the_mean_of_several_samples():
 def test_each_correction_is_the_optimum_of_its_cell(name, solved_cells):
     X, y = waves(name, 3000)
     local(name, C=3).fit(X, y, sample_weight=1 + np.arange(3000) % 2)
-    for corrector, cell, (terms, _) in solved_cells:
-        function, coef = corrector.global_model.function, np.zeros(len(cell.rows))
+    for corrector, cell, correction in solved_cells:
+        function, coef = corrector.global_model.function, correction.coef.toarray()[0, cell.rows]
         offsets = gram(cell.X, function.vectors, gamma=2.0) @ function.dual_coef[0] + corrector.global_model.intercepts
-        coef[np.searchsorted(cell.rows, terms.rows)] = terms.coef
         K, bounds = gram(cell.X, cell.X, gamma=2.0), 3 * cell.weights
         if name == "LocalSVC":
             signs = 2 * cell.labels - 1

@@ -134,8 +134,8 @@ def test_probabilities_keep_the_classes_of_few_rows(mode, class_weight, kernel, 
 
 @pytest.mark.parametrize("mode", ["ovr", "ovo"])
 def test_max_time_covers_many_classes_and_their_calibration(mode, monkeypatch):
-    """The clock here moves only when a problem, or a batch of them, is solved."""
-    now, solve, solve_batch = [0.0], solving.solve, solving.solve_batch
+    """The clock here moves only when a problem, or a bundle of them, is solved."""
+    now, solve, solve_bundle = [0.0], solving.solve, solving.solve_bundle
 
     def slow(*arguments):
         now[0] += 0.05
@@ -143,12 +143,12 @@ def test_max_time_covers_many_classes_and_their_calibration(mode, monkeypatch):
 
     monkeypatch.setattr(time, "perf_counter", lambda: now[0])
 
-    def slow_batch(*arguments):
+    def slow_bundle(*arguments):
         now[0] += 0.35
-        return solve_batch(*arguments)
+        return solve_bundle(*arguments)
 
     monkeypatch.setattr(solving, "solve", slow)
-    monkeypatch.setattr(solving, "solve_batch", slow_batch)
+    monkeypatch.setattr(solving, "solve_bundle", slow_bundle)
     monkeypatch.setattr(schedule, "_BUNDLE_ROWS", 128)
     X, y = task("SVC", 400, n_classes=40)
     with pytest.warns(ConvergenceWarning, match="no time to begin.*probabilities.*max_time"):

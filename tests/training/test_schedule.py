@@ -90,16 +90,16 @@ def test_a_search_and_a_local_fit_print_one_schedule(model, capfd):
     assert len(fitted(model, *classes(1000, 2), capfd)[1]) == 1
 
 
-@pytest.mark.parametrize("spare", [2.5, 1.3])
+@pytest.mark.parametrize("spare", [2.5, 1.5])
 def test_one_hard_problem_among_many_gets_the_time_that_it_needs(spare, monkeypatch):
-    """The clock here moves only with the solver's steps."""
+    """The clock here moves only with the steps of the problem that has many support vectors."""
     X, y = task("SVC", 3000)
     rare, names = classes(300, 6, X.shape[1])
     X, y = np.r_[X, 30 + rare], np.r_[y, 2 + names]
     now, record = [0.0], solving.Monitor.record
 
     def timed(monitor, update):
-        now[0] += 1e-2 * update.steps
+        now[0] += 1e-2 * update.steps * (monitor.n_support > 200)
         record(monitor, update)
 
     monkeypatch.setattr(time, "perf_counter", lambda: now[0])

@@ -47,7 +47,8 @@ class CPUBackend(_TileBackend, RowBackend):
         if self._is_often_zero(prepared.reorderable):
             tree = kd_tree(self.points, prepared.reorderable)
             if boxes := find_boxes(self.bounds.kernel, self.points, tree):
-                self.row_order, self.kd_order = tree.rows, lambda rows: arange(len(rows))
+                self.row_order = tree.rows
+                self.kd_order = lambda rows: arange(len(rows))
                 self.evaluators[FLOAT32] = Evaluator(self.bounds, self.points.sparse_width, FLOAT32, boxes)
         # Rows with enough features to be costly rarely have near neighbours, unless a narrow kernel shows otherwise.
         if self.row_order is None and not self.costs(FLOAT32).is_costly:
@@ -87,8 +88,12 @@ class CPUBackend(_TileBackend, RowBackend):
 
 class _TileSource(RowSource):
     def __init__(self, backend: CPUBackend, rows: Index, evaluator: Evaluator, reused: bool) -> None:
-        self._points, self._pool, self._budget = backend.points, backend.pool, backend.budget
-        self._indices, self._evaluator, self._reused = rows, evaluator, reused
+        self._points = backend.points
+        self._pool = backend.pool
+        self._budget = backend.budget
+        self._indices = rows
+        self._evaluator = evaluator
+        self._reused = reused
         self._step = max(1, _COLUMN_BYTES // evaluator.row_bytes // BATCH) * BATCH
 
     @cached_property

@@ -56,7 +56,8 @@ class HostDataset(Dataset):
     in_this_process = True
 
     def variance(self, weights: Vector) -> float:
-        X, count = self.X, weights.sum() * self.shape[1]
+        X = self.X
+        count = weights.sum() * self.shape[1]
         with np.errstate(over="ignore", invalid="ignore"):
             if sp.issparse(X):
                 each = np.repeat(weights, np.diff(X.indptr))
@@ -106,7 +107,8 @@ class HostDataset(Dataset):
         return Prepared(points, bounds, firsts, without_copies(rows, firsts) if in_any_order else None)
 
     def _points(self, kernel: KernelSpec, budget: MemoryBudget) -> Points:
-        X, mapped = self.X, is_mapped(self.X)
+        X = self.X
+        mapped = is_mapped(self.X)
         if _is_streamed(X, budget):
             return Points(X)
         layout = Layout.choose(X, kernel.length_scale)

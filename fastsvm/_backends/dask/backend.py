@@ -81,7 +81,8 @@ class DaskBackend(BuiltInBackend):
 class DaskLinearBackend(LinearBackend, DaskBackend):
     """For the linear kernel. The client forms w, and the workers project their rows onto it."""
 
-    _local_backend, _costs_class = CPULinearBackend, DaskLinearCosts
+    _local_backend = CPULinearBackend
+    _costs_class = DaskLinearCosts
 
     def _weight_vector(self, columns: Index, weights: Vector) -> Vector:
         return weight_vector(self._fetch(columns), arange(len(columns)), weights, self.bounds.centre)

@@ -70,7 +70,8 @@ class DaskDataset(Dataset):
             worker = min(holders.get(chunk.key) or [""])
             counts[worker] += 1
             groups.append((worker, counts[worker] % threads.get(worker, 1)))
-        self._groups, self._located = groups, time.monotonic()
+        self._groups = groups
+        self._located = time.monotonic()
 
     def map_rows(
         self, function: Callable[..., Array], rows: Index, *arguments: Any, pool: ThreadPool | None = None
@@ -110,7 +111,8 @@ class DaskDataset(Dataset):
         futures = []
         for group in members.values():
             own = [() if values is None else (values[edges[k] : edges[k + 1]],) for k in group]
-            chunks, request = [self.chunks[k] for k in group], tasks.Request(list(map(share, group)), arguments, own)
+            chunks = [self.chunks[k] for k in group]
+            request = tasks.Request(list(map(share, group)), arguments, own)
             futures.append(self.client.submit(tasks.on_chunks, function, chunks, request, pure=False))
         pieces = dict(zip(chain(*members.values()), chain(*self.gather(futures, pool)), strict=True))
         return [pieces[chunk] for chunk in sorted(pieces)]
@@ -167,7 +169,8 @@ class DaskDataset(Dataset):
         return ordered if (np.diff(order) > 0).all() else ordered[np.argsort(order)]
 
     def prepare(self, kernel: KernelSpec, rows: Index, labels: Vector, centred: bool, budget: MemoryBudget) -> Prepared:
-        centre, norms = np.zeros(self.shape[1]), np.zeros(self.shape[0])
+        centre = np.zeros(self.shape[1])
+        norms = np.zeros(self.shape[0])
         if centred:
             sample = self.take(rows[spaced(len(rows), 64)])
             centre = Points(sample).centre(arange(len(sample)))

@@ -36,7 +36,9 @@ class Request:
     """The rows wanted of each chunk, or None for all. It is a class so that Dask does not search it for tasks."""
 
     def __init__(self, rows: list[Array | None], arguments: tuple[Any, ...], own: list[tuple[Any, ...]]) -> None:
-        self.rows, self.arguments, self.own = rows, arguments, own  # `own` has more arguments for each chunk
+        self.rows = rows
+        self.arguments = arguments
+        self.own = own  # `own` has more arguments for each chunk
 
 
 def on_chunks(function: Callable[..., Array], arrays: list[Array], request: Request) -> list[Array]:
@@ -62,7 +64,8 @@ def dense_squares(chunk: Array, rows: Index, centre: Vector) -> Array:
 
 
 def kernel_sums(chunk: Array, rows: Index, evaluator: Evaluator, columns: Array, weights: Vector) -> Array:
-    totals, evaluator = np.zeros((1, padded(len(rows)))), copy.deepcopy(evaluator)  # what arrives may be read-only
+    totals = np.zeros((1, padded(len(rows))))
+    evaluator = copy.deepcopy(evaluator)  # what arrives may be read-only
     packed = evaluator.pack_columns(Points(columns), arange(len(columns)))
     with ThreadPool(1) as pool:
         evaluator.add_sums(RowSet(Points(chunk), rows), packed, single_sum(np.array(weights)), totals, pool)

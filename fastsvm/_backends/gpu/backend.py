@@ -25,7 +25,8 @@ class GPUBackend(BuiltInBackend):
 
     def __init__(self, prepared: Prepared, pool: ThreadPool, budget: MemoryBudget) -> None:
         super().__init__(prepared, pool, budget)
-        self.gpu, self._X = prepared.data.gpu, prepared.data.on_gpu
+        self.gpu = prepared.data.gpu
+        self._X = prepared.data.on_gpu
         self.fits_float32 = self.fits_float32 and self.gpu.true_float32 and self._costs_class.forms_rows
         self.evaluators = {dtype: GPUEvaluator(self.gpu, self.bounds, dtype) for dtype in (FLOAT32, FLOAT64)}
         half_free = self.gpu.free_bytes() // 2
@@ -96,11 +97,15 @@ class _GPUGram(Gram):
 
     def __init__(self, backend: GPUBackend, indices: Index, dtype: Dtype, cached: bool) -> None:
         super().__init__(backend, indices, dtype)
-        self._gpu, self._evaluator, count = backend.gpu, backend.evaluators[dtype], len(indices)
-        self._step, row_bytes = min(2048, count, self._evaluator.tile_values // count), count * dtype.itemsize
+        self._gpu = backend.gpu
+        self._evaluator = backend.evaluators[dtype]
+        count = len(indices)
+        self._step = min(2048, count, self._evaluator.tile_values // count)
+        row_bytes = count * dtype.itemsize
         wanted = count * row_bytes if cached and self._step else 0
         capacity = backend.gpu_budget.reserve(self, wanted, self._step * row_bytes, share=0.8) // row_bytes
-        self._lru, self._lock = LRUIndex(count, capacity), threading.Lock()
+        self._lru = LRUIndex(count, capacity)
+        self._lock = threading.Lock()
         self._values = self._gpu.xp.empty((capacity, count), dtype=self._evaluator.dtype, device=self._gpu.device)
 
     @cached_property
@@ -112,8 +117,10 @@ class _GPUGram(Gram):
             if rows is not None:
                 return super().product(columns, weights, rows)
             return self._backend.packed_product(self._packed, self.indices[columns], weights, self.dtype)
-        gpu, xp = self._gpu, self._gpu.xp
-        cast, totals = xp.astype(gpu.put(weights), self._evaluator.dtype), 0.0
+        gpu = self._gpu
+        xp = self._gpu.xp
+        cast = xp.astype(gpu.put(weights), self._evaluator.dtype)
+        totals = 0.0
         for some in chunks(len(columns), 1, self._step):
             self._backend.pool.raise_if_failed()
             # The GPU runs requests in order, so it is enough to lock while they are queued.
@@ -129,22 +136,24 @@ class _GPUGram(Gram):
     def _store(self, columns: Index, slots: Index) -> None:
         for some in chunks(len(columns), 1, _FILL_ROWS):
             packed = self._gpu.xp.take(self._packed, self._gpu.put(np.resize(columns[some], _FILL_ROWS)), axis=0)
-            values, own = self._evaluator.tile(packed, self._packed), slots[some]
+            values = self._evaluator.tile(packed, self._packed)
+            own = slots[some]
             # The array API can assign only to slices, so this goes by runs of adjacent slots.
             for first, last in itertools.pairwise([0, *(np.flatnonzero(np.diff(own) != 1) + 1).tolist(), len(own)]):
                 self._values[int(own[first]) : int(own[first]) + last - first, :] = values[first:last, :]
 
 
 class _View(Gram):
-    """A subset of a well-cached matrix, for which reading whole cached rows is quicker than computing parts."""
+    """A subset of a well-cached matrix, for which reading full cached rows is quicker than computing parts."""
 
-    def __init__(self, whole: Gram, positions: Index) -> None:
-        super().__init__(whole._backend, whole.indices[positions], whole.dtype)
-        self._whole, self._positions = whole, positions
+    def __init__(self, parent: Gram, positions: Index) -> None:
+        super().__init__(parent._backend, parent.indices[positions], parent.dtype)
+        self._parent = parent
+        self._positions = positions
 
     def product(self, columns: Index, weights: Vector, rows: Index | None = None) -> Vector:
         wanted = self._positions if rows is None else self._positions[rows]
-        return self._whole.product(self._positions[columns], weights, wanted)
+        return self._parent.product(self._positions[columns], weights, wanted)
 
     def _large_subset(self, rows: Index) -> Gram:
-        return _View(self._whole, self._positions[rows])
+        return _View(self._parent, self._positions[rows])

@@ -36,11 +36,15 @@ class GPUDataset(Dataset):
 
     def __init__(self, X: Data, gpu: GPU) -> None:
         super().__init__(X)
-        self.gpu, self.on_gpu = gpu, to_gpu(gpu, X)
+        self.gpu = gpu
+        self.on_gpu = to_gpu(gpu, X)
 
     def variance(self, weights: Vector) -> float:
-        xp, used = self.gpu.xp, np.flatnonzero(weights)
-        X, each, count = self._rows(used), self.gpu.put(weights[used]), weights.sum() * self.shape[1]
+        xp = self.gpu.xp
+        used = np.flatnonzero(weights)
+        X = self._rows(used)
+        each = self.gpu.put(weights[used])
+        count = weights.sum() * self.shape[1]
         pieces = chunks(X.shape[0], X.shape[1], tiles.tile_values(self.gpu))
 
         def moment(origin: float, power: int) -> float:
@@ -67,7 +71,8 @@ class GPUDataset(Dataset):
     def prepare(self, kernel: KernelSpec, rows: Index, labels: Vector, centred: bool, budget: MemoryBudget) -> Prepared:
         if kernel.is_general:
             raise ValueError(f'device="cuda" cannot compute a {kernel.name} kernel. Use device="cpu".')
-        used, norms = tiles.measure(self.gpu, kernel, self._rows(rows), centred), np.zeros(self.shape[0])
+        used = tiles.measure(self.gpu, kernel, self._rows(rows), centred)
+        norms = np.zeros(self.shape[0])
         norms[rows] = used.dense_squares
         return Prepared(self, KernelBounds(kernel, used.centre, norms, np.zeros_like(norms)))
 

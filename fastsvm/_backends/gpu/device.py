@@ -37,8 +37,11 @@ class _CudaGPU(GPU):
         import cupy
         import cupyx
 
-        self.xp, self.device, self._cupy = xp, cupy.cuda.Device(), cupy
-        self._stream, self._pinned = cupy.cuda.get_current_stream(), cupyx.empty_pinned
+        self.xp = xp
+        self.device = cupy.cuda.Device()
+        self._cupy = cupy
+        self._stream = cupy.cuda.get_current_stream()
+        self._pinned = cupyx.empty_pinned
         tf32 = (os.environ.get(name, "0") for name in ("CUPY_TF32", "NVIDIA_TF32_OVERRIDE"))
         self.true_float32 = all(value in ("", "0") for value in tf32)
         # The driver may work while a library is missing. This needs the kernel compiler and cuBLAS, as a fit does.

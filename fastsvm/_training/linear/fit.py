@@ -12,8 +12,8 @@ from fastsvm import _checks
 from fastsvm._backends.choice import open_design
 from fastsvm._backends.dataset import Dataset
 from fastsvm._linear.objective import Loss, Penalty
-from fastsvm._linear.solve import Start, batches, solve
-from fastsvm._linear.tracker import Goal, Tracker
+from fastsvm._linear.solve import Start, problem_chunks, solve
+from fastsvm._linear.tracker import Stopping, Tracker
 from fastsvm._model.model import FitReport, Model
 from fastsvm._model.weights import WeightVectors
 from fastsvm._native.arrays import Array, Index, Vector, arange, to_dense
@@ -25,7 +25,7 @@ from fastsvm._training.diagnosis import Findings
 from fastsvm._training.distinct import DistinctRows
 from fastsvm._training.fit import Fitted
 from fastsvm._training.reduction import Reduction
-from fastsvm._training.timetable import Timetable
+from fastsvm._training.schedule import Timetable
 
 _FOLD_TOL = 1e-3  # the held-out scores set only a slope and some offsets
 
@@ -45,7 +45,7 @@ class LinearFit:
     dataset: Dataset
     reduction: Reduction
     objective: Objective
-    goal: Goal
+    stopping: Stopping
     pool: ThreadPool
 
     def __post_init__(self) -> None:
@@ -58,8 +58,9 @@ class LinearFit:
         self, earlier: Model[WeightVectors] | None, duals: list[Vector | None], random: np.random.RandomState | None
     ) -> tuple[Fitted, list[Vector | None]]:
         """The model and its duals. It starts from the `earlier` ones, as far as they suit this data."""
-        loss, classes = self._loss(self.reduction), self.reduction.classes
-        solved = self._solve_all(loss, self.goal, self._starts(earlier, duals))
+        loss = self._loss(self.reduction)
+        classes = self.reduction.classes
+        solved = self._solve_all(loss, self.stopping, self._starts(earlier, duals))
         findings = Findings(
             list(map(_convergence, solved)), measure="relative duality gap", unseen=self._unseen(loss, solved)
         )
@@ -73,19 +74,19 @@ class LinearFit:
         objectives, gaps = np.array([each.dual for each in solved]), np.array([each.gap for each in solved])
         traces = [np.array(each.trace) for each in solved]
         report = FitReport(None, findings.status, max(each.steps for each in solved), None, objectives, gaps, traces)
-        model = Model(WeightVectors(coef if classes else coef[0]), W[:, -1].copy(), self.goal.tol, report, classes)
+        model = Model(WeightVectors(coef if classes else coef[0]), W[:, -1].copy(), self.stopping.tol, report, classes)
         return Fitted(model, findings), [each.duals for each in solved]
 
     def _loss(self, reduction: Reduction) -> Loss:
-        weights, boosts = reduction.weights, np.ones(self._count)
+        weights, class_weights = reduction.weights, np.ones(self._count)
         if reduction.classes is not None and self._count > 1:
             # As in LIBLINEAR, a class's weight counts only in that class's own problem.
-            weights, boosts = np.where(weights > 0, reduction.sample_weights, 0.0), reduction.classes.weights
+            weights, class_weights = np.where(weights > 0, reduction.sample_weights, 0.0), reduction.classes.weights
         positives = np.array([getattr(problem, "positive", np.nan) for problem in reduction.problems], float)
         with np.errstate(over="ignore"):
             costs = weights if self.objective.C == 1 else self.objective.C * weights
         labels = np.require(reduction.labels, requirements=["C", "W"])
-        return Loss(labels, costs, positives, boosts, self.objective.epsilon, self.objective.is_squared)
+        return Loss(labels, costs, positives, class_weights, self.objective.epsilon, self.objective.is_squared)
 
     def _starts(self, earlier: Model[WeightVectors] | None, duals: list[Vector | None]) -> list[Start] | None:
         if earlier is None:
@@ -97,23 +98,26 @@ class LinearFit:
         duals = duals if len(duals) == self._count else [None] * self._count
         return list(map(Start, np.ascontiguousarray(W, np.float64), duals)) if np.isfinite(W).all() else None
 
-    def _solve_all(self, loss: Loss, goal: Goal, starts: list[Start] | None) -> list[Tracker]:
-        groups, solved = list(batches(self._design, self._count)), []
-        timetable = Timetable(goal.deadline, len(groups), 1)
+    def _solve_all(self, loss: Loss, stopping: Stopping, starts: list[Start] | None) -> list[Tracker]:
+        groups = list(problem_chunks(self._design, self._count))
+        solved = []
+        timetable = Timetable(stopping.deadline, len(groups), 1)
         for number, group in enumerate(groups):
             if (seconds := timetable.allowance(number)) is None:
-                solved += [Tracker.not_begun(self._penalty, goal) for _ in group]
+                solved += [Tracker.not_begun(self._penalty, stopping) for _ in group]
                 continue
-            own_goal = replace(goal, deadline=time.perf_counter() + seconds)
+            own_stopping = replace(stopping, deadline=time.perf_counter() + seconds)
             own_starts = starts and [starts[problem] for problem in group]
-            solved += solve(self._design, loss.of_problems(group), self._penalty, own_goal, own_starts)
+            solved += solve(self._design, loss.of_problems(group), self._penalty, own_stopping, own_starts)
         return solved
 
     def _score_fold(self, starts: list[Start], fold: Reduction, rows: Index) -> tuple[Vector | None, Status]:
         """See `held_out.ScoreFold`."""
-        if time.perf_counter() > self.goal.deadline:
+        if time.perf_counter() > self.stopping.deadline:
             return None, Status.OUT_OF_TIME
-        solved = self._solve_all(self._loss(fold), replace(self.goal, tol=max(self.goal.tol, _FOLD_TOL)), starts)
+        solved = self._solve_all(
+            self._loss(fold), replace(self.stopping, tol=max(self.stopping.tol, _FOLD_TOL)), starts
+        )
         if not all(each.trace for each in solved):  # some were never begun
             return None, Status.OUT_OF_TIME
         scores = self._design.subset(rows).scores(np.array([each.w for each in solved]))
@@ -123,7 +127,9 @@ class LinearFit:
         """With the hinge loss, a class that lies among the others can do no better than w = 0 and a score of -1."""
         if self.reduction.classes is None or self._count == 1 or loss.is_squared:
             return None
-        totals = np.bincount(loss.labels.astype(np.int64), loss.costs)[loss.positives.astype(np.int64)] * loss.boosts
+        totals = (
+            np.bincount(loss.labels.astype(np.int64), loss.costs)[loss.positives.astype(np.int64)] * loss.class_weights
+        )
         is_unseen = np.array([each.dual for each in solved]) >= (1 - 2 * _FOLD_TOL) * 2 * totals
         if is_unseen.any():  # a tiny C has the same effect, without any fault in the method
             is_unseen &= totals * self._design.squared_norms.mean() > 10
@@ -132,4 +138,4 @@ class LinearFit:
 
 def _convergence(solved: Tracker) -> Convergence:
     objective = solved.dual if solved.trace else math.nan
-    return Convergence(solved.relative_gap, solved.goal.tol, objective, solved.gap, solved.steps, solved.status)
+    return Convergence(solved.relative_gap, solved.stopping.tol, objective, solved.gap, solved.steps, solved.status)

@@ -15,8 +15,8 @@ from fastsvm._backends.cpu.dataset import HostDataset
 from fastsvm._costs import LARGEST_STORED
 from fastsvm._linear.design import Design
 from fastsvm._linear.objective import Loss, Penalty
-from fastsvm._linear.solve import batches, solve
-from fastsvm._linear.tracker import Goal
+from fastsvm._linear.solve import problem_chunks, solve
+from fastsvm._linear.tracker import Stopping
 from fastsvm._native.arrays import Index, Vector, arange
 from fastsvm._solver.formulations import EpsilonRegression
 from fastsvm._tiles.points import Points
@@ -31,7 +31,9 @@ _VIOLATION = 5  # times `tol`; from there SMO finishes sooner
 
 def linear_starts(fit: Fit, points: Points) -> dict[int, Start]:
     """Starts for some of the problems, by their numbers."""
-    problems, labels, options = fit.reduction.problems, fit.reduction.labels, fit.settings.options
+    problems = fit.reduction.problems
+    labels = fit.reduction.labels
+    options = fit.settings.options
     formulation: Any = fit.settings.formulation
     # The order of the features does not matter. They are sparse if X was mostly zero, which makes them quicker.
     X = sp.hstack([sp.csr_array(points.dense), points.sparse_matrix()], "csr") if points.sparse_width else points.dense
@@ -40,29 +42,33 @@ def linear_starts(fit: Fit, points: Points) -> dict[int, Start]:
     penalty = Penalty.of(design.width, False, math.inf)
     deadline = time.perf_counter() + _TIME_SHARE * fit.seconds_left
     max_steps = min(_MOST_STEPS, options.max_steps)
-    goal = Goal(options.tol, max_steps, deadline, _VIOLATION * options.tol, fit.progress.report_gap)
-    members, starts = Members(problems, labels), {}
+    stopping = Stopping(options.tol, max_steps, deadline, _VIOLATION * options.tol, fit.progress.report_gap)
+    members = Members(problems, labels)
+    starts = {}
 
     def solve_some(design: Design, labels: Vector, costs: Vector, positives: Vector, numbers: Index) -> None:
         if time.perf_counter() > deadline:
             return
         labels = np.require(labels, requirements=["C", "W"])
         loss = Loss(labels, costs, positives, np.ones(len(numbers)), getattr(formulation, "epsilon", 0.0), False)
-        for number, solved in zip(numbers.tolist(), solve(design, loss, penalty, goal, None), strict=True):
+        for number, solved in zip(numbers.tolist(), solve(design, loss, penalty, stopping, None), strict=True):
             if solved.duals is not None and solved.relative_gap < _USELESS_GAP:
                 support = np.flatnonzero(coef := solved.duals * costs)
                 starts[number] = Start(design.rows[support], coef[support], solved.steps)
 
     def solve_alone(number: int) -> None:
-        rows, positive = members[number], 1.0
-        targets, own_costs = problems[number].targets(labels[rows]), problems[number].weights(labels[rows], costs[rows])
+        rows = members[number]
+        positive = 1.0
+        targets = problems[number].targets(labels[rows])
+        own_costs = problems[number].weights(labels[rows], costs[rows])
         if isinstance(formulation, EpsilonRegression):
-            targets, positive = targets - np.median(targets), np.nan  # which changes only the intercept
+            targets = targets - np.median(targets)
+            positive = np.nan  # which changes only the intercept
         if len(rows) > LARGEST_STORED and own_costs.any() and np.ptp(targets[own_costs > 0]):
             solve_some(design.subset(rows), targets, own_costs, np.array([positive]), arange(number, number + 1))
 
     if positives := [problem.positive for problem in problems if type(problem) is ClassAgainstRest]:
-        for numbers in batches(design, len(problems)):  # they share their passes over the rows
+        for numbers in problem_chunks(design, len(problems)):  # they share their passes over the rows
             solve_some(design, labels, costs, np.array(positives, float)[numbers], numbers)
     else:
         fit.pool.run(solve_alone, len(problems))

@@ -22,7 +22,7 @@ _MOST_PASSES = 8
 _STEPS_PER_VARIABLE = 30  # in one pass; a problem that needs more is ill-conditioned, and Newton's method is quicker
 
 
-class Batch(NamedTuple):
+class Bundle(NamedTuple):
     """Problem p has the entries of `data` from starts[p] to starts[p + 1]. A row with no weight is only scored."""
 
     data: TrainingRows
@@ -39,11 +39,11 @@ class _Results(NamedTuple):
     steps: Index
 
 
-def solve_batch(
-    batch: Batch, matrix: Array, formulation: Formulation, tol: float, scored: bool
+def solve_bundle(
+    bundle: Bundle, matrix: Array, formulation: Formulation, tol: float, scored: bool
 ) -> list[BinaryModel | None]:
-    """A model for each problem, or None if it was not solved. `batch.data.rows` are rows of `matrix`."""
-    data, starts, *_ = batch
+    """A model for each problem, or None if it was not solved. `bundle.data.rows` are rows of `matrix`."""
+    data, starts, *_ = bundle
     sizes = np.diff(starts)
     count = len(sizes)
     owner = arange(count).repeat(sizes)
@@ -61,15 +61,15 @@ def solve_batch(
     extremes = np.empty(2 * problem.n_groups, np.int64)
     _solve_each(matrix, data.rows, starts, problem.linear, variables, tol, results, scratch, extremes)
     with np.errstate(all="ignore"):  # the figures of an unsolved problem may be anything
-        return _models(batch, problem, variables, results, owner, sides, scored)
+        return _models(bundle, problem, variables, results, owner, sides, scored)
 
 
 def _models(
-    batch: Batch, problem: Problem, variables: Variables, results: _Results, owner: Index, sides: Index, scored: bool
+    bundle: Bundle, problem: Problem, variables: Variables, results: _Results, owner: Index, sides: Index, scored: bool
 ) -> list[BinaryModel | None]:
     """`Formulation.to_model` for all the problems at once. A nu-SVC is divided by its margin."""
     alpha, gradient, lower, upper, groups = variables
-    data, starts, factors, offsets, names = batch
+    data, starts, factors, offsets, names = bundle
 
     def sums(values: Vector) -> Vector:
         return np.add.reduceat(values, starts[:-1])
