@@ -19,7 +19,7 @@ _EXPLANATIONS = {
     Status.OUT_OF_TIME: "It ran out of time (max_time). {raise_it} Scaling the features often helps.",
     Status.AT_ROUNDING_LIMIT: (
         "Rounding in float64 is too coarse to confirm a smaller one: tol is too tight for the size of the "
-        "numbers. Centre and scale the features (and targets), lower C or a kernel's degree, or raise tol."
+        "numbers. Scale the features (and targets) and centre them, lower C or a kernel's degree, or raise tol."
     ),
     Status.UNBOUNDED: (
         "With C=inf every row must be fitted, but this kernel cannot: the classes probably overlap and are "

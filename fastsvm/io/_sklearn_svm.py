@@ -17,7 +17,7 @@ from sklearn.preprocessing import LabelBinarizer
 from fastsvm import _checks
 from fastsvm._backends.function_rows import take_rows
 from fastsvm._native.arrays import Array, Data, Index, Vector, arange, spaced, to_dense
-from fastsvm._tiles.kernel_spec import COMBINATION_NAME
+from fastsvm._tiles.kernel_spec import KernelSpec
 from fastsvm.io._assembly import class_name, exported_intercepts
 
 _SHARED_PARAMETERS = ("C", "nu", "epsilon", "tol", "shrinking", "max_iter", "random_state")
@@ -72,7 +72,7 @@ def _unfitted(name: str, estimator: Any, shared: tuple[str, ...]) -> Any:
     """scikit-learn's estimator of this name, with our estimator's kernel and the `shared` ones of its parameters."""
     kernel = estimator._model.function.kernel
     parameters = {key: copy.deepcopy(value) for key, value in estimator.get_params(deep=False).items() if key in shared}
-    if kernel.name in ("tanimoto", COMBINATION_NAME):
+    if isinstance(kernel, KernelSpec) and kernel.is_general and kernel.name not in _KERNEL_FUNCTIONS:
         raise ValueError(
             f"scikit-learn has no {kernel.name} kernel. Keep the model with fastsvm.save, or fit it with "
             'kernel="precomputed" and export that.'

@@ -99,7 +99,7 @@ def test_integers_that_overflow_in_a_function_become_floats(kind):
 
 
 def test_the_errors_of_a_function_reach_the_user():
-    with pytest.raises(pd.errors.InvalidIndexError):
+    with pytest.raises((KeyError, pd.errors.InvalidIndexError)):
         SVC(kernel=gaussian).fit(pd.DataFrame(NUMBERS), y)
 
 

@@ -138,13 +138,14 @@ def test_products_against_numpy(width, layout):
 
 @pytest.mark.parametrize("density", [1.0, 0.1])
 @pytest.mark.parametrize("name, options", [("SVC", {}), ("SVC", {"multiclass": "ovo"}), ("SVR", {})])
-def test_the_linear_kernel_starts_from_these_solvers_and_stays_exact(name, options, density):
+def test_the_linear_kernel_starts_from_these_solvers_and_stays_exact(name, options, density, monkeypatch):
     X, y = task(name, 6000, 30, n_classes=3, density=density)
     X[:, 1], y = X[:, 1] ** 2, y + 100
     X[1000:1200], y[1000:1200] = X[:200], y[:200]
     model = estimator(name, kernel="linear", **options).fit(X, y)
     assert_optimal(model, X, y)
-    by_smo = estimator(name, kernel="linear", max_iter=10**9, **options).fit(X, y)
+    monkeypatch.setattr("fastsvm._training.schedule._suits_linear_solver", lambda fit, matrix: False)
+    by_smo = estimator(name, kernel="linear", **options).fit(X, y)
     allowed = np.maximum(model.duality_gap_, by_smo.duality_gap_) + 1e-9 * by_smo.dual_objective_
     assert (np.abs(model.dual_objective_ - by_smo.dual_objective_) <= allowed).all()
     assert np.median(model.n_iter_) < np.median(by_smo.n_iter_) / 3
