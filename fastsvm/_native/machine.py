@@ -3,7 +3,6 @@
 import math
 import multiprocessing
 import os
-import platform
 import re
 import sys
 from contextlib import suppress
@@ -12,8 +11,8 @@ from pathlib import Path
 
 import joblib
 import llvmlite.binding as llvm
-import numba
 import psutil
+from numba.core.registry import cpu_target
 
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
@@ -94,26 +93,23 @@ def _container_bytes() -> int:
     return min(limits)
 
 
-def _target_features() -> str:
-    features = getattr(numba.config, "CPU_FEATURES", None)
-    if features is not None:
-        return str(features)
-    try:
-        return str(llvm.get_host_cpu_features().flatten())
-    except RuntimeError:
-        return ""
+def _assembly(triple: str, name: str, features: str) -> str:
+    """What LLVM makes of `_PROBE`. The list of features is no guide, because the name and each feature imply others."""
+    machine = llvm.Target.from_triple(triple).create_target_machine(name, features)
+    return str(machine.emit_assembly(llvm.parse_assembly(_PROBE)))
 
 
-def _registers(features: list[str]) -> tuple[int, int]:
-    """Bytes in a vector register, and how many there are. A wrong guess costs only speed."""
-    if "+avx512f" in features:
-        return 64, 32
-    if "+avx" in features:
-        return 32, 16
-    return (16, 32) if platform.machine().lower() in ("arm64", "aarch64") else (16, 16)
+_PROBE = """
+define <16 x float> @floats(<16 x float> %x) { %y = fadd <16 x float> %x, %x  ret <16 x float> %y }
+define <8 x i32> @integers(<8 x i32> %x) { %y = mul <8 x i32> %x, %x  ret <8 x i32> %y }
+define <8 x double> @conversion(<8 x i64> %x) { %y = sitofp <8 x i64> %x to <8 x double>  ret <8 x double> %y }
+"""
+# Numba has no public name for the target that its settings lead to. Asking also fixes it for this process.
+_TRIPLE, _NAME, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
+_ASSEMBLY = _assembly(_TRIPLE, _NAME, _FEATURES)
 
-
-TARGET = f"{getattr(numba.config, 'CPU_NAME', None) or llvm.get_host_cpu_name()},{_target_features()}"
-REGISTER_BYTES, REGISTER_COUNT = _registers(TARGET.split(","))
-HAS_INT16_MULTIPLY_ADD = "+avx2" in TARGET.split(",")
-HAS_FLOAT_SCALING = "+avx512dq" in TARGET.split(",")  # instructions that split and rebuild a power of two
+TARGET = f"{_NAME},{_FEATURES}"
+REGISTER_BYTES = 64 if "%zmm" in _ASSEMBLY else 32 if "%ymm" in _ASSEMBLY else 16
+REGISTER_COUNT = 32 if REGISTER_BYTES == 64 or _TRIPLE.startswith(("arm64", "aarch64")) else 16
+HAS_INT16_MULTIPLY_ADD = bool(re.search(r"vpmulld.*%ymm", _ASSEMBLY))  # AVX2
+HAS_FLOAT_SCALING = bool(re.search(r"vcvtqq2pd.*%zmm", _ASSEMBLY))  # AVX-512DQ, which can split a power of two

@@ -1,5 +1,6 @@
 """What the package relies on in Numba and Dask that they do not promise. Each test names the one place that uses it."""
 
+import llvmlite.binding as llvm
 import numba
 import numpy as np
 import pytest
@@ -29,6 +30,13 @@ def test_numba_still_names_its_cache_files_after_the_function(tmp_path, monkeypa
     assert dispatcher(2) == 4 and list(tmp_path.rglob("*.*.*"))
     jit._discard(dispatcher, lambda name: dispatcher.py_func.__qualname__ in name)
     assert [path for path in tmp_path.rglob("*") if path.is_file()] == []
+
+
+def test_numba_still_tells_its_target():
+    """If this fails, or importing `machine` does, that module needs Numba's new form of `magic_tuple`."""
+    name, *features = machine.TARGET.split(",")
+    assert name == (numba.config.CPU_NAME or llvm.get_host_cpu_name())
+    assert all(feature[0] in "+-" for feature in features if feature)
 
 
 def test_a_dask_worker_still_has_its_limit_in_its_memory_manager():

@@ -27,6 +27,7 @@ X86_TARGETS = {
     "haswell": ("+avx,+avx2,+fma,+bmi2", 32),
     "skylake-avx512": ("+avx,+avx2,+fma,+bmi2,+avx512f,+avx512dq,+avx512bw,+avx512vl", 64),
 }
+needs_x86 = pytest.mark.skipif(platform.machine().lower() not in ("x86_64", "amd64"), reason="needs an x86 host")
 
 
 def check_tiles(kernel, width, density, dtype, step=0.0):
@@ -98,7 +99,11 @@ def compile_without_running():
 
 
 def run_for(name, features, register_bytes, action):
-    env = os.environ | {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features}
+    run_with({"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features}, register_bytes, action)
+
+
+def run_with(settings, register_bytes, action):
+    env = os.environ | settings
     env["PYTHONPATH"] = os.pathsep.join([str(Path(__file__).parents[1]), *filter(None, [env.get("PYTHONPATH")])])
     command = [sys.executable, __file__, str(register_bytes), action]
     done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=600)
@@ -113,7 +118,7 @@ def test_generic_processor():
     run_for("generic", "", 16, "run")
 
 
-@pytest.mark.skipif(platform.machine().lower() not in ("x86_64", "amd64"), reason="needs an x86 host")
+@needs_x86
 @pytest.mark.parametrize("name", X86_TARGETS)
 def test_x86_processor(name):
     features, register_bytes = X86_TARGETS[name]
@@ -121,10 +126,27 @@ def test_x86_processor(name):
     run_for(name, features, register_bytes, "run" if runnable else "compile")
 
 
+@needs_x86
+def test_numbas_setting_that_turns_off_avx():
+    """Features that Numba leaves on, such as FMA, can bring back the registers of AVX, but not those of AVX-512."""
+    run_with({"NUMBA_ENABLE_AVX": "0"}, "16 32", "tile")
+
+
+@needs_x86
+@pytest.mark.parametrize(
+    ("name", "features", "register_bytes"),
+    [("haswell", "", 32), ("skylake-avx512", "+avx512dq,-avx512f", 32), ("skylake-avx512", "+avx512dq", 64)],
+)
+def test_features_that_others_imply_or_rule_out(name, features, register_bytes):
+    run_for(name, features, register_bytes, "compile")
+
+
 if __name__ == "__main__":
-    assert int(sys.argv[1]) == machine.REGISTER_BYTES
+    assert str(machine.REGISTER_BYTES) in sys.argv[1].split()
     if sys.argv[2] == "run":
         check_each_comparison()
         check_solvers()
+    elif sys.argv[2] == "tile":
+        check_tiles("rbf", 70, 1, FLOAT32)
     else:
         compile_without_running()
