@@ -43,18 +43,18 @@ dispatchers: list[Any] = []  # every one in use, so that tests and benchmarks ca
 class _CompileTime:
     """The wall time in which any thread was compiling, or loading compiled code."""
 
-    seconds = _last_end = 0.0
+    state = 0.0, 0.0  # the seconds, and when the last ended; replaced as one, so that no overlap is counted twice
 
     @classmethod
     def add(cls, began: float) -> None:
+        seconds, last_end = cls.state
         now = time.perf_counter()
-        cls.seconds += max(0.0, now - max(began, cls._last_end))
-        cls._last_end = now
+        cls.state = seconds + now - max(began, last_end), now
 
 
 def clock_without_compiling() -> float:
     """Seconds on a clock that stands still while code is compiled, for timing work that will be repeated."""
-    return time.perf_counter() - _CompileTime.seconds
+    return time.perf_counter() - _CompileTime.state[0]
 
 
 def helper(function: Function, allocates: bool = False, inline: bool = False) -> Function:

@@ -74,9 +74,13 @@ class ThreadPool:
             return
         numbers = iter(range(count))
 
+        def take() -> int | None:
+            with self._lock:  # without the GIL, two threads can get the same number from an iterator
+                return next(numbers, None)
+
         def drain() -> None:
             try:
-                for number in numbers:
+                while (number := take()) is not None:
                     self.raise_if_failed()
                     task(number)
             except BaseException as error:
