@@ -5,7 +5,6 @@ import warnings
 from typing import Any
 
 import numpy as np
-import sklearn
 from sklearn import svm
 from sklearn.base import clone, is_classifier
 from sklearn.ensemble import StackingClassifier, VotingClassifier
@@ -15,7 +14,6 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import LabelEncoder, MaxAbsScaler, MinMaxScaler
 
 from fastsvm._backends.function_rows import take_rows
-from fastsvm._estimators.predicting import PredictingEstimator
 from fastsvm._native.arrays import Array, arange, to_dense
 from fastsvm._native.caller import depth_of_caller
 from fastsvm.io._assembly import class_name, plain_estimator
@@ -40,29 +38,27 @@ def to_sklearn(model: Any) -> Any:
         and is one-vs-rest on three or more classes, a `OneVsRestClassifier`. One with many outputs becomes a
         `MultiOutputClassifier` or a `MultiOutputRegressor`.
 
-        Those classes predict by their scores, and only some can hold probabilities. So a bare classifier with
-        ``probability=True`` is converted with a warning. Inside a pipeline or a search, it becomes a classifier with
-        the same probabilities, which predicts the most probable class as this one does.
+        Those classes cannot predict the most probable class, and skl2onnx ignores their `break_ties`. So a classifier
+        with ``probability=True``, or with pairs and ``break_ties=True``, becomes a `StackingClassifier`, a
+        `VotingClassifier` or a `LogisticRegression` that predicts as it does.
     """
-    is_bare = isinstance(model, PredictingEstimator)
-    return _converted_alone(model) if is_bare and not model._fitted().has_many_outputs else _converted_whole(model)
-
-
-def _converted_whole(model: Any) -> Any:
     if isinstance(model, Pipeline):
         steps = [(key, _converted_step(step)) for key, step in model.steps[:-1]]
-        return Pipeline([*steps, (model.steps[-1][0], _converted_whole(model[-1]))])
+        if isinstance(last := to_sklearn(model[-1]), svm.LinearSVC):  # skl2onnx 1.20 fails on it in a pipeline
+            last = _with_weights(SGDClassifier(loss="hinge"), last, last.coef_, last.intercept_)
+        return Pipeline([*steps, (model.steps[-1][0], last)])
     if hasattr(model, "best_estimator_"):
-        return _converted_whole(model.best_estimator_)
+        return to_sklearn(model.best_estimator_)
     estimator = plain_estimator(model)
-    name = class_name(estimator)  # which refuses what cannot be exported
-    if estimator._fitted().has_many_outputs:
+    is_linear = class_name(estimator).startswith("Linear")  # which refuses what cannot be exported
+    if estimator._model.has_many_outputs:
         return _by_output(estimator)
-    if name == "LinearSVC" and not is_calibrated(estimator):  # skl2onnx 1.20 fails on it in a pipeline
-        return _with_weights(SGDClassifier(loss="hinge"), estimator, estimator.coef_, estimator.intercept_)
-    if not is_calibrated(estimator) or estimator._classes().libsvm_order is not None:  # that one predicts by votes
-        return _converted_alone(estimator)
-    return _coupled(estimator) if estimator._classes().pairwise else _logistic(estimator)
+    classes = estimator._model.classes
+    if is_calibrated(estimator) and classes.libsvm_order is None:  # an imported model predicts by votes even so
+        return _coupled(estimator) if classes.pairwise else _logistic(estimator)
+    if classes is not None and classes.pairwise:
+        return _voting(estimator)
+    return _linear(estimator) if is_linear else converted(estimator)
 
 
 def _converted_step(step: Any) -> Any:
@@ -80,39 +76,26 @@ def _converted_step(step: Any) -> Any:
     return with_inputs(result, step)
 
 
-def _converted_alone(estimator: Any) -> Any:
-    """The class that matches the estimator's, with a warning wherever its predictions can differ."""
-    result = _linear(estimator) if class_name(estimator).startswith("Linear") else converted(estimator)
-    if (classes := estimator._model.classes) is None:
-        return result
-    order = classes.libsvm_order
-    sentences = []
-    if is_calibrated(estimator) and not hasattr(result, "predict_proba"):
-        sentences.append(
-            "This class of scikit-learn's cannot hold the model's calibration, so it is dropped: the result has no "
-            "predict_proba, and predicts by the scores. To keep it, convert make_pipeline(model)."
+def _voting(estimator: Any) -> Any:
+    """Pairs that vote. skl2onnx ignores `break_ties`, so the best class score is then taken in a second step."""
+    result = converted(estimator)
+    if estimator.break_ties:
+        if is_calibrated(estimator):
+            raise ValueError("An imported model cannot keep both probability=True and break_ties=True. Turn one off.")
+        count = len(estimator.classes_)
+        return _stacked(estimator, result, SGDClassifier(loss="hinge"), np.eye(count), np.zeros(count))
+    if (order := estimator._classes().libsvm_order) is not None and (np.diff(order) < 0).any():
+        warnings.warn(
+            "scikit-learn gives a tied vote to the least label, where LIBSVM gives it to the first in its file. After "
+            "set_params(break_ties=True), neither model has ties.",
+            stacklevel=depth_of_caller(),
         )
-    elif is_calibrated(estimator) and order is None and (classes.pairwise or classes.B[0] != 0 or classes.A[0] >= 0):
-        sentences.append(
-            "scikit-learn predicts by the scores, where this model predicts its most probable class, so they can "
-            "differ near the boundary. Take the argmax of predict_proba, or convert make_pipeline(model)."
-        )
-    if order is not None and classes.pairwise and (np.diff(order) < 0).any() and not estimator.break_ties:
-        sentences.append(
-            "scikit-learn gives a tied vote to the least label, where LIBSVM gives it to the first in its file."
-        )
-    for sentence in sentences:
-        warnings.warn(sentence, stacklevel=depth_of_caller())
     return result
 
 
 def _coupled(estimator: Any) -> VotingClassifier:
     """A soft vote of one classifier, which is how to make that predict its most probable class."""
-    if not hasattr(member := converted(estimator), "predict_proba"):
-        raise ValueError(
-            f"scikit-learn {sklearn.__version__} has no class that couples the probabilities of pairs. Fit with "
-            'multiclass="ovr", or export the model without them after set_params(probability=False).'
-        )
+    member = converted(estimator)
     result = VotingClassifier([("svm", member)], voting="soft", flatten_transform=False)
     result.estimators_ = [member]
     result.le_ = LabelEncoder().fit(member.classes_)
@@ -123,22 +106,27 @@ def _coupled(estimator: Any) -> VotingClassifier:
 def _logistic(estimator: Any) -> Any:
     """A softmax or a sigmoid is a logistic regression on the scores. For a linear model it is one on the features."""
     classes = estimator._classes()
-    final = LogisticRegression()
     if len(classes.labels) == 2:  # the sigmoid is that of the first class, and of the negated score
         slopes, offsets = -classes.A[None], classes.B.copy()
     else:
         slopes, offsets = -(np.diag(classes.A) if classes.A.ndim == 1 else classes.A.T), -classes.B
     if class_name(estimator) == "LinearSVC":
-        return _with_weights(final, estimator, slopes @ estimator.coef_, offsets + slopes @ estimator.intercept_)
-    member = scores_by_class(estimator)
+        return _with_weights(
+            LogisticRegression(), estimator, slopes @ estimator.coef_, offsets + slopes @ estimator.intercept_
+        )
+    slopes = slopes * [-1, 1] if len(classes.labels) == 2 else slopes
+    return _stacked(estimator, scores_by_class(estimator), LogisticRegression(), slopes, offsets)
+
+
+def _stacked(estimator: Any, member: Any, final: Any, coef: Array, intercepts: Array) -> StackingClassifier:
+    """The linear classifier `final`, with these weights, on the scores of `member`."""
     result = StackingClassifier([("svm", member)], final, cv="prefit", stack_method="decision_function")
     # Fitting sets up the rest of its state. The coefficients that this finds are then replaced.
     rows = probes(estimator)
-    some = arange(4 * len(classes.labels))
+    some = arange(4 * len(estimator.classes_))
     with warnings.catch_warnings(action="ignore"):
-        result.fit(take_rows(rows, some % rows.shape[0]), classes.labels[some // 4])
-    result.final_estimator_.coef_ = slopes * [-1, 1] if len(classes.labels) == 2 else slopes
-    result.final_estimator_.intercept_ = offsets
+        result.fit(take_rows(rows, some % rows.shape[0]), estimator.classes_[some // 4])
+    result.final_estimator_.coef_, result.final_estimator_.intercept_ = coef, intercepts
     return with_inputs(result, member)
 
 
@@ -161,7 +149,7 @@ def _with_weights(result: Any, estimator: Any, coef: Array, intercepts: Array) -
 
 
 def _by_output(estimator: Any) -> Any:
-    members = [_converted_whole(_one_output(estimator, number)) for number in range(len(estimator.intercept_))]
+    members = [to_sklearn(_one_output(estimator, number)) for number in range(len(estimator.intercept_))]
     result = (MultiOutputClassifier if is_classifier(estimator) else MultiOutputRegressor)(clone(members[0]))
     result.estimators_ = members
     if is_classifier(estimator):

@@ -29,7 +29,7 @@ _PROBABILITY_ERROR = 0.02  # LIBSVM stops coupling at a residual of 0.005 / clas
 
 
 def converted(estimator: Any) -> Any:
-    """The equivalent of a kernel estimator with one output, with its probabilities if that class can hold them."""
+    """The equivalent of a kernel estimator with one output, with the probabilities of its pairs if it has any."""
     name = class_name(estimator)
     fitted = estimator._fitted()
     n_classes = len(getattr(estimator, "classes_", ()))
@@ -40,6 +40,12 @@ def converted(estimator: Any) -> Any:
         result = _one_vs_rest(estimator, unfitted, fitted.function.coefficients(), exported_intercepts(fitted))
     else:
         result = _unfitted(name, estimator, _SHARED_PARAMETERS + _SHARED_UNLESS_ONE_VS_REST)
+        needs_coupling = fitted.classes and (fitted.classes.pairwise or fitted.classes.libsvm_order is not None)
+        if is_calibrated(estimator) and needs_coupling and "probability" not in result.get_params():
+            raise ValueError(
+                f"scikit-learn {sklearn.__version__} has no class that couples the probabilities of pairs. Fit with "
+                'multiclass="ovr", or export the model without them after set_params(probability=False).'
+            )
         everyone = arange(len(estimator.support_))
         _fill(result, estimator, everyone, to_dense(estimator.dual_coef_), exported_intercepts(fitted))
     _compare(estimator, result)
@@ -117,6 +123,7 @@ def _fill(result: Any, estimator: Any, chosen: Index, coef: Array, intercepts: V
     result.shape_fit_ = (estimator.n_features_in_,) * 2 if result.kernel == "precomputed" else estimator.shape_fit_
     result.support_ = estimator.support_[chosen].astype(np.int32)
     result.support_vectors_ = np.empty((0, 0))
+    sizes = np.array(estimator.n_support_ if is_classifier(result) else [len(chosen)] * 2, np.int32)
     if callable(result.kernel):  # it is called on the "training rows", which need be only the support vectors
         result._BaseLibSVM__Xfit = _rows(estimator, chosen)
         result.shape_fit_ = result._BaseLibSVM__Xfit.shape
@@ -124,9 +131,15 @@ def _fill(result: Any, estimator: Any, chosen: Index, coef: Array, intercepts: V
         vars(result).pop("feature_names_in_", None)
     elif result.kernel != "precomputed":
         result.support_vectors_ = _rows(estimator, chosen)
+        if not len(chosen):  # ONNX needs a support vector, so it gets one of no weight
+            form = sp.csr_matrix if sp.issparse(result.support_vectors_) else np.zeros
+            result.support_vectors_ = form((1, result.support_vectors_.shape[1]))
+            result.support_ = np.zeros(1, np.int32)
+            coef = np.zeros((len(coef), 1))
+            sizes[0] = 1
     result._sparse = sp.issparse(result.support_vectors_)
     result._gamma = 0.0 if isinstance(result.gamma, str) else result.gamma
-    result._n_support = np.array(estimator.n_support_ if is_classifier(result) else [len(chosen)] * 2, np.int32)
+    result._n_support = sizes
 
     sign = -1.0 if is_classifier(result) and len(coef) == 1 else 1.0  # in private arrays, the first class is positive
     result.dual_coef_, result.intercept_ = np.array(coef, order="C"), intercepts.copy()

@@ -116,20 +116,52 @@ def test_linear_weights_carry_over(classes, form):
 
 
 @pytest.mark.parametrize("classes", [2, 4])
-def test_pairwise_probabilities_carry_over(classes):
-    model = SVC(multiclass="ovo", probability=True, random_state=0).fit(X, y % classes)
-    with pytest.warns(UserWarning, match="argmax of predict_proba"):
-        result = to_sklearn(model)
-    assert_allclose(result.predict_proba(TEST), model.predict_proba(TEST), atol=0.01)
-    assert_allclose(onnx_outputs(result)[1], model.predict_proba(TEST), atol=0.01)
+@pytest.mark.parametrize("model", [SVC(multiclass="ovr"), SVC(multiclass="ovo"), NuSVC(), LinearSVC()])
+def test_a_bare_model_keeps_its_probabilities_and_predicts_by_them(model, classes):
+    model = clone(model).set_params(probability=True, class_weight={0: 2}, random_state=0).fit(X, y % classes)
+    result = to_sklearn(model)
+    for predicted, probabilities in (onnx_outputs(result), (result.predict(TEST), result.predict_proba(TEST))):
+        assert_allclose(probabilities, model.predict_proba(TEST), atol=0.01)
+        assert (predicted.ravel() == model.predict(TEST)).mean() > 0.99
 
 
-def test_a_softmax_calibration_is_dropped_with_a_warning():
-    model = SVC(probability=True, random_state=0).fit(X, y)
-    with pytest.warns(UserWarning, match="dropped.*make_pipeline"):
-        result = to_sklearn(model)
+@pytest.mark.parametrize("wrap", [lambda model: model, make_pipeline], ids=["bare", "pipeline"])
+def test_onnx_breaks_ties_as_the_model_does(wrap):
+    noise = NAMES[np.random.default_rng(0).integers(4, size=len(X))]
+    model = SVC(C=10, multiclass="ovo", break_ties=True).fit(X, noise)
+    result = to_sklearn(wrap(model))
+    assert_equivalent(result, model, TEST)
     assert not hasattr(result, "predict_proba")
-    assert_equivalent(result, model.set_params(probability=False), TEST)
+    assert_array_equal(onnx_outputs(result)[0].ravel(), expected := model.predict(TEST))
+    assert (model.set_params(break_ties=False).predict(TEST) != expected).any()
+
+
+@pytest.mark.filterwarnings("ignore:SV[CR] ")
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize(
+    ("model", "target"),
+    [
+        (SVR(epsilon=100.0), X[:, 0]),
+        (SVR(kernel="linear", epsilon=100.0), X[:, 0]),
+        (SVR(), np.c_[X[:, 0], np.full(len(X), 3.0)]),
+        (SVC(), np.c_[y == 0, y < 0, y >= 0]),
+        (SVC(probability=True, random_state=0), np.c_[y == 0, y < 0, y >= 0]),
+    ],
+)
+def test_an_output_with_no_support_vectors_reaches_onnx(model, target, form):
+    model = clone(model).fit(form(X), target)
+    result = to_sklearn(model)
+    expected = model.predict(TEST)
+    assert_allclose(result.predict(form(TEST)), expected, atol=1e-3)
+    assert_allclose(onnx_outputs(result)[0].reshape(expected.shape), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("kernel", ["precomputed", "laplacian"])
+@pytest.mark.parametrize("options", [{"probability": True}, {"multiclass": "ovo", "break_ties": True}], ids=str)
+def test_kernels_that_onnx_lacks_are_wrapped_too(kernel, options):
+    train, test = (X @ X.T, TEST @ X.T) if kernel == "precomputed" else (X, TEST)
+    model = SVC(kernel=kernel, random_state=0, **options).fit(train, y)
+    assert_array_equal(to_sklearn(model).predict(test), model.predict(test))
 
 
 def test_a_different_rule_for_ties_is_said(tmp_path):
@@ -140,6 +172,7 @@ def test_a_different_rule_for_ties_is_said(tmp_path):
     model = load_libsvm_model(tmp_path / "model")
     with pytest.warns(UserWarning, match="tied vote"):
         assert_equivalent(to_sklearn(model), model, TEST)
+    assert_equivalent(to_sklearn(model.set_params(break_ties=True)), model, TEST)
 
 
 @pytest.mark.parametrize("classes", [2, 4])
