@@ -14,6 +14,7 @@ from sklearn.utils import check_array, column_or_1d
 
 from fastsvm import _checks
 from fastsvm._native.arrays import Array, Data, Index, Vector, arange, chunks, mean_width
+from fastsvm._native.caller import depth_of_caller
 from fastsvm.io._atomic import FilePath
 from fastsvm.io._data_faults import FORM, fault
 from fastsvm.io._data_scan import scan
@@ -47,7 +48,8 @@ def load_libsvm_data(
     n_features : int, optional
         The width of X. By default it is just enough for the greatest index.
     zero_based : bool or "auto", default="auto"
-        Whether indices start at 0 and not at 1. With "auto" they start at 0 only if a 0 appears.
+        Whether indices start at 0 and not at 1. With "auto" they start at 0 only if a 0 appears, and there is a
+        warning if `n_features` fits either choice.
 
     Returns
     -------
@@ -76,6 +78,7 @@ class Table:
     def __init__(self, path: FilePath) -> None:
         self.name = os.fsdecode(path)
         self.has_labels = True
+        self.zero_based = False  # as `matrices` decides
         self.labels = array("d")
         self.lines = array("q")
         self.starts = array("q", [0])
@@ -119,10 +122,13 @@ def read_table(path: FilePath, needs_labels: bool = True) -> Table:
             table.add(text, line + arange(text.count("\n") + 1))
     if not table.labels:
         raise ValueError(f"{table.name} holds no rows: it is empty, or has only comments and blank lines.")
-    if not table.has_labels:  # a row of zeros is then a blank line, but those after the last other row are not rows
+    if not table.has_labels:  # blank lines have been read as empty rows; those that end the file are harmless
         del table.starts[table.starts.index(table.starts[-1]) + 1 :]
-        if blanks := np.count_nonzero(np.diff(table.starts) == 0):
-            warnings.warn(f"{path} has no labels, so its {blanks} blank lines are read as rows of zeros.", stacklevel=1)
+        if (is_blank := np.diff(table.starts) == 0).any():
+            raise ValueError(
+                f"{table.name}, line {table.lines[is_blank.argmax()]}: in a file with no labels, a blank line may or "
+                "may not be a row of zeros. Delete it, or write that row as 1:0."
+            )
     return table
 
 
@@ -147,6 +153,13 @@ def matrices(tables: list[Table], n_features: int | None, zero_based: bool | str
                 f"at {base}{f' (a 0 appears in {zero_at})' if zero_at else ''}."
             )
         np.asarray(table.indices)[:] -= base
+        table.zero_based = base == 0
+    if zero_based == "auto" and not zero_at and any(table.indices for table in tables) and max(greatest) < width:
+        warnings.warn(
+            f"{tables[0].name} has neither index 0 nor index {width}, so it does not show where its indices start. "
+            "They are read as starting at 1. Pass zero_based=False if that is right, or else zero_based=True.",
+            stacklevel=depth_of_caller(),
+        )
     return [
         sp.csr_matrix((np.asarray(t.values), np.asarray(t.indices), t.starts), (len(t.starts) - 1, width))
         for t in tables

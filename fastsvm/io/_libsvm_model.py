@@ -32,7 +32,8 @@ def load_libsvm_model(path: FilePath, *, n_features: int | None = None, zero_bas
         The width of the rows to predict. By default it is just enough for the support vectors' greatest index.
         For a precomputed kernel it is the number of training rows.
     zero_based : bool or "auto", default="auto"
-        Whether feature indices start at 0 and not at 1. With "auto" they start at 0 only if a 0 appears.
+        Whether feature indices start at 0 and not at 1. With "auto" they start at 0 only if a 0 appears, and
+        there is a warning if `n_features` fits either choice.
 
     Returns
     -------
@@ -56,10 +57,13 @@ def load_libsvm_model(path: FilePath, *, n_features: int | None = None, zero_bas
         rows = _training_rows(vectors, table, n_features) if is_precomputed else _support_vectors(vectors)
         if not (len(coef) or n_features):  # a model of one label takes rows of any width
             del rows["n_features_in_"]
-        return _import(header, coef, rows)
+        model = _import(header, coef, rows)
+    if table.indices:  # without any, it has no index base
+        model._zero_based_ = table.zero_based
+    return model
 
 
-def save_libsvm_model(model: Any, path: FilePath, *, zero_based: bool = False) -> None:
+def save_libsvm_model(model: Any, path: FilePath, *, zero_based: bool | str = "auto") -> None:
     """Write a fitted estimator as a model that LIBSVM can read.
 
     Parameters
@@ -69,9 +73,11 @@ def save_libsvm_model(model: Any, path: FilePath, *, zero_based: bool = False) -
         be integers, and the kernel must be one that LIBSVM has. Anything else is a ValueError that names the fix.
     path : path
         Written whole or not at all, and compressed if it ends in .gz, .bz2 or .xz.
-    zero_based : bool, default=False
-        Whether feature indices start at 0 and not at 1, as in the data files that LIBSVM will be given.
+    zero_based : bool or "auto", default="auto"
+        Whether feature indices start at 0 and not at 1, as in the data files that LIBSVM will be given. With "auto",
+        a model from the command line or from LIBSVM's format keeps its own base, and any other starts at 1.
     """
+    zero_based = getattr(model, "_zero_based_", False) if zero_based == "auto" else zero_based
     base = 0 if _checks.flag("zero_based", zero_based) else 1
     estimator = plain_estimator(model)
     if (name := class_name(estimator)) not in _ESTIMATORS.values():

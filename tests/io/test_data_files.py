@@ -195,12 +195,20 @@ fastsvm.io.load_libsvm_data(sys.argv[1])
 def test_width_and_index_base(write):
     path = write(CLEAN)
     assert_array_equal(load_libsvm_data(path, zero_based=True)[0].toarray()[0], [0, 0.5, 0, -2])
-    assert_array_equal(load_libsvm_data(path, n_features=4)[0].toarray()[0], [0.5, 0, -2, 0])
+    assert_array_equal(load_libsvm_data(path, n_features=4, zero_based=False)[0].toarray()[0], [0.5, 0, -2, 0])
     with pytest.raises(ValueError, match="line 1: index 3 is beyond n_features=3"):
         load_libsvm_data(path, n_features=3, zero_based=True)
     with pytest.raises(ValueError, match="line 3: index 0 appears"):
         load_libsvm_data(write(CLEAN + "1 0:1"), zero_based=False)
     assert load_libsvm_data(write("1\n2\n"))[0].shape == (2, 1)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_width_that_fits_either_base_is_not_guessed_in_silence(write):
+    load_libsvm_data(write(CLEAN), n_features=3)
+    load_libsvm_data(write(CLEAN + "1 0:1"), n_features=9)
+    with pytest.warns(UserWarning, match="neither index 0 nor index 4.*zero_based"):
+        load_libsvm_data(write(CLEAN), n_features=4)
 
 
 def test_a_list_of_files_shares_width_and_base(write):

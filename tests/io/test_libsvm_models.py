@@ -155,10 +155,20 @@ def test_empty_edge_columns_do_not_shift_or_narrow_a_model(zero_based, path):
     assert_array_equal(load_libsvm_model(path).support_vectors_, model.support_vectors_)
 
 
+@pytest.mark.parametrize("first", [0, 1])
+def test_a_model_is_written_back_with_its_own_index_base(first, path):
+    libsvm_trains(path, X[:, 0], as_dicts(X, first), "-s 3")
+    expected = libsvm_predicts(path, as_dicts(TEST, first))[0]
+    fastsvm.save(load_libsvm_model(path), path)
+    save_libsvm_model(fastsvm.load(path), path)
+    assert_allclose(libsvm_predicts(path, as_dicts(TEST, first))[0], expected, atol=1e-9)
+
+
 def test_width_and_index_base(path):
     path.write_text(SMALL)
     assert load_libsvm_model(path).n_features_in_ == 3
-    wider = load_libsvm_model(path, n_features=5)
+    with pytest.warns(UserWarning, match="neither index 0 nor index 5"):
+        wider = load_libsvm_model(path, n_features=5)
     assert_allclose(wider.decision_function(TEST), libsvm_predicts(path, as_dicts(TEST))[1][:, 0], atol=1e-12)
     shifted = load_libsvm_model(path, zero_based=True).support_vectors_
     assert_array_equal(sp.csr_array(shifted).toarray(), [[0, 0, 1, 0], [0, 0.5, 0, -2]])
