@@ -54,12 +54,19 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     commands = parser.add_subparsers(dest="command", required=True)
 
     def command(name: str, summary: str) -> Callable[..., Any]:
-        return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False).add_argument
+        own = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        flags: dict[str, list[str]] = {}
+        own.set_defaults(flags=flags)  # so that a command can name an option that it has no use for
+
+        def add(*spellings: str, **settings: Any) -> None:
+            flags.setdefault(own.add_argument(*spellings, **settings).dest, []).extend(spellings)
+
+        return add
 
     add = command("train", "Fit a model and save it, or cross-validate.")
     _add_fitting(add, epsilon="0.1, or 0 for linear-svr", more_types=list(TYPES)[5:])
     add("-t", "--kernel", type=_named(_KERNELS), help=f"{_listing(_KERNELS)} (default: rbf)")
-    add("-g", "--gamma", type=_gamma, default="auto", help="a number, scale, or auto for 1 / features (default: auto)")
+    add("-g", "--gamma", type=_gamma, help="a number, scale, or auto for 1 / features (default: auto)")
     add("-c", "--cost", dest="C", type=float, help="the penalty C (default: 1)")
     add("-n", "--nu", type=float, help="nu of nu-svc, one-class and nu-svr (default: 0.5)")
     add("-v", "--folds", "--cv", type=_at_least(2), metavar="N", help="cross-validate on N folds, and save no model")
@@ -104,10 +111,10 @@ def _add_fitting(add: Callable[..., Any], epsilon: str, more_types: Sequence[str
     add("-p", "--epsilon", type=float, help=f"errors of epsilon-svr up to this size cost nothing (default: {epsilon})")
     add("-m", "--cache-size", type=float, metavar="MB", help="for cached kernel values (default: a third of memory)")
     add("-e", "--tol", type=float, help="the stopping tolerance (default: 0.001, or 0.0001 for the linear types)")
-    add("--weight", type=_weight, action="append", metavar="I:W", help="multiply class I's C by W; also as -wI W")
+    add("-w", "--weight", type=_weight, action="append", metavar="I:W", help="multiply class I's C by W; or -wI W")
     add("--shrinking", type=int, choices=[0, 1], help="set settled rows aside for a while (default: 1)")
     add("--max-time", type=float, metavar="SECONDS", help="stop a fit after this long, with a warning")
-    add("--seed", type=int, default=0, help="seeds the folds, and the local types' samples (default: 0)")
+    add("--seed", type=int, help="seeds the folds, and the local types' samples (default: 0)")
     add("--device", choices=["cpu", "cuda"], help="where kernel values are computed (default: cpu)")
     _add_shared(add, "calibrate probabilities")
 
@@ -115,7 +122,8 @@ def _add_fitting(add: Callable[..., Any], epsilon: str, more_types: Sequence[str
 def _add_shared(add: Callable[..., Any], probability: str) -> None:
     add("--probability", action="store_true", help=probability)
     add("-b", dest="probability", type=int, choices=[0, 1], help="1 is the same as --probability")
-    add("--zero-based", action="store_true", help="feature indices start at 0, even if no 0 appears")
+    add("--zero-based", action="store_const", const=True, help="DATA's indices start at 0, even if no 0 appears")
+    add("--one-based", action="store_const", const=False, dest="zero_based", help="DATA's indices start at 1")
     add("-j", "--jobs", dest="n_jobs", type=int, metavar="N", help="threads (default: all cores)")
     add("-q", "--quiet", action="store_true", help="print only errors, warnings and the results of -v, --test and tune")
 

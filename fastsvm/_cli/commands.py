@@ -19,6 +19,9 @@ from fastsvm.io._atomic import atomic_write
 from fastsvm.io._scaling import RangeScaler, split_scaler, with_scaler
 
 _SEARCHES = {"c-svc": fastsvm.SVCCV, "epsilon-svr": fastsvm.SVRCV}
+_NOT_PARAMETERS = {"data", "model", "type", "scale", "test", "folds", "zero_based", "quiet"}
+_WITH_GAMMA = {"rbf", "poly", "sigmoid", "laplacian", "chi2"}
+_KERNELS_THAT_USE = {"degree": {"poly"}, "coef0": {"poly", "sigmoid"}, "gamma": _WITH_GAMMA, "gammas": _WITH_GAMMA}
 
 
 class _Training(NamedTuple):
@@ -77,16 +80,20 @@ def tune(options: Namespace) -> None:
 
 
 def predict(options: Namespace) -> None:
+    scaler, model, zero_based = files.read_model(options.model, options.zero_based)
     if options.output:
-        files.check_output(options.output, options.data, options.model)
-    scaler, model, zero_based = files.read_model(options.model)
+        files.check_output(options.output, options.data, options.model, predictor=model)
     model.set_params(n_jobs=options.n_jobs, **({"device": "cpu"} if hasattr(model, "device") else {}))
+    if options.probability and is_regressor(model):
+        options.probability = False
+        _describe_noise(options, model)
     if options.probability and not hasattr(model, "predict_proba"):
         raise ValueError(f"{options.model} has no class probabilities. Train a classifier with -b 1.")
-    if options.zero_based and not zero_based:
+    if options.zero_based and zero_based is False:
         raise ValueError(f"{options.model} was trained on indices that start at 1. Give --zero-based when training.")
-    zero_based = options.zero_based or zero_based
-    X, y, _ = files.read_rows(options.data, zero_based, model._is_precomputed(), needs_labels=False)
+    zero_based = zero_based if options.zero_based is None else options.zero_based
+    width = getattr(model, "n_features_in_", 0)
+    X, y, _ = files.read_rows(options.data, zero_based, model._is_precomputed(), needs_labels=False, width=width)
     if X.shape[0] > 1 and not X.nnz:
         warnings.warn(f"Every row of {options.data} is all zeros. A number alone on a line is a label.", stacklevel=1)
     model, X = files.lined_up(scaler, model, X, options.data)
@@ -96,12 +103,12 @@ def predict(options: Namespace) -> None:
         probabilities = model.predict_proba(X)
         predicted = model.classes_[probabilities.argmax(axis=1)]
         order = model._classes().file_order
-        rows = zip(predicted.tolist(), probabilities[:, order].tolist(), strict=True)
-        lines = [["labels", *model.classes_[order].tolist()], *([label, *row] for label, row in rows)]
+        rows = zip(files.words(predicted), map(files.words, probabilities[:, order]), strict=True)
+        lines = [["labels", *files.words(model.classes_[order])], *([label, *row] for label, row in rows)]
     else:
         predicted = model.predict_proba(X) if options.probability else model.predict(X)
-        lines = predicted.reshape(X.shape[0], -1).tolist()
-    text = (" ".join(str(word).removesuffix(".0") for word in line) + "\n" for line in lines)
+        lines = list(map(files.words, predicted.reshape(X.shape[0], -1)))
+    text = (" ".join(line) + "\n" for line in lines)
     is_scored = y is not None and not has_many
     if options.output:
         with atomic_write(options.output) as file:
@@ -112,20 +119,45 @@ def predict(options: Namespace) -> None:
     _say(options, *_scores(model, predicted, y) if is_scored else [f"Predicted {X.shape[0]} rows."])
 
 
+def _describe_noise(options: Namespace, model: Any) -> None:
+    """What -b 1 does for a regression model. As in svm-predict, the predictions are the same as without it."""
+    if len(sigma := (model._fitted().libsvm_extras or {}).get("probA", ())):
+        if not options.quiet:  # standard output may be taking the predictions
+            print(f"Target = prediction + z, where z is Laplace noise with sigma={sigma[0]:g}", file=sys.stderr)
+    else:
+        warnings.warn(f"{options.model} is a regression model with no probabilities, so -b 1 is ignored.", stacklevel=1)
+
+
 def _estimator(kind: Any, options: Namespace) -> Any:
-    """As in svm-train, an option that this type has no use for is ignored."""
     model = kind()
-    given = {name: value for name, value in vars(options).items() if value is not None}
-    given |= {"probability": bool(options.probability), "random_state": options.seed}
+    given = {"gamma": "auto"} | {name: value for name, value in vars(options).items() if value is not None}
+    given |= {"probability": bool(options.probability), "random_state": options.seed or 0}
     given["verbose"] = not options.quiet and sys.stderr.isatty()
-    if options.probability and not is_classifier(model):
-        warnings.warn(f"Only classifiers have probabilities, so -b 1 is ignored for {options.type}.", stacklevel=1)
-    return model.set_params(**{name: given[name] for name in model.get_params() if name in given})
+    model.set_params(**{name: given[name] for name in model.get_params() if name in given})
+    _warn_of_unused(options, model)
+    return model
+
+
+def _warn_of_unused(options: Namespace, model: Any) -> None:
+    """svm-train ignores such options, so its scripts must still run."""
+    kernels = getattr(model, "kernels", [getattr(model, "kernel", "linear")])
+    used = {*model.get_params(), *_NOT_PARAMETERS, "kernel", *["weight"] * is_classifier(model)}
+    if options.folds or getattr(model, "probability", False) or options.type.startswith(("linear", "local")):
+        used.add("seed")
+    for name, spellings in options.flags.items():
+        if getattr(options, name) is None or (name == "probability" and not options.probability):
+            continue
+        flags = "/".join(spellings)
+        if name not in used:
+            habit = " For LIBLINEAR's -s 1 or -s 2, use -s linear-svc." if name == "C" else ""
+            warnings.warn(f"{options.type} has no use for {flags}, so it is ignored.{habit}", stacklevel=1)
+        elif name in _KERNELS_THAT_USE and _KERNELS_THAT_USE[name].isdisjoint(kernels):
+            warnings.warn(f"The {' or '.join(kernels)} kernel has no use for {flags}, so it is ignored.", stacklevel=1)
 
 
 def _model_path(options: Namespace) -> str:
     path = options.model or f"{os.path.basename(options.data)}.model"
-    files.check_output(path, options.data, options.test, is_model=True)
+    files.check_output(path, options.data, options.test)
     return path
 
 
@@ -133,7 +165,7 @@ def _read_training(options: Namespace, model: Any, precomputed: bool) -> _Traini
     """Read the training and test files, and give the model the class weights that suit their labels."""
     if precomputed and options.scale:
         raise UsageError("--scale is for features, and cannot be used with a precomputed kernel")
-    X, y, zero_based = files.read_rows(options.data, options.zero_based or "auto", precomputed)
+    X, y, zero_based = files.read_rows(options.data, options.zero_based, precomputed)
     test = files.read_rows(options.test, zero_based, precomputed)[:2] if options.test else None
     X, columns = files.square_kernel(X, options.data) if precomputed else (X, None)
     if is_classifier(model):
@@ -159,7 +191,7 @@ def _class_weights(given: list[tuple[float, float]], labels: list[Any]) -> dict[
 def _splitter(options: Namespace, model: Any, y: Any) -> Any:
     stratified = is_classifier(model) and np.unique(y, return_counts=True)[1].max() >= options.folds
     kind = StratifiedKFold if stratified else KFold
-    return kind(min(options.folds, len(y)), shuffle=True, random_state=options.seed)
+    return kind(min(options.folds, len(y)), shuffle=True, random_state=options.seed or 0)
 
 
 def _cross_validate(options: Namespace, model: Any, data: _Training) -> None:

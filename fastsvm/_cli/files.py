@@ -3,12 +3,14 @@
 import copy
 import os
 import re
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from fastsvm._native.arrays import take_columns
+from fastsvm._native.arrays import Array, take_columns
 from fastsvm.io._assembly import plain_estimator
 from fastsvm.io._container import MAGIC
 from fastsvm.io._data import matrices, read_table
@@ -17,6 +19,8 @@ from fastsvm.io._model_file import load
 from fastsvm.io._scaling import RangeScaler, split_scaler
 
 _MODEL_STARTS = (MAGIC, b"svm_type")
+_NUMBER = r"[+-]?\d+(?:\.\d+)?(?:e[+-]?\d+)?"
+_LONGEST_PREDICTION = 1 << 24
 _ORDER = "The order is 'fastsvm predict DATA MODEL', and 'fastsvm train DATA MODEL'."
 
 
@@ -27,31 +31,37 @@ def _first_bytes(path: str) -> bytes:
         return file.read(1024)
 
 
-def read_model(path: str) -> tuple[RangeScaler | None, Any, bool | str]:
-    """The scaling, the plain estimator, and whether the indices in its data files start at 0."""
+def read_model(path: str, zero_based: bool | None) -> tuple[RangeScaler | None, Any, bool | None]:
+    """The scaling, the plain estimator, and whether its training file's indices started at 0, if that is known."""
     start = _first_bytes(path)
     if re.match(rb"(\xef\xbb\xbf)?([-+.\deE]+[ \t]+)?\d+:", start):
         raise ValueError(f"{path} seems to be data, and not a model. {_ORDER}")
-    if start and not start.startswith(MAGIC[:4]):
-        return None, load_libsvm_model(path, zero_based=True), True  # LIBSVM matches indices as written
-    scaler, model = split_scaler(load(path))
+    is_libsvms = start and not start.startswith(MAGIC[:4])
+    scaler, model = split_scaler(load_libsvm_model(path, zero_based=zero_based or "auto") if is_libsvms else load(path))
     vars(plain_estimator(model)).pop("feature_names_in_", None)  # a data file has no column names to compare
-    return scaler, plain_estimator(model), getattr(model, "_zero_based_", "auto")
+    return scaler, plain_estimator(model), getattr(model, "_zero_based_", None)
 
 
-def read_rows(path: str, zero_based: bool | str, precomputed: bool, needs_labels: bool = True) -> tuple[Any, Any, bool]:
-    """X, y or None, and whether the indices were taken to start at 0."""
+def read_rows(
+    path: str, zero_based: bool | None, precomputed: bool, needs_labels: bool = True, width: int = 0
+) -> tuple[Any, Any, bool]:
+    """X, y or None, and whether the indices start at 0. If that is not given, a model's `width` must settle it."""
     if _first_bytes(path).startswith(_MODEL_STARTS):
         raise ValueError(f"{path} seems to be a model, and not data. {_ORDER}")
     table = read_table(path, needs_labels)
     zero_at = table.place_of(0)
-    if zero_at and not (zero_based or precomputed):
+    if zero_at and zero_based is False and not precomputed:
         raise ValueError(
-            f"{zero_at}: index 0 appears, but indices are expected to start at 1 as in the training file. If both "
-            "start at 0, train with --zero-based."
+            f"{zero_at}: index 0 appears, but indices are expected to start at 1. If those of the training file "
+            "also start at 0, give --zero-based when training, or when predicting with a LIBSVM model."
         )
-    zero_based = precomputed or zero_based is True or bool(zero_at)
-    return matrices([table], None, zero_based)[0], np.asarray(table.labels) if table.has_labels else None, zero_based
+    if zero_based is None and not (zero_at or precomputed) and 0 < np.max(table.indices, initial=0) < width:
+        raise ValueError(
+            f"{path} has neither index 0 nor index {width}, and a model saved from Python does not say where indices "
+            "start. Give --zero-based (as scikit-learn writes files) or --one-based (as LIBSVM does)."
+        )
+    [X] = matrices([table], None, bool(precomputed or zero_based or zero_at))
+    return X, np.asarray(table.labels) if table.has_labels else None, table.zero_based
 
 
 def square_kernel(X: Any, path: str) -> tuple[Any, Any]:
@@ -84,13 +94,36 @@ def _with_width(X: Any, width: int) -> Any:
     return X[:, :width] if X.shape[1] > width else sp.csr_matrix((X.data, X.indices, X.indptr), (X.shape[0], width))
 
 
-def check_output(path: str, *inputs: str | None, is_model: bool = False) -> None:
-    """Fail before the work and not after it, and never replace an input."""
+def check_output(path: str, *inputs: str | None, predictor: Any = None) -> None:
+    """Fail before the work and not after it. A model replaces only a model, and predictions only predictions."""
     if os.path.isdir(path) or not os.path.isdir(os.path.dirname(path) or "."):
         raise ValueError(f"Cannot write {path}: {'it is a folder' if os.path.isdir(path) else 'no such folder'}.")
     if not os.path.isfile(path):
         return
     if any(other and os.path.samefile(path, other) for other in inputs):
         raise ValueError(f"{path} is an input, and would be overwritten. Name another file to write.")
-    if is_model and (start := _first_bytes(path)) and not start.startswith(_MODEL_STARTS):
+    if predictor is not None and not _holds_predictions(path, predictor):
+        raise ValueError(f"{path} exists and is not a file of predictions, so it is left alone. Name another file.")
+    if predictor is None and (start := _first_bytes(path)) and not start.startswith(_MODEL_STARTS):
         raise ValueError(f"{path} exists and is not a model, so it is left alone. To score a test file, use --test.")
+
+
+def _holds_predictions(path: str, model: Any) -> bool:
+    """Whether every line is one that this model, or any model with one numeric output, could have written."""
+    labels = words(getattr(model, "classes_", np.empty(0)))
+    names = [re.escape(name) for name in labels if not re.fullmatch(_NUMBER, name)]
+    label = f"(?:{'|'.join([_NUMBER, *names])})"
+    more = len(model.intercept_) - 1 if model._fitted().has_many_outputs else 0
+    with open(path, encoding="utf-8", errors="replace") as file:
+        lines = iter(partial(file.readline, _LONGEST_PREDICTION), "")
+        if re.fullmatch(f"labels(?: {label})+\n", first := next(lines, "")):
+            return all(map(re.compile(f"{label}(?: {_NUMBER})+\n").fullmatch, lines))
+        row = re.compile(f"{label}(?:(?: {_NUMBER}){{{more}}})?\n")
+        return not first or all(map(row.fullmatch, chain([first], lines)))
+
+
+def words(values: Array) -> list[str]:
+    """Whole numbers lose their point, as in LIBSVM, and text stays as it is."""
+    if values.dtype.kind == "f":
+        return [repr(value).removesuffix(".0") for value in values.tolist()]
+    return values.astype(str).tolist()

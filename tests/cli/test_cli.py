@@ -10,13 +10,13 @@ import pytest
 import scipy.sparse as sp
 from libsvm import svmutil
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.datasets import make_circles
+from sklearn.datasets import dump_svmlight_file, make_circles
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from sklearn.preprocessing import MinMaxScaler
 
 import fastsvm
 from fastsvm._cli import main
-from fastsvm.io import save_libsvm_data
+from fastsvm.io import save_libsvm_data, save_libsvm_model
 
 random = np.random.default_rng(0)
 X, TEST = random.normal(size=(2, 100, 4))
@@ -266,6 +266,7 @@ def test_tune_follows_the_unit_of_the_targets(run):
 
 def test_a_libsvm_model_of_one_label_predicts_it(run):
     svmutil.svm_save_model("model", svmutil.svm_train([7] * 100, X.tolist(), "-q -b 1"))
+    save_libsvm_data(TEST, TEST_Y, "test", zero_based=True)
     run("predict test model out")
     assert Path("out").read_text() == "7\n" * 100
 
@@ -319,11 +320,12 @@ def test_rows_need_no_labels_to_be_predicted(run, options):
     assert Path("found").read_text() == Path("expected").read_text() == run(f"predict {options} new m").out
 
 
-def test_without_labels_a_blank_line_is_a_row_of_zeros(run, capsys):
+def test_without_labels_a_blank_line_is_never_taken_for_a_row(run, capsys):
     run("train -s 3 train m")
+    Path("new").write_text("1:1\n# a comment\n1:0\n\n \n")
+    assert len(run("predict new m").out.split()) == 2
     Path("new").write_text("1:1\n\n1:0\n")
-    printed = run("predict new m")
-    assert len(lines := printed.out.split()) == 3 and lines[1] == lines[2] and "rows of zeros" in printed.err
+    assert main(["predict", "new", "m"]) == 1 and re.search("line 2.*blank line.*1:0", capsys.readouterr().err)
     Path("new").write_text("1:1\n1 1:0\n")
     assert main(["predict", "new", "m"]) == 1 and re.search("line 2.*first row has no label", capsys.readouterr().err)
 
@@ -356,3 +358,120 @@ def test_tune_scales_within_the_folds_and_can_prune(run):
     assert "cut" in run("tune --scale --prune -v 3 train m").out
     scaler, search = fastsvm.load("m")
     assert search.cv_results_["pruned"].any() and scaler.transform(X).max() == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    "contents",
+    [
+        b"1 1:0.5\n",
+        b"1\n" * 5000 + b"1 1:0.5\n",
+        b"svm_type c_svc\n",
+        b"\x89fastsvm",
+        b"notes\n",
+        b"1,2\n",
+        b"1 0.5 3\n",
+        b"labels x y\n1 0.5 3\n",
+        b"\x1f\x8b\x08",
+    ],
+    ids=range(9),
+)
+def test_predict_leaves_alone_what_is_not_predictions(contents, run, capsys):
+    run("train train m")
+    Path("kept").write_bytes(contents)
+    assert main(["predict", "test", "m", "kept"]) == 1
+    assert "kept exists and is not a file of predictions" in capsys.readouterr().err
+    assert Path("kept").read_bytes() == contents
+
+
+@pytest.mark.parametrize(
+    "target", [y, y > 0, np.where(y > 0, "in (a) b", "1.0"), np.c_[y > 0, X[:, 0] > 0]], ids=lambda y: y.dtype.str
+)
+def test_predict_replaces_earlier_predictions(target, run):
+    fastsvm.save(fastsvm.SVC(probability=True, random_state=0).fit(X, target), "m")
+    for earlier in ("", "-1.5e-07\n3\n", "labels 7 -1\n7 0.75 0.25\n"):
+        Path("out").write_text(earlier)
+        for options in ("", "-b 1", "-b 1", ""):
+            run(f"predict {options} test m out")
+        assert len(Path("out").read_text().splitlines()) == 100
+
+
+@pytest.mark.parametrize("options", ["", "-b 1"])
+def test_text_labels_are_written_as_they_are(options, run):
+    fastsvm.save(model := fastsvm.SVC(probability=True, random_state=0).fit(X, np.where(y > 0, "1.0", "1")), "m")
+    run(f"predict {options} test m out")
+    assert [line.split()[0] for line in Path("out").read_text().splitlines()][-100:] == model.predict(TEST).tolist()
+
+
+@pytest.mark.parametrize(
+    ("line", "named"),
+    [
+        ("train -s 2 -c 4", "one-class has no use for -c/--cost.*linear-svc"),
+        ("train -n 0.3", "c-svc has no use for -n"),
+        ("train -s 4 -p 0", "-p"),
+        ("train -s 3 -w1 2", "-w"),
+        ("train -s 3 -b 1", "-b"),
+        ("train -s 3 --multiclass ovo", "--multiclass"),
+        ("train --seed 1", "--seed"),
+        ("train -t 0 -g 1", "linear kernel has no use for -g"),
+        ("train -d 2", "rbf kernel has no use for -d"),
+        ("train -t 5 -r 1", "-r"),
+        ("train -s linear-svr --penalty l1", "--penalty"),
+        ("train -s linear-svc --multiclass ovo", "--multiclass"),
+        ("train -s linear-svc -g 1", "-g"),
+        ("train -s linear-svc -h 0", "--shrinking"),
+        ("train -s linear-svc -m 40", "-m"),
+        ("train -s local-svc --device cuda", "--device"),
+        ("tune -c 1 -t 0 -g 1", "-g"),
+        ("tune -c 1 -g 1 -d 2", "linear or rbf kernel has no use for -d"),
+        ("tune -c 1 -g 1 -p 1", "-p"),
+    ],
+)
+def test_an_option_that_has_no_effect_is_named(line, named, run):
+    assert re.fullmatch(f"fastsvm: warning: .*{named}.*\n", run(f"{line} train").err)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "train -t 1 -d 2 -r 1 -g 1 -c 2 -w1 2 -b 1 --seed 1 -m 9 -h 0 -e 0.01 -j 1 --device cpu --scale --test test",
+        "train -s 3 -b 0 -v 2 --seed 1 --one-based",
+        "train -s linear-svc -t 0 --seed 1",
+        "tune -t 0,1 -d 2 -g 1 -c 1 --seed 1 --no-prune --scoring accuracy",
+    ],
+)
+def test_an_option_that_is_used_is_not_named(line, run):
+    assert run(f"{line} train").err == ""
+
+
+@pytest.mark.parametrize("zero_based", [False, True])
+def test_a_file_that_fits_a_python_model_at_either_base_needs_an_option(zero_based, run, capsys):
+    fastsvm.save(model := fastsvm.SVR().fit(X, y), "m")
+    for test in (TEST, TEST * [0, 1, 1, 0]):
+        dump_svmlight_file(test, TEST_Y, "test", zero_based=zero_based)
+        option = "" if test is TEST else "--zero-based" if zero_based else "--one-based"
+        run(f"predict {option} test m out")
+        assert_allclose(np.loadtxt("out"), model.predict(test), atol=1e-3)
+    assert main(["predict", "test", "m"]) == 1 and "neither index 0 nor index 4" in capsys.readouterr().err
+
+
+def test_a_libsvm_model_sets_the_index_base(run, capsys):
+    model = fastsvm.SVR().fit(X, y)
+    dump_svmlight_file(test := TEST * [0, 1, 1, 1], TEST_Y, "test")
+    save_libsvm_model(model, "m", zero_based=True)
+    run("predict test m out")
+    assert_allclose(np.loadtxt("out"), model.predict(test), atol=1e-3)
+    dump_svmlight_file(TEST, TEST_Y, "test")
+    save_libsvm_model(model, "m")
+    assert main(["predict", "test", "m"]) == 1 and "line 1: index 0 appears" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("kind", [3, 4])
+def test_predict_b1_takes_a_regression_model(kind, run):
+    model = svmutil.svm_train(*svmutil.svm_read_problem("train"), f"-q -s {kind} -b 1")
+    svmutil.svm_save_model("theirs", model)
+    assert f"sigma={model.get_svr_probability():g}" in run("predict -b 1 test theirs out").err
+    assert_allclose(
+        np.loadtxt("out"), svmutil.svm_predict(*svmutil.svm_read_problem("test"), model, "-q")[0], atol=1e-5
+    )
+    run(f"train -s {kind} train ours")
+    assert "-b 1 is ignored" in run("predict -b 1 test ours out").err
