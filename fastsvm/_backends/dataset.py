@@ -3,10 +3,13 @@
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fastsvm._gram.budget import MemoryBudget
-from fastsvm._native.arrays import Data, Index, Vector
+from fastsvm._native.arrays import Array, Data, Index, Vector, chunks, mean_width, spaced
 from fastsvm._native.threads import ThreadPool
 from fastsvm._tiles.bounds import KernelBounds
+from fastsvm._tiles.duplicates import row_keys
 from fastsvm._tiles.kernel_spec import KernelSpec
 
 
@@ -38,6 +41,11 @@ class Dataset(ABC):
     @abstractmethod
     def subset(self, rows: Index) -> "Dataset":
         """A copy of some rows, to be fitted by this process."""
+
+    def row_keys(self, rows: Index) -> Array:
+        """An integer for each of `rows`, which is the same for copies of a row."""
+        width = mean_width(self.take(rows[spaced(len(rows), 64)]))
+        return np.concatenate([row_keys(self.take(rows[some])) for some in chunks(len(rows), 8 * width)])
 
     def speed_up(self, pool: ThreadPool) -> float:
         """How much sooner kernel values are computed on this data than on a `subset`."""

@@ -6,7 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import joblib
 import numpy as np
+import scipy.sparse as sp
 
 from fastsvm._backends.cpu.dataset import HostDataset
 from fastsvm._backends.function_rows import take_rows
@@ -63,6 +65,29 @@ class FunctionDataset(HostDataset):
     def rows_to_score(self, rows: Index) -> Data:
         return self.take(rows)
 
+    def row_keys(self, rows: Index) -> Array:
+        values = self.X if sp.issparse(self.X) else np.asarray(self.X)
+        if values.dtype.kind in "fb" or (values.dtype.kind in "iu" and values.dtype.itemsize < 8):
+            return super().row_keys(rows)
+        pieces = (to_dense(values[row : row + 1]).tolist() for row in rows.tolist())
+        return np.array([int(joblib.hash(piece)[:16], 16) for piece in pieces], np.uint64)
+
+
+class PrecomputedDataset(HostDataset):
+    """A square matrix of kernel values."""
+
+    def subset(self, rows: Index) -> "PrecomputedDataset":
+        return PrecomputedDataset(self.X[np.ix_(rows, rows)])
+
+    def row_keys(self, rows: Index) -> Array:
+        """The first row at no distance from each. Their values need not be equal, as they were rounded apart."""
+        diagonal = self.X.diagonal()
+        firsts = []
+        for some in chunks(len(rows), len(diagonal)):
+            distances = np.abs(diagonal + diagonal[rows[some], None] - 2 * to_dense(self.take(rows[some])))
+            firsts.append((distances <= _ASYMMETRY * distances.mean(axis=1, keepdims=True)).argmax(axis=1))
+        return np.concatenate(firsts).astype(np.uint64)
+
 
 class _UserBackend(RowBackend):
     @abstractmethod
@@ -112,8 +137,6 @@ class _UserSource(RowSource):
 class PrecomputedBackend(_UserBackend):
     def __init__(self, matrix: Array, pool: ThreadPool, budget: MemoryBudget) -> None:
         super().__init__(pool, budget)
-        if matrix.shape[0] != matrix.shape[1]:
-            raise ValueError(f"A precomputed kernel must be a square matrix, but X has shape {matrix.shape}.")
         self._matrix = matrix
         asymmetry = max(
             float(np.abs(matrix[some, some.start :] - matrix[some.start :, some].T.astype(np.float64)).max())

@@ -106,7 +106,7 @@ def _add_fitting(add: Callable[..., Any], epsilon: str, more_types: Sequence[str
     add("-s", "--type", type=_named(list(TYPES)[:5], more_types), default="c-svc", help=f"{types} (default: c-svc)")
     add("--scale", action="store_true", help="scale each feature to [-1, 1], and store the scaling in the model")
     add("--test", metavar="FILE", help="also score the model on this file")
-    add("--multiclass", choices=["ovr", "ovo"], help="one-vs-rest (c-svc's default), or one-vs-one as in LIBSVM")
+    add("--multiclass", choices=["auto", "ovr", "ovo"], help="ovo is as in LIBSVM (default: auto; ovo for nu-svc)")
     add("-d", "--degree", type=int, help="degree of the poly kernel (default: 3)")
     add("-r", "--coef0", type=float, help="constant of the poly and sigmoid kernels (default: 0)")
     add("-p", "--epsilon", type=float, help=f"errors of epsilon-svr up to this size cost nothing (default: {epsilon})")

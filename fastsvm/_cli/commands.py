@@ -73,8 +73,7 @@ def tune(options: Namespace) -> None:
     is_pruned = search.cv_results_["pruned"]
     pruned = f", and cut {is_pruned.sum()} of them short" * bool(is_pruned.any())
     _say(options, f"Tried {len(is_pruned)} candidates on {options.folds} folds in {seconds:.1f} s{pruned}")
-    chosen = search.best_params_ | ({} if is_classifier(search) else {"epsilon": search.best_estimator_.epsilon})
-    best = " ".join(f"{name}={value}" for name, value in chosen.items())
+    best = " ".join(f"{name}={value}" for name, value in search.best_params_.items())
     print(f"Best: {best}, with cross-validated {metric} {search.best_score_:.4f}")
     _save_and_test(options, path, scaler, search, data)
 

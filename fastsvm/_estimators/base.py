@@ -9,6 +9,7 @@ from sklearn.utils import Tags
 
 from fastsvm import _checks
 from fastsvm._backends.dataset import Dataset
+from fastsvm._backends.user_kernel import PrecomputedDataset
 from fastsvm._estimators import inputs
 from fastsvm._estimators.kernel import KernelEstimator
 from fastsvm._estimators.parameters import DeviceParameter, with_parameters
@@ -16,6 +17,7 @@ from fastsvm._model.linear_predictor import LinearPredictor
 from fastsvm._native.arrays import Data, frozen
 from fastsvm._training.driver import starts_from, train
 from fastsvm._training.fit import Fit, Fitted
+from fastsvm._training.multiclass import choose_multiclass
 from fastsvm.kernels import _is_function
 
 
@@ -61,6 +63,7 @@ class BaseSVM(KernelEstimator, DeviceParameter):
     warm_start: bool = False
 
     def _run(self, fit: Fit) -> Fitted:
+        fit = choose_multiclass(fit)
         fitted = train(replace(fit, starts=starts_from(self._earlier_model(), fit.reduction)))
         fit.progress.report(max(each.violation for each in fitted.findings.solves), len(fitted.model.function.support))
         return fitted
@@ -86,6 +89,10 @@ class BaseSVM(KernelEstimator, DeviceParameter):
 
     def _dataset(self, X: Any) -> Dataset:
         dataset = inputs.training_set(self, X, self.kernel if _is_function(self.kernel) else None, self.device)
-        if self._is_precomputed() and sp.issparse(dataset.X):
+        if not (self._is_precomputed() and dataset.in_this_process):
+            return dataset
+        if dataset.shape[0] != dataset.shape[1]:
+            raise ValueError(f"A precomputed kernel must be a square matrix, but X has shape {dataset.shape}.")
+        if sp.issparse(dataset.X):
             _checks.fits_in_memory(8.0 * math.prod(dataset.shape), "The kernel matrix, made dense,", "Use fewer rows.")
-        return dataset
+        return PrecomputedDataset(dataset.X)

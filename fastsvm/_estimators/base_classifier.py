@@ -1,5 +1,6 @@
 """What the kernel classifiers share: the choice between one-vs-rest and pairs of classes."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,17 @@ from fastsvm._training.reduction import Reduction, Targets, by_classes
 
 
 class KernelClassifier(ClassifierMethods, KernelEstimator, ClassifierParameters):
+    """A classifier with a kernel.
+
+    Attributes
+    ----------
+    multiclass_ : "ovr" or "ovo"
+        Which binary problems were solved.
+    mixing_ : ndarray of shape (n_classes + 1, n_classes)
+        Only if ``multiclass="auto"`` fitted one. The scores of the binary problems become the scores of the classes as
+        ``scores @ mixing_[:-1] + mixing_[-1]``.
+    """
+
     _remedy_for_unseen = (
         'Fit with multiclass="ovo", which compares the classes in pairs, or with a more flexible kernel.'
     )
@@ -28,8 +40,13 @@ class KernelClassifier(ClassifierMethods, KernelEstimator, ClassifierParameters)
         if (count := len(classes.labels)) == 2:
             return self._map_scores(X, lambda scores: scores[:, 0])
         if classes.pairwise and self.decision_function_shape == "ovr":
-            return self._map_scores(X, lambda scores: np.ascontiguousarray(pairs.class_scores(scores, count)))
-        return self._map_scores(X, np.ascontiguousarray)
+            agrees = self.multiclass == "auto" and not self.break_ties
+            return self._map_scores(X, partial(pairs.class_scores, n_classes=count, first_wins_ties=agrees))
+        return self._map_scores(X, lambda scores: np.ascontiguousarray(classes.mixed(scores)))
+
+    @property
+    def multiclass_(self) -> str:
+        return "ovo" if self._classes().pairwise else "ovr"
 
     def _breaks_ties(self) -> bool:
         if self.break_ties and self.decision_function_shape == "ovo":
@@ -37,11 +54,12 @@ class KernelClassifier(ClassifierMethods, KernelEstimator, ClassifierParameters)
         return self.break_ties
 
     def _reduction(self, targets: Targets, weights: Vector) -> Reduction:
-        return by_classes(targets, weights, self.class_weight, "ovo" in (self.multiclass, self.decision_function_shape))
+        multiclass = "ovo" if self.decision_function_shape == "ovo" else self.multiclass
+        return by_classes(targets, weights, self.class_weight, multiclass)
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
-        _checks.option("multiclass", self.multiclass, ["ovr", "ovo"])
+        _checks.option("multiclass", self.multiclass, ["auto", "ovr", "ovo"])
         _checks.option("decision_function_shape", self.decision_function_shape, ["ovr", "ovo"])
         _checks.flag("break_ties", self.break_ties)
 

@@ -18,7 +18,7 @@ from fastsvm._training.reduction import Reduction, Targets, by_columns, check_nu
 @documented
 @with_parameters
 class SVC(KernelClassifier, BaseSVM):
-    """C-support vector classification. With three or more classes it is one-vs-rest by default.
+    """C-support vector classification.
 
     If y is a multilabel indicator matrix, each column gets the model that it would have alone. They share their kernel
     values and their support vectors, and every method returns a column for each. `classes_` then numbers the columns,
@@ -96,5 +96,6 @@ class NuSVC(KernelClassifier, BaseSVM):
 
     def _reduction(self, targets: Targets, weights: Vector) -> Reduction:
         reduction = super()._reduction(targets, weights)
+        reduction = reduction.in_pairs() if reduction.is_automatic else reduction
         check_nu_is_feasible(reduction, self.nu)
         return reduction

@@ -142,6 +142,14 @@ def output_targets(y: Any, count: int, are_indicators: bool) -> Targets:
     return Targets(labels.ravel().astype(np.float64), outputs=ones[firsts])
 
 
+def labels_to_score(y: Any) -> Any:
+    """Any labels that `fit` takes, in a form that scikit-learn's metrics take: they refuse numbers as objects."""
+    y = on_host(y)
+    values = y if sp.issparse(y) else np.asarray(y)
+    is_numbers = values.dtype == object and all(isinstance(label, Real | np.bool_) for label in values.flat)
+    return np.array(values.tolist()) if is_numbers else y
+
+
 def class_targets(estimator: BaseEstimator, y: Any, count: int) -> Targets:
     y = target_column(estimator, y, count)
     try:

@@ -1,6 +1,7 @@
 """What the exact and the local kernel estimators share: the kernel, and how their parameters reach the solver."""
 
 import math
+import warnings
 from abc import abstractmethod
 from typing import Any, Self
 
@@ -16,6 +17,7 @@ from fastsvm._gram.budget import MemoryBudget
 from fastsvm._model.model import LOOSEST_TOLERANCE
 from fastsvm._model.predictor import Predictor
 from fastsvm._native.arrays import Vector, spaced
+from fastsvm._native.caller import depth_of_caller
 from fastsvm._native.threads import ThreadPool
 from fastsvm._solver.formulations import Formulation
 from fastsvm._solver.problem import Options
@@ -109,6 +111,9 @@ class KernelEstimator(PredictingEstimator, CommonParameters):
         self, dataset: Dataset, reduction: Reduction, pool: ThreadPool, progress: Progress, began: float
     ) -> Fitted:
         settings = self._settings(dataset, reduction, began)
+        if unused := [name for name in self._beside_kernel_object() if name not in self.kernel._parameters()]:
+            message = f"The kernel {self.kernel!r} has no {' or '.join(unused)} of its own, so that has no effect."
+            warnings.warn(message, stacklevel=depth_of_caller())
         with self._budget() as budget:
             return self._run(Fit(dataset, reduction, settings, pool, budget, self._calibration_random(), progress))
 
@@ -117,12 +122,25 @@ class KernelEstimator(PredictingEstimator, CommonParameters):
         options = Options(float(self.tol), bool(self.shrinking), *self._limits(began))
         return Settings(kernel, self._formulation(), options, self.precision != "float64")
 
+    def _beside_kernel_object(self) -> dict[str, Any]:
+        """The kernel's parameters that were given to the estimator, although its kernel is an object."""
+        given = {name: getattr(self, name) for name in ("gamma", "degree", "coef0")}
+        is_object = isinstance(self.kernel, _Kernel)
+        return {name: value for name, value in given.items() if is_object and value != getattr(KernelEstimator, name)}
+
     def _resolved_kernel(self, dataset: Dataset, weights: Vector) -> AnyKernel:
         """The kernel that the parameters describe, with gamma as a number."""
         if _is_function(self.kernel) or self._is_precomputed():
             return UserKernel(None if self._is_precomputed() else self.kernel)
         if isinstance(self.kernel, _Kernel):
-            return self.kernel._spec()
+            spec = self.kernel._spec()
+            for name, value in self._beside_kernel_object().items():
+                if name in self.kernel._parameters() and value != getattr(spec, name):
+                    raise ValueError(
+                        f"{name}={value!r} differs from that of the kernel {self.kernel!r}. Give it to the "
+                        f"object alone, or use set_params(kernel__{name}=...)."
+                    )
+            return spec
         if "gamma" not in KERNELS[self.kernel].uses:  # as in LIBSVM, "linear" has no coef0 either
             return _checks.kernel_spec(self.kernel)
         gamma = resolved_gamma(self.gamma, self.kernel, dataset, weights)

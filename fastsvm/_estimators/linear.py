@@ -185,7 +185,7 @@ class LinearSVC(ClassifierMethods, BaseLinear):
         return Objective(C, is_squared, intercept_scaling, is_l1)
 
     def _reduction(self, targets: Targets, weights: Vector) -> Reduction:
-        return by_classes(targets, weights, self.class_weight, in_pairs=False)
+        return by_classes(targets, weights, self.class_weight, "ovr")
 
 
 @documented

@@ -11,13 +11,19 @@ from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 
 from fastsvm import _checks
-from fastsvm._estimators.inputs import class_targets, regression_values, target_column
+from fastsvm._backends.dataset import Dataset
+from fastsvm._estimators.inputs import class_targets, labels_to_score, regression_values, target_column
 from fastsvm._estimators.predicting import PredictingEstimator
 from fastsvm._model.classes import Classes
-from fastsvm._native.arrays import Array
+from fastsvm._native.arrays import Array, Vector, spaced
 from fastsvm._native.caller import depth_of_caller
 from fastsvm._training.diagnosis import Findings, listed
 from fastsvm._training.reduction import Reduction, Targets
+
+_CHECKED_ROWS = 512
+_SMALL_C = 0.1  # relative to the size of the targets; a larger C is never what holds a model back
+_STRETCHES = np.append(0, 3.0 ** np.arange(20.0, dtype=float))
+_LEAST_GAIN = 0.1
 
 
 def _has_probabilities(model: "ClassifierMethods") -> bool:
@@ -66,6 +72,10 @@ class ClassifierMethods(ClassifierMixin, PredictingEstimator):
         """The logarithm of `predict_proba`."""
         return np.log(self.predict_proba(X))
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of the rows that are predicted correctly."""
+        return super().score(X, labels_to_score(y), sample_weight)
+
     def _breaks_ties(self) -> bool:
         return False
 
@@ -80,7 +90,7 @@ class ClassifierMethods(ClassifierMixin, PredictingEstimator):
     def _calibration_random(self) -> np.random.RandomState | None:
         return check_random_state(self.random_state) if _checks.wants_probabilities(self) else None
 
-    def _warn_if_nothing_learnt(self, reduction: Reduction, findings: Findings) -> None:
+    def _warn_if_nothing_learnt(self, dataset: Dataset, reduction: Reduction, findings: Findings) -> None:
         if findings.unseen is None or not len(findings.unseen):
             return
         name = type(self).__name__
@@ -125,15 +135,44 @@ class RegressorMethods(RegressorMixin, PredictingEstimator):
     def _targets(self, y: Any, count: int) -> Targets:
         return Targets(regression_values(target_column(self, y, count)))
 
-    def _warn_if_nothing_learnt(self, reduction: Reduction, findings: Findings) -> None:
-        epsilon = getattr(self, "epsilon", 0)
-        labels = reduction.labels[reduction.weights > 0]
+    def _warn_if_nothing_learnt(self, dataset: Dataset, reduction: Reduction, findings: Findings) -> None:
+        name = type(self).__name__
+        count = len(reduction.problems)
+        used = np.flatnonzero(reduction.weights)
+        rows = used[spaced(len(used), _CHECKED_ROWS)]
+        Cs, epsilons = (np.broadcast_to(getattr(self, key, 0), count) for key in ("C", "epsilon"))
+        predicted = None
         for number, problem in enumerate(reduction.problems):
-            column = f"column {number} of y" if len(reduction.problems) > 1 else "y"
-            if 0 < (span := np.ptp(problem.targets(labels))) <= 2 * epsilon:
+            column = f"column {number} of y" if count > 1 else "y"
+            targets = problem.targets(reduction.labels[rows])
+            if 0 < (span := np.ptp(problem.targets(reduction.labels[used]))) <= 2 * epsilons[number]:
                 warnings.warn(
-                    f"{type(self).__name__} predicts a constant, because {column} spans only {span:.3g} and a tube of "
-                    f"epsilon={epsilon:g} holds every target. epsilon and C are in the units of y: lower them, or "
-                    "standardise y.",
+                    f"{name} predicts a constant, because {column} spans only {span:.3g} and a tube of "
+                    f"epsilon={epsilons[number]:g} holds every target. epsilon and C are in the units of y: lower "
+                    "them, or standardise y.",
                     stacklevel=depth_of_caller(),
                 )
+            # The C of a squared loss has no unit, and a fit that was cut short has had its warning.
+            is_in_doubt = findings.status == 0 and not getattr(self, "loss", "").startswith("squared")
+            if is_in_doubt and Cs[number] * reduction.weights[used].mean() < _SMALL_C * np.abs(targets).mean():
+                if predicted is None:
+                    predicted = self._map_chunk(np.asarray, dataset.take(rows))
+                if _is_held_back(predicted[:, number], targets, epsilons[number]):
+                    size = np.abs(targets - np.median(targets)).mean() or np.abs(targets).mean()
+                    warnings.warn(
+                        f"{name} has learnt little, because C={Cs[number]:g} is far too small for {column}, which "
+                        f"varies by about {size:.3g} around {np.median(targets):.3g}. C and epsilon are in the units "
+                        "of y: raise them, or standardise y as TransformedTargetRegressor can.",
+                        stacklevel=depth_of_caller(),
+                    )
+
+
+def _is_held_back(predicted: Vector, targets: Vector, epsilon: float) -> bool:
+    """Whether stretching and shifting the predictions would lower their loss by much. That is not so for noise."""
+
+    def loss(errors: Vector) -> float:
+        return float((np.abs(errors) - epsilon).clip(0).sum())
+
+    stretched = (targets - factor * predicted for factor in _STRETCHES)
+    gain = loss(targets - predicted) - min(loss(errors - np.median(errors)) for errors in stretched)
+    return gain > _LEAST_GAIN * max(loss(targets - predicted), np.abs(targets - np.median(targets)).sum())

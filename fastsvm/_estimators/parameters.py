@@ -79,9 +79,10 @@ class ClassifierParameters:
 
     Parameters
     ----------
-    multiclass : "ovr" or "ovo", default="ovr", but "ovo" for NuSVC
-        With three or more classes, solve one problem for each class against all the others, or one for each pair of
-        classes as scikit-learn does.
+    multiclass : "auto", "ovr" or "ovo", default="auto", but "ovo" for NuSVC
+        With three or more classes, "ovr" solves one problem for each class against all the others, and "ovo" one for
+        each pair of classes as scikit-learn does. "auto" is one-vs-rest with a fitted mix of the class scores, or pairs
+        where the data shows that one-vs-rest would mask classes. For NuSVC it means pairs.
     probability : bool, default=False
         Calibrate probabilities on held-out scores, for `predict_proba`. `predict` then returns the most probable
         class. The probabilities follow the sample weights and `class_weight`, as those of a logistic regression do.
@@ -95,7 +96,7 @@ class ClassifierParameters:
         Seeds the folds for `probability`. Nothing else is random.
     """
 
-    multiclass: str = "ovr"
+    multiclass: str = "auto"
     probability: bool = False
     class_weight: dict[Any, float] | str | None = None
     decision_function_shape: str = "ovr"

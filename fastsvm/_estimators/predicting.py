@@ -75,7 +75,7 @@ class PredictingEstimator(BaseEstimator, ABC):
                 model, findings, _ = self._train(dataset, reduction, pool, progress, began)
             self._adopt(model)
             warn_unless_converged(self, [findings])
-            self._warn_if_nothing_learnt(reduction, findings)
+            self._warn_if_nothing_learnt(dataset, reduction, findings)
         return self
 
     def _dataset(self, X: Any) -> Dataset:
@@ -90,7 +90,7 @@ class PredictingEstimator(BaseEstimator, ABC):
     def _earlier_model(self) -> Model[Any] | None:
         return vars(self).get("_model") if getattr(self, "warm_start", False) else None
 
-    def _warn_if_nothing_learnt(self, reduction: Reduction, findings: Findings) -> None:
+    def _warn_if_nothing_learnt(self, dataset: Dataset, reduction: Reduction, findings: Findings) -> None:
         """Warn of a model that is optimal but of no use. A search does this only for the one that it keeps."""
 
     def _plain_details(self) -> dict[str, Any]:

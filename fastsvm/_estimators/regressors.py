@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from sklearn.utils import Tags
 
 from fastsvm import _checks
@@ -14,6 +15,13 @@ from fastsvm._solver.formulations import EpsilonRegression, Formulation, NuRegre
 from fastsvm._training.reduction import Targets
 
 
+def _for_each_column(name: str, value: Any, **limits: Any) -> Any:
+    """A number, or the tuple that `Column.formulation` picks from."""
+    if np.ndim(value) == 1:
+        return tuple(_checks.number(name, each, **limits) for each in value)
+    return _checks.number(name, value, **limits)
+
+
 @documented
 @with_parameters
 class SVR(RegressorMethods, BaseSVM):
@@ -24,10 +32,10 @@ class SVR(RegressorMethods, BaseSVM):
 
     Parameters
     ----------
-    C : float, default=1.0
-        The penalty on errors beyond `epsilon`.
-    epsilon : float, default=0.1
-        Errors up to this size cost nothing.
+    C : float or sequence, default=1.0
+        The penalty on errors beyond `epsilon`. A sequence has a value for each column of y.
+    epsilon : float or sequence, default=0.1
+        Errors up to this size cost nothing. A sequence has a value for each column of y.
     {parameters}
 
     Attributes
@@ -43,12 +51,12 @@ class SVR(RegressorMethods, BaseSVM):
     array([1.])
     """
 
-    C: float = 1.0
-    epsilon: float = 0.1
+    C: Any = 1.0
+    epsilon: Any = 0.1
 
     def _formulation(self) -> Formulation:
-        C = _checks.number("C", self.C, above=0, infinite=True)
-        return EpsilonRegression(C, _checks.number("epsilon", self.epsilon, least=0))
+        C = _for_each_column("C", self.C, above=0, infinite=True)
+        return EpsilonRegression(C, _for_each_column("epsilon", self.epsilon, least=0))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -56,7 +64,11 @@ class SVR(RegressorMethods, BaseSVM):
         return tags
 
     def _targets(self, y: Any, count: int) -> Targets:
-        return output_targets(y, count, are_indicators=False) if has_many_columns(y) else super()._targets(y, count)
+        targets = output_targets(y, count, are_indicators=False) if has_many_columns(y) else super()._targets(y, count)
+        for name, value in (("C", self.C), ("epsilon", self.epsilon)):
+            if np.ndim(value) and (targets.outputs is None or len(value) != targets.outputs.shape[1]):
+                raise ValueError(f"{name} has {len(value)} values, so y must be a matrix with a column for each.")
+        return targets
 
 
 @documented

@@ -1,6 +1,5 @@
 """Choosing the kernel, C and gamma by cross-validation."""
 
-import statistics
 import time
 from itertools import groupby
 from numbers import Integral
@@ -25,12 +24,12 @@ from fastsvm._estimators.predicting import all_or_nothing
 from fastsvm._estimators.regressors import SVR
 from fastsvm._estimators.search_data import SearchData
 from fastsvm._native.arrays import Array, Vector
-from fastsvm._search.candidates import Candidate, as_list, is_default_range, make_candidates, spread
+from fastsvm._search.candidates import Candidate, as_list, is_default_range, make_candidates, rounded, spread
 from fastsvm._search.edges import warn_if_on_edge
 from fastsvm._search.folds import Fold
 from fastsvm._search.pruning import Race, has_enough_rows, score_all
 from fastsvm._search.results import Outcome, tabulate
-from fastsvm._search.validation import CrossValidation, apply_scorer
+from fastsvm._search.validation import CrossValidation, apply_scoring
 from fastsvm._training.diagnosis import warn_unless_converged
 from fastsvm._training.progress import Progress
 from fastsvm.kernels import _is_function
@@ -100,24 +99,25 @@ class _Search(BaseEstimator, CommonParameters, DeviceParameter):
         """
         kernels = self._kernels()
         others = self._other_parameters()
-        scorer = check_scoring(self._estimator(kernel=kernels[0]), self.scoring)
+        check_scoring(self._estimator(kernel=kernels[0]), self.scoring)
         if isinstance(self.scoring, list | tuple | set | dict):
             self._metric_among(list(self.scoring))
         with all_or_nothing(self):
             data = SearchData(self, X, *map(inputs.on_host, (y, sample_weight, groups)))
             self.__dict__.update(data.features)
             prunes = self._prunes(has_enough_rows(data.targets.labels, self._plain is SVC))
-            unit_of_C, defaults = self._defaults_from(data.labels, data.weights)
+            units, defaults = self._defaults_from(data.labels, data.weights)
+            others = [defaults | other for other in others]
             searches: list[tuple[CrossValidation, list[Fold]]] = []
             # A function may want the rows in a form of its own. Built-in kernels share one.
             for _, group in groupby(kernels, lambda kernel: _is_function(kernel) and id(kernel)):
                 alike = list(group)
-                template = self._estimator(kernel=alike[0], verbose=False, **defaults)
+                template = self._estimator(kernel=alike[0], verbose=False)
                 folds, gamma_for = data.folds(template)
-                grid = make_candidates(alike, self.Cs, self.gammas, others, gamma_for, unit_of_C)
+                grid = make_candidates(alike, self.Cs, self.gammas, others, gamma_for, units)
                 for candidate in grid:
                     self._estimator(**candidate)  # which checks its parameters
-                searches.append((CrossValidation(template, grid, scorer), folds))
+                searches.append((CrossValidation(template, grid, self.scoring), folds))
             candidates = [candidate for validation, _ in searches for candidate in validation.candidates]
             outcomes = self._score(searches, prunes, len(candidates) * len(data.splits))
             self.n_splits_ = len(data.splits)
@@ -127,7 +127,7 @@ class _Search(BaseEstimator, CommonParameters, DeviceParameter):
             warn_if_on_edge(type(self).__name__, self.cv_results_, self._metric(), self.best_index_, axes)
             if self.refit:
                 began = time.perf_counter()
-                self.best_estimator_ = data.refitted(self._estimator(**defaults | self.best_params_))
+                self.best_estimator_ = data.refitted(self._estimator(**self.best_params_))
                 self.refit_time_ = time.perf_counter() - began
         return self
 
@@ -168,9 +168,8 @@ class _Search(BaseEstimator, CommonParameters, DeviceParameter):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The score of `best_estimator_`, by `scoring`."""
-        best = self._best()
-        scores = apply_scorer(check_scoring(best, self.scoring), best, X, y, sample_weight)
-        return scores[self._metric()]
+        y = inputs.labels_to_score(y)
+        return apply_scoring(self.scoring, self._best(), X, y, sample_weight)[self._metric()]
 
     @property
     def n_iter_(self) -> Any:
@@ -197,9 +196,9 @@ class _Search(BaseEstimator, CommonParameters, DeviceParameter):
             raise NotFittedError(f"This {type(self).__name__} instance {cause}, so it has no model to predict with.")
         return self.best_estimator_
 
-    def _defaults_from(self, y: Vector, weights: Vector) -> tuple[float, dict[str, float]]:
-        """The unit of the default Cs, and the options of the plain estimator whose defaults depend on y."""
-        return 1.0, {}
+    def _defaults_from(self, y: Vector, weights: Vector) -> tuple[Vector, Candidate]:
+        """The units of the default Cs, and the options of the plain estimator whose defaults depend on y."""
+        return np.ones(1), {}
 
     def _estimator(self, **changes: Any) -> BaseSVM:
         options = {name: value for name, value in self.get_params(deep=False).items() if name not in _SEARCH_PARAMETERS}
@@ -252,6 +251,8 @@ class SVCCV(ClassifierMixin, _Search, ClassifierParameters):
 
     Attributes
     ----------
+    classes_, multiclass_
+        Those of the best plain estimator.
     {attributes}
 
     Examples
@@ -265,6 +266,10 @@ class SVCCV(ClassifierMixin, _Search, ClassifierParameters):
 
     _plain = SVC
     score = _Search.score  # in place of the mixin's
+
+    @property
+    def multiclass_(self) -> str:
+        return self._best_plain().multiclass_
 
     @property
     def classes_(self) -> Array:
@@ -293,9 +298,10 @@ class SVRCV(RegressorMixin, _Search):
     Parameters
     ----------
     epsilon : float or None, default=None
-        Errors up to this size cost nothing. None is a tenth of the spread of y: see ``best_estimator_.epsilon``.
+        Errors up to this size cost nothing. None is a tenth of the spread of y, which `best_params_` then has.
         The spread is the standard deviation, but no more than the 98th percentile of the deviations from the median.
-        The default `Cs` are multiplied by it too, so the search does not depend on the unit of y.
+        The default `Cs` are multiplied by it too, so the search does not depend on the unit of y. If y has many
+        columns, each has its own spread, and so its own C and epsilon.
     {parameters}
 
     Attributes
@@ -315,6 +321,6 @@ class SVRCV(RegressorMixin, _Search):
     score = _Search.score  # in place of the mixin's
     epsilon: float | None = None
 
-    def _defaults_from(self, y: Vector, weights: Vector) -> tuple[float, dict[str, float]]:
-        unit = statistics.geometric_mean(spread(column, weights) for column in y.reshape(len(y), -1).T)
-        return unit, {"epsilon": float(f"{unit / 10:.4g}")} if self.epsilon is None else {}
+    def _defaults_from(self, y: Vector, weights: Vector) -> tuple[Vector, Candidate]:
+        units = np.array([spread(column, weights) for column in y.reshape(len(y), -1).T])
+        return units, {"epsilon": rounded(units / 10)} if self.epsilon is None else {}

@@ -1,13 +1,15 @@
 """How a classifier turns the scores of its binary problems into labels and probabilities."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from fastsvm._model import pairs
 from fastsvm._model.probabilities import pair_probabilities, pairwise_probabilities, softmax_probabilities
-from fastsvm._native.arrays import Array, Index, Vector, arange
+from fastsvm._native.arrays import Array, Index, Vector, arange, frozen
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,9 +22,19 @@ class Classes:
     A: Array = field(default_factory=lambda: np.empty(0))  # the calibration, or empty: see `probabilities`
     B: Vector = field(default_factory=lambda: np.empty(0))
     libsvm_order: Index | None = None  # in a model imported from LIBSVM, where its file's labels are in `labels`
+    mixing: Array | None = None  # the scores of one-vs-rest become scores @ mixing[:-1] + mixing[-1]
 
     def attributes(self) -> dict[str, Any]:
-        return {"classes_": self.labels, "class_weight_": self.weights, "probA_": self.A, "probB_": self.B}
+        always = {"classes_": self.labels, "class_weight_": self.weights, "probA_": self.A, "probB_": self.B}
+        return always if self.mixing is None else always | {"mixing_": self.mixing}
+
+    def mixed(self, scores: Array) -> Array:
+        return scores if self.mixing is None else (self._sparse_mixing @ scores.T).T + self.mixing[-1]
+
+    @cached_property
+    def _sparse_mixing(self) -> sp.csr_array:
+        """The rounding of a dense product would depend on the number of rows."""
+        return sp.csr_array(frozen(self.mixing)[:-1].T)
 
     @property
     def file_order(self) -> Index:
@@ -36,7 +48,7 @@ class Classes:
         if len(self.labels) == 1:
             return np.ones((len(scores), 1))
         if not self.pairwise and len(self.labels) > 2:
-            return softmax_probabilities(scores, self.A, self.B)
+            return softmax_probabilities(self.mixed(scores), self.A, self.B)
         first_wins, order = scores if self.pairwise else -scores, self.libsvm_order
         if order is None:
             return pairwise_probabilities(first_wins, self.A, self.B, as_libsvm=False)
@@ -59,6 +71,8 @@ class Classes:
             return self.labels[(scores[:, 0] > 0).astype(np.int64)]
         elif self.pairwise:
             scores = (pairs.class_scores if break_ties else pairs.votes)(scores, n_classes)
+        else:
+            scores = self.mixed(scores)
         return self.labels[scores.argmax(axis=1)]
 
 

@@ -55,10 +55,18 @@ def votes(scores: Array, n_classes: int) -> Array:
     return (_net(scores.T > 0, n_classes) + arange(n_classes)[:, None]).T
 
 
-def class_scores(scores: Array, n_classes: int) -> Array:
-    """Votes, with ties broken by total confidence, as in scikit-learn."""
+def class_scores(scores: Array, n_classes: int, first_wins_ties: bool = False) -> Array:
+    """Votes, with ties broken by total confidence, as in scikit-learn.
+
+    With `first_wins_ties`, the first of the leaders is raised just above the others, so that the argmax is the vote's.
+    """
     confidence = _net(scores.T, n_classes).T
-    return votes(scores, n_classes) + confidence / (3 * (np.abs(confidence) + 1))
+    counted = votes(scores, n_classes)
+    result = np.ascontiguousarray(counted + confidence / (3 * (np.abs(confidence) + 1)))
+    if first_wins_ties:
+        tied = np.flatnonzero(result.argmax(axis=1) != counted.argmax(axis=1))
+        result[tied, counted[tied].argmax(axis=1)] = result[tied].max(axis=1) + 1e-6
+    return result
 
 
 def _net(by_pair: Array, n_classes: int) -> Array:

@@ -140,11 +140,12 @@ def _emptiest_corner(ax: Any, points: Array) -> str:
 
 def _class_scores(scene: _Scene) -> Array:
     """At each point of the grid, each class's least score in its binary problems. That is 1 on its margin."""
-    if not (is_classifier(scene.svm) and scene.svm._classes().pairwise):
-        scores = scene.on_grid(scene.svm.decision_function)
-        if scores.ndim == 3:
-            return scores
-        return scores[..., None] * ([-1, 1] if is_classifier(scene.svm) else [1, -1])
+    if len(scene.svm.intercept_) < 2:
+        return scene.on_grid(scene.svm.decision_function)[..., None] * (
+            [-1, 1] if is_classifier(scene.svm) else [1, -1]
+        )
+    if not scene.svm._classes().pairwise:  # before any mix, which would move the margins
+        return scene.on_grid(lambda grid: scene.svm._map_scores(grid, np.asarray))
     by_pairs = copy.copy(scene.svm).set_params(decision_function_shape="ovo")
     scores = scene.on_grid(by_pairs.decision_function)
     first, second = class_pairs(count := len(by_pairs.classes_))

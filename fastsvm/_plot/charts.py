@@ -124,10 +124,12 @@ def _table(candidates: list[dict[str, Any]], ranks: Array, kernel: Any) -> tuple
 
 
 def _in_order(values: set[Any]) -> list[Any]:
-    return sorted(values, key=lambda value: (0, value) if isinstance(value, Real) else (1, str(value)))
+    return sorted(values, key=lambda value: (0, value) if isinstance(value, Real | tuple) else (1, str(value)))
 
 
 def _short(value: Any) -> str:
+    if isinstance(value, tuple):  # a C for each output, which all grow together
+        return f"{_short(value[0])}, ..."
     if not isinstance(value, Real):
         return value or ""
     return f"{value:.0f}" if 100 <= float(value) < 1e6 else f"{value:.3g}"

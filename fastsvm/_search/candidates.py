@@ -23,11 +23,14 @@ def make_candidates(
     gammas: Any,
     others: list[Candidate],
     gamma_for: Callable[[Any, Any], float],
-    unit_of_C: float,
+    units: Vector,
 ) -> list[Candidate]:
-    """Every combination of these with the `others`. `gamma_for` turns "scale" or "auto" into a number for a kernel."""
+    """Every combination of these with the `others`. `gamma_for` turns "scale" or "auto" into a number for a kernel.
+
+    `units` multiplies the default Cs. If it has a value for each column of y, so has each C.
+    """
     candidates = []
-    Cs = _grid("Cs", Cs, 8, unit_of_C / 16, unit_of_C * 1024)
+    Cs = _grid("Cs", Cs, 8, units / 16, units * 1024)
     for kernel in kernels:
         grid = {"kernel": [kernel], "C": Cs}
         if kernel in _KERNELS_WITH_GAMMA if isinstance(kernel, str) else gammas is not None and has_gamma(kernel):
@@ -109,16 +112,22 @@ def _quantile(values: Vector, weights: Vector, share: float) -> float:
     return float(values[order[np.searchsorted(totals, share * totals[-1])]])
 
 
+def rounded(values: Any) -> Any:
+    """To four digits: one number, or a tuple of several."""
+    digits = tuple(float(f"{value:.4g}") for value in np.ravel(values))
+    return digits if len(digits) > 1 else digits[0]
+
+
 def as_list(values: Any) -> list[Any]:
     return [values] if isinstance(values, str | Real) or callable(values) or not np.iterable(values) else list(values)
 
 
-def _grid(name: str, given: Any, count: int, least: float, most: float) -> list[Any]:
+def _grid(name: str, given: Any, count: int, least: Any, most: Any) -> list[Any]:
     """The values that were `given` or, for a number of values or None, a logarithmic grid."""
     if is_default_range(given):
         count = count if given is None else _checks.integer(name, given, least=1)
         spaced = np.geomspace(least, most, count) if count > 1 else [np.sqrt(least) * np.sqrt(most)]
-        return [float(f"{value:.4g}") for value in spaced]
+        return list(map(rounded, spaced))
     if not (values := as_list(given)):
         raise ValueError(f"{name} must hold at least one value.")
     return values

@@ -6,10 +6,14 @@ from typing import Any
 import numpy as np
 
 from fastsvm._native.caller import depth_of_caller
-from fastsvm._search.candidates import Lattice
+from fastsvm._search.candidates import Lattice, rounded
 
 _LEAST_GAIN = 0.005  # of the size of the best score, over the next candidate inwards
 _LEAST_STANDARD_ERRORS = 2
+
+
+def _shown(value: Any) -> str:
+    return str(rounded(value)) if np.ndim(value) else f"{value:g}"
 
 
 def warn_if_on_edge(name: str, results: dict[str, Any], metric: str, best: int, axes: list[str]) -> None:
@@ -28,8 +32,8 @@ def warn_if_on_edge(name: str, results: dict[str, Any], metric: str, best: int, 
         if len(gains) and gains.mean() > max(_LEAST_GAIN * abs(splits[:, best].mean()), _LEAST_STANDARD_ERRORS * noise):
             value = results["params"][best][axis]
             word = "greatest" if outwards > 0 else "least"
-            further = ", ".join(f"{value * 4.0 ** (outwards * power):g}" for power in range(4))
-            sentences.append(f"{axis}={value:g} is the {word} that it tried, so try {axis}s=[{further}].")
+            further = ", ".join(_shown(np.multiply(value, 4.0 ** (outwards * power))) for power in range(4))
+            sentences.append(f"{axis}={_shown(value)} is the {word} that it tried, so try {axis}s=[{further}].")
     if sentences:
         warnings.warn(
             f"The best candidate of {name} is on the edge of the default grid, and the score is still climbing there. "

@@ -1,16 +1,17 @@
 """Finds the best candidate without scoring every one on every fold.
 
 The candidates that lose are often the dearest, because a large C is slow where it overfits. So all are scored only on a
-small sample of the first fold. On each larger sample, and then on all of that fold, the search climbs from the
-best so far until the leader's neighbours in C and gamma have all been tried. The leaders then race over the other
-folds, and the last of them drop out after each.
+small sample of the first *heat*. On each larger sample, and then on all of that heat, the search climbs from the best
+so far until the leader's neighbours in C and gamma have all been tried. The leaders then race over the other heats, and
+the last of them drop out after each. A heat is one fold, or as many as it takes to hold out enough rows.
 """
 
 import math
 from collections.abc import Iterable
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import numpy as np
+from sklearn.base import is_classifier
 
 from fastsvm._native.arrays import Array
 from fastsvm._search.candidates import Lattice
@@ -21,18 +22,30 @@ from fastsvm._training.progress import Progress
 
 _LEAST_ROWS, _LEAST_OUTSIDE_LARGEST_CLASS = 1000, 100
 _LEAST_SAMPLE, _LEAST_OF_EACH_CLASS = 250, 8
+_HEAT_SHARE = 1 / 5  # of the least numbers of rows, which each heat must hold out
 _SAMPLE_RATIO = 4
 _SEEDS = 3  # the best candidates on one sample, from which the climb on the next begins
-_RACERS = (5, 4, 3, 2)  # on the second fold, the third, and so on
+_RACERS = (5, 4, 3, 2)  # in the second heat, the third, and so on
 # Good candidates lie along a diagonal, because a larger C makes up for a smaller gamma.
 _STEPS = (1, 0), (-1, 0), (0, 1), (0, -1), (1, -1), (-1, 1)
 
 
-def has_enough_rows(labels: Array, are_classes: bool) -> bool:
-    """Whether the score on one fold says enough to drop a candidate. It may rest on a rare class."""
-    if len(labels) < _LEAST_ROWS or not are_classes:
-        return len(labels) >= _LEAST_ROWS
-    return len(labels) - np.bincount(labels.astype(np.int64)).max() >= _LEAST_OUTSIDE_LARGEST_CLASS
+def has_enough_rows(labels: Array, are_classes: bool, share: float = 1.0) -> bool:
+    """Whether these rows have this `share` of the evidence that pruning needs. A score may rest on a rare class."""
+    if len(labels) < share * _LEAST_ROWS or not are_classes:
+        return len(labels) >= share * _LEAST_ROWS
+    return len(labels) - np.unique(labels, axis=0, return_counts=True)[1].max() >= share * _LEAST_OUTSIDE_LARGEST_CLASS
+
+
+def _heats(folds: list[Fold], are_classes: bool) -> list[list[Fold]]:
+    """Folds that train on few rows come last, as in a time series, because they favour other candidates."""
+    most = max(len(fold.train) for fold in folds)
+    heats: list[list[Fold]] = [[]]
+    for fold in sorted(folds, key=lambda fold: 3 * len(fold.train) < 2 * most):
+        if heats[-1] and has_enough_rows(np.concatenate([f.held_out.y for f in heats[-1]]), are_classes, _HEAT_SHARE):
+            heats.append([])
+        heats[-1].append(fold)
+    return heats
 
 
 def score_all(validation: CrossValidation, folds: list[Fold], progress: Progress) -> list[Outcome]:
@@ -54,19 +67,22 @@ class Race:
         validation.keeps_starts = True
 
     def run(self) -> list[Outcome]:
-        first, *others = self._folds
+        template = self._validation.template
+        first, *others = _heats(self._folds, is_classifier(template))
         on_sample: dict[int, FoldScore] = {}
-        rungs = [*(first.sample(size, self._validation.template) for size in self._sample_sizes()), first]
-        self._score(self._numbers, [rungs[0]])
+        rungs = [[fold.sample(size, template) for fold in first] for size in self._sample_sizes(first[0])] + [first]
+        self._score(self._numbers, rungs[0])
         for smaller, rung in pairwise(rungs):
-            on_sample |= self._scores[smaller]
+            on_sample |= {number: self._pooled(number, smaller) for number in self._scores[smaller[0]]}
             self._climb(rung, self._seeds(smaller))
-        racers = self._ranked(self._scores[first], [first])
-        for count, fold in enumerate(others):
+        racers = self._ranked(self._scores[first[0]], first)
+        for count, heat in enumerate(others):
             racers = racers[: _RACERS[min(count, len(_RACERS) - 1)]]
             is_last_cut = count >= len(_RACERS) - 1
-            self._score(racers, others[count:] if is_last_cut else [fold])
-            racers = self._ranked(racers, self._folds[: count + 2])
+            self._score(racers, list(chain(*others[count:])) if is_last_cut else heat)
+            if is_last_cut:
+                break
+            racers = self._ranked(racers, [*first, *chain(*others[: count + 1])])
         self._progress.advance(sum(len(self._numbers) - len(self._scores[fold]) for fold in self._folds))
         splits = list(enumerate(self._scores[fold] for fold in self._folds))
         return [
@@ -74,8 +90,7 @@ class Race:
             for number in self._numbers
         ]
 
-    def _sample_sizes(self) -> list[int]:
-        first = self._folds[0]
+    def _sample_sizes(self, first: Fold) -> list[int]:
         sizes: list[int] = []
         classes = first.data.targets.classes
         least = max(_LEAST_SAMPLE, 0 if classes is None else _LEAST_OF_EACH_CLASS * len(classes))
@@ -84,17 +99,18 @@ class Race:
             sizes.append(size := max(least, size // _SAMPLE_RATIO))
         return sizes[::-1]
 
-    def _seeds(self, smaller: Fold) -> list[int]:
+    def _seeds(self, smaller: list[Fold]) -> list[int]:
         """The best few, and the best of each family."""
-        ranked = self._ranked(self._scores[smaller], [smaller])
+        ranked = self._ranked(self._scores[smaller[0]], smaller)
         return ranked[:_SEEDS] + list({self._lattice.families[number]: number for number in ranked[::-1]}.values())
 
-    def _climb(self, fold: Fold, numbers: list[int]) -> None:
+    def _climb(self, heat: list[Fold], numbers: list[int]) -> None:
         while numbers:
-            self._score(numbers, [fold])
-            leader = self._ranked(self._scores[fold], [fold])[0]
+            self._score(numbers, heat)
+            tried = self._scores[heat[0]]
+            leader = self._ranked(tried, heat)[0]
             neighbours = (self._lattice.step(leader, *step) for step in _STEPS)
-            numbers = [number for number in neighbours if number is not None and number not in self._scores[fold]]
+            numbers = [number for number in neighbours if number is not None and number not in tried]
 
     def _score(self, numbers: Iterable[int], folds: list[Fold]) -> None:
         requests = [
@@ -104,12 +120,19 @@ class Race:
         for (number, fold), score in self._validation.score(requests, counted).items():
             self._scores[fold][number] = score
 
+    def _pooled(self, number: int, folds: list[Fold]) -> FoldScore:
+        """A candidate's mean scores on these folds, in which each counts by its held-out rows."""
+        each = [self._scores[fold][number] for fold in folds]
+        sizes = np.array([len(fold.held_out.y) for fold in folds])
+        means = {name: sizes @ [one.scores[name] for one in each] / sizes.sum() for name in each[0].scores}
+        return each[0]._replace(scores=means)
+
     def _ranked(self, numbers: Iterable[int], folds: list[Fold]) -> list[int]:
-        """From the best to the worst, by the mean score on these folds. Of those that tie, the first is the best."""
+        """From the best to the worst on these folds. Of those that tie, the first is the best."""
 
         def loss(number: int) -> tuple[float, int]:
-            named = [self._scores[fold][number].scores for fold in folds]
-            total = sum(scores.get(self._metric or "", next(iter(scores.values()))) for scores in named)
-            return math.inf if math.isnan(total) else -total, number
+            scores = self._pooled(number, folds).scores
+            score = scores.get(self._metric or "", next(iter(scores.values())))
+            return math.inf if math.isnan(score) else -score, number
 
         return sorted(numbers, key=loss)

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import joblib
 import sklearn
+from sklearn.metrics import check_scoring
 from sklearn.utils.parallel import Parallel, delayed
 
 from fastsvm._gram.budget import MemoryBudget
@@ -26,6 +27,7 @@ from fastsvm._search.results import FoldScore
 from fastsvm._training.driver import train
 from fastsvm._training.fit import Fit, Start
 from fastsvm._training.matrix import KernelMatrix
+from fastsvm._training.multiclass import Spectrum, choose_multiclass
 from fastsvm._training.progress import Progress
 from fastsvm.kernels import _is_function
 
@@ -34,8 +36,16 @@ _KERNEL_PARAMETERS = ("kernel", "degree", "coef0", "precision")  # and gamma
 Request = tuple[int, Fold]  # the number of a candidate, and where to score it
 
 
-def apply_scorer(scorer: Callable[..., Any], model: Any, X: Any, y: Any, weights: Any) -> dict[str, float]:
-    """The scores by name. As in GridSearchCV, a scorer that takes no weights gets none."""
+def apply_scoring(scoring: Any, model: Any, X: Any, y: Any, weights: Any) -> dict[str, float]:
+    """The scores by name. Several scorers run apart, as scikit-learn would give them all the first one's scores."""
+    if not isinstance(scoring, list | tuple | set | dict):
+        return _apply_scorer(check_scoring(model, scoring), model, X, y, weights)
+    named = scoring if isinstance(scoring, dict) else {name: name for name in scoring}
+    return {name: apply_scoring(each, model, X, y, weights)["score"] for name, each in named.items()}
+
+
+def _apply_scorer(scorer: Callable[..., Any], model: Any, X: Any, y: Any, weights: Any) -> dict[str, float]:
+    """As in GridSearchCV, a scorer that takes no weights gets none."""
     try:
         if weights is None:
             scores = scorer(model, X, y)
@@ -78,7 +88,7 @@ _Step = tuple[FoldScore, list[Start] | None]
 class CrossValidation:
     template: Any  # an unfitted plain estimator, whose parameters each candidate changes
     candidates: list[Candidate]
-    scorer: Callable[..., Any]
+    scoring: Any
     keeps_starts: bool = False  # whether a later call will go on from the models of an earlier one
     _starts: dict[Request, list[Start]] = field(default_factory=dict)
 
@@ -152,6 +162,7 @@ class CrossValidation:
         held_out = fold.held_out.arguments()
         dataset = fold.data.dataset
         parameters = self.template.get_params(deep=False) | {"n_jobs": 1}  # or predict would add threads
+        spectrum = None
         for candidate in (self.candidates[number] for number in walk.numbers):
             began = time.perf_counter()
             estimator = type(self.template)(**parameters | candidate)
@@ -160,13 +171,17 @@ class CrossValidation:
                 estimator._calibration_random()
             )  # or the order of the threads would decide its draws
             fit = Fit(dataset, reduction, estimator._settings(dataset, reduction, began), pool, budget, random)
-            if starts is not None and len(starts) == len(reduction.problems):  # another fold may lack a class
+            spectrum = spectrum or Spectrum(fit)
+            fit = choose_multiclass(fit, spectrum)
+            if (
+                starts is not None and [start.problem for start in starts] == fit.reduction.problems
+            ):  # they may differ with C, and on another fold
                 fit = replace(fit, starts=starts)
             model, findings, starts = train(replace(fit, matrix=shared.open(fit, fold)))
             estimator._adopt(model, **fold.data.features)
             fitted = time.perf_counter()
-            scores = apply_scorer(self.scorer, estimator, *held_out)
-            kept = [Start(start.rows, start.coef) for start in starts] if starts and self.keeps_starts else None
+            scores = apply_scoring(self.scoring, estimator, *held_out)
+            kept = [start._replace(known=None) for start in starts] if starts and self.keeps_starts else None
             yield FoldScore(scores, fitted - began, time.perf_counter() - fitted, findings), kept
             progress.describe(", ".join(f"{name}={value}" for name, value in candidate.items()))
             progress.advance()

@@ -40,9 +40,12 @@ class _Results(NamedTuple):
 
 
 def solve_bundle(
-    bundle: Bundle, matrix: Array, formulation: Formulation, tol: float, scored: bool
+    bundle: Bundle, matrix: Array, formulation: Formulation, tol: float, scored: Array | None
 ) -> list[BinaryModel | None]:
-    """A model for each problem, or None if it was not solved. `bundle.data.rows` are rows of `matrix`."""
+    """A model for each problem, or None if it was not solved. `bundle.data.rows` are rows of `matrix`.
+
+    `scored` marks the entries whose scores are wanted.
+    """
     data, starts, *_ = bundle
     sizes = np.diff(starts)
     count = len(sizes)
@@ -65,7 +68,13 @@ def solve_bundle(
 
 
 def _models(
-    bundle: Bundle, problem: Problem, variables: Variables, results: _Results, owner: Index, sides: Index, scored: bool
+    bundle: Bundle,
+    problem: Problem,
+    variables: Variables,
+    results: _Results,
+    owner: Index,
+    sides: Index,
+    scored: Array | None,
 ) -> list[BinaryModel | None]:
     """`Formulation.to_model` for all the problems at once. A nu-SVC is divided by its margin."""
     alpha, gradient, lower, upper, groups = variables
@@ -99,7 +108,7 @@ def _models(
         repeat(False),  # none is constant
         side_means.reshape(-1, 2).mean(axis=1).tolist(),  # the midpoints
         np.column_stack([np.zeros(len(steps)), steps, violations])[:, None],  # traces of one point
-        _pieces(scores, starts) if scored else repeat(None),
+        repeat(None) if scored is None else _pieces(scores[scored], np.searchsorted(np.flatnonzero(scored), starts)),
     )
     return [model if solved else None for model, solved in zip(models, is_solved.tolist(), strict=True)]
 

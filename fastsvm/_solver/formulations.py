@@ -57,7 +57,7 @@ class BinaryModel:
     is_constant: bool = False  # whether the optimum has w = 0, as far as the tolerance can show
     midpoint: float = 0.0  # of a classifier: half way between the mean scores of its two classes' training rows
     trace: Vector | None = None  # see `Monitor.trace`
-    scores: Vector | None = None  # for each row of the Gram matrix, if the caller asked for some
+    scores: Vector | None = None  # of the rows that the caller asked for, if any
 
 
 class Formulation(ABC):

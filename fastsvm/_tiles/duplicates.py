@@ -1,8 +1,9 @@
 """Finds repeated rows, so that each is solved for, or summed over, once."""
 
 import numpy as np
+import scipy.sparse as sp
 
-from fastsvm._native.arrays import Array, Index, Vector, arange, is_native, read_only
+from fastsvm._native.arrays import Array, Data, Index, Vector, arange, is_native, read_only
 from fastsvm._native.jit import compiled
 from fastsvm._tiles.points import Points, SparsePart
 
@@ -30,6 +31,22 @@ def may_have_copies(points: Points) -> bool:
 
 def without_copies(rows: Index, firsts: Index) -> Index:
     return rows[firsts == arange(len(rows))]
+
+
+def row_keys(X: Data) -> Array:
+    """A 64-bit key for each row of numbers, which its copies share. X is dense or CSR, and small enough to copy."""
+    if not sp.issparse(X):
+        values = np.reshape(X, (len(X), -1))
+        return _mixed(values, arange(values.shape[1])).sum(axis=1)
+    totals = np.append(np.uint64(0), _mixed(X.data, X.indices).cumsum())
+    return np.diff(totals[X.indptr])
+
+
+def _mixed(values: Array, columns: Array) -> Array:
+    """A zero gives 0."""
+    bits = np.add(values, 0.0, dtype=np.float64).view(np.uint64)  # which turns -0.0 into 0.0
+    bits = (bits ^ bits >> np.uint64(32)) * ((2 * columns.astype(np.uint64) + 1) * np.uint64(0x9E3779B97F4A7C15))
+    return bits ^ bits >> np.uint64(29)
 
 
 @compiled(dtype_args=1)

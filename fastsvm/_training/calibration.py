@@ -19,6 +19,7 @@ from fastsvm._native.arrays import Array, Index, Vector, arange
 
 _LEAST_SLOPE = 1e-3  # on standardised scores; a negative one would only be fitting noise
 _RIDGE = 1e-3
+_LEAST_LOGIT = -50.0  # which keeps float32 clear of slow subnormal numbers
 _MIXING_RIDGE = 1.0
 _SHARPENING, _SHARP_SLOPE = 4.0, 6.0  # the slope that small pairs share is multiplied by the first, up to the second
 _MOST_MIXED_CLASSES = 64
@@ -121,7 +122,7 @@ def fit_softmax(scores: Array, rows: HeldOutRows, has_offset: Array) -> tuple[Ve
     ridge = _RIDGE * min(1.0, weights.mean())
 
     def evaluate(parameters: Vector) -> tuple[float, Array]:
-        loss, p = _log_loss(parameters[0] * x + (spread @ parameters[1:])[:, None], targets, weights)
+        loss, p = log_loss(parameters[0] * x + (spread @ parameters[1:])[:, None], targets, weights)
         return loss + ridge * (parameters**2).sum() / 2, p
 
     parameters = np.append(1.0, np.zeros(own.sum()))  # the slope, then the offsets
@@ -164,10 +165,10 @@ def fit_one_vs_rest(scores: Array, rows: HeldOutRows, has_offset: Array) -> tupl
     count = len(A)
     targets = rows.targets(len(A))
     logits = -(A * scores + B).T
-    plain_loss = _log_loss(logits.copy(), targets, weights)[0]
+    plain_loss = log_loss(logits.copy(), targets, weights)[0]
     if not has_offset.all():  # noise in the others' offsets would take rows from the small classes
         slopes, offsets = fit_softmax(scores, rows, np.zeros(count, bool))
-        loss = _log_loss(-(slopes * scores + offsets).T, targets, weights)[0]
+        loss = log_loss(-(slopes * scores + offsets).T, targets, weights)[0]
         return (A, B) if loss - plain_loss > 2 * has_offset.sum() else (slopes, offsets)
     if count > _MOST_MIXED_CLASSES:
         return A, B
@@ -177,29 +178,40 @@ def fit_one_vs_rest(scores: Array, rows: HeldOutRows, has_offset: Array) -> tupl
     unit = math.sqrt((x**2 * weights).sum() / (count * weights.sum())) or 1.0
     if plain_loss < 4 * extra_parameters or -A[0] * unit < 2 * _LEAST_SLOPE:  # too little to gain, or only noise to fit
         return A, B
-    x = np.vstack([x / unit, np.ones(len(weights))])
-    # Search in whitened coordinates, which takes far fewer steps.
-    values, vectors = np.linalg.eigh((x * weights) @ x.T / count + _MIXING_RIDGE * np.eye(count + 1))
-    whiten = (vectors / np.sqrt(values)).T
-
-    def evaluate(parameters: Vector) -> tuple[float, Vector]:
-        change = parameters.reshape(count, -1) @ whiten
-        loss, p = _log_loss(logits + change @ x, targets, weights)
-        gradient = ((p - targets) * weights) @ x.T + _MIXING_RIDGE * change
-        return loss + _MIXING_RIDGE * (change**2).sum() / 2, (gradient @ whiten.T).ravel()
-
-    options = {"maxiter": 50, "ftol": 1e-6}
-    found = minimize(evaluate, np.zeros(count * (count + 1)), jac=True, method="L-BFGS-B", options=options)
-    if not plain_loss - found.fun > extra_parameters:
+    change, loss = fit_logit_change(logits, x / unit, targets, weights, _MIXING_RIDGE, 50)
+    if not plain_loss - loss > extra_parameters:
         return A, B
-    change = found.x.reshape(count, -1) @ whiten
     mixing = change[:, :-1].T / unit
     return np.diag(A) - mixing, B + means @ mixing - change[:, -1]
 
 
-def _log_loss(logits: Array, targets: Array, weights: Vector) -> tuple[float, Array]:
+def fit_logit_change(
+    logits: Array, x: Array, targets: Array, weights: Vector, ridge: float, most_steps: int
+) -> tuple[Array, float]:
+    """The matrix for which logits + matrix @ [x; 1] has the least log loss plus ridge, and that least value."""
+    count = len(x)
+    x = np.vstack([x, np.ones_like(weights)])
+    # Search in whitened coordinates, which takes far fewer steps.
+    values, vectors = np.linalg.eigh((x * weights) @ x.T / count + ridge * np.eye(count + 1))
+    whiten = (vectors / np.sqrt(values.clip(ridge))).T
+
+    def evaluate(parameters: Vector) -> tuple[float, Vector]:
+        change = parameters.reshape(count, -1) @ whiten
+        loss, p = log_loss(logits + change.astype(x.dtype) @ x, targets, weights)
+        p -= targets
+        p *= weights
+        return loss + ridge * (change**2).sum() / 2, ((p @ x.T + ridge * change) @ whiten.T).ravel()
+
+    options = {"maxiter": most_steps, "ftol": 1e-6}
+    found = minimize(evaluate, np.zeros(count * (count + 1)), jac=True, method="L-BFGS-B", options=options)
+    return found.x.reshape(count, -1) @ whiten, found.fun
+
+
+def log_loss(logits: Array, targets: Array, weights: Vector) -> tuple[float, Array]:
     """The loss and the probabilities. `logits` is (classes, rows), and is overwritten."""
     logits -= logits.max(axis=0)
-    odds = np.exp(logits)
+    own = np.einsum("ij,ij->j", targets, logits)
+    odds = np.exp(logits.clip(_LEAST_LOGIT, out=logits), out=logits)
     total = odds.sum(axis=0)
-    return (weights * (np.log(total) - (targets * logits).sum(axis=0))).sum(), odds / total
+    odds /= total
+    return float((weights * (np.log(total) - own)).sum(dtype=np.float64)), odds

@@ -6,8 +6,9 @@ for the distinct rows to be in k-d order.
 
 import numpy as np
 
+from fastsvm._backends.dataset import Dataset
 from fastsvm._native.arrays import Index, Vector, arange
-from fastsvm._tiles.duplicates import without_copies
+from fastsvm._tiles.duplicates import row_keys, without_copies
 
 
 class DistinctRows:
@@ -27,6 +28,13 @@ class DistinctRows:
         self._copies = rows[np.argsort(self.index_of[rows], kind="stable")] if self.has_repeats else rows
         self._counts = np.bincount(self.index_of[rows])
         self._starts = self._counts.cumsum() - self._counts
+
+    @classmethod
+    def of_copies(cls, dataset: Dataset, labels: Vector, rows: Index) -> "DistinctRows":
+        """Find the copies among `rows`, wherever the data lives and whatever it holds."""
+        keys = dataset.row_keys(rows) + row_keys(labels[rows, None]) * np.uint64(0x2545F4914F6CDD1D)
+        _, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
+        return cls(rows, firsts[groups], len(labels), None)
 
     def merge(self, rows: Index, values: Vector) -> Vector:
         """For each distinct row, the sum of the `values` that belong to its copies among these `rows` of X."""

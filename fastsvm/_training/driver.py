@@ -12,7 +12,7 @@ from fastsvm import _checks
 from fastsvm._model import pairs
 from fastsvm._model.expansion import KernelExpansion
 from fastsvm._model.model import LOOSEST_TOLERANCE, FitReport, Model
-from fastsvm._native.arrays import Index, Vector, arange
+from fastsvm._native.arrays import Array, Index, Vector, arange
 from fastsvm._solver.formulations import BinaryModel
 from fastsvm._solver.problem import Status
 from fastsvm._training import held_out
@@ -20,9 +20,13 @@ from fastsvm._training.diagnosis import Findings
 from fastsvm._training.fit import Fit, Fitted, Start
 from fastsvm._training.limits import within_limits
 from fastsvm._training.matrix import KernelMatrix
+from fastsvm._training.multiclass import fit_mixing
+from fastsvm._training.problems import Members
 from fastsvm._training.reduction import Reduction
+from fastsvm._training.samples import Sampler
 from fastsvm._training.solving import Solver
 
+_MIXED_ROWS = 8000
 _FOLD_TOL = 0.02  # the held-out scores set only a slope and some offsets, so they need not be very accurate
 
 
@@ -48,18 +52,20 @@ def _train(fit: Fit) -> Fitted:
     reduction = fit.reduction
     tol = fit.settings.options.tol
     matrix = fit.matrix or fit.open_matrix(reduction.weights)
-    solver = Solver(fit, matrix)
+    mixed, scored = (None, None) if fit.span is None else _rows_to_mix(reduction, matrix)
+    solver = Solver(fit, matrix, scored)
     fit.progress.announce(str(solver.schedule))
     binary = solver.solve_all()
     function = _join(fit, binary)
 
     classes = reduction.classes
     findings = Findings([model.convergence for model in binary], str(solver.schedule))
+    if classes is not None and mixed is not None and all(model.scores is not None for model in binary):
+        classes = replace(classes, mixing=fit_mixing(mixed, np.array([model.scores for model in binary])))
     if classes is not None and fit.random is not None:
-        copies = held_out.copies(fit.dataset, reduction, matrix.distinct)
-        classes, findings.calibration = held_out.calibrate(
-            reduction, copies, partial(_score_fold, fit, matrix, binary), fit.random
-        )
+        score_fold = partial(_score_fold, fit, matrix, binary)
+        reduction = replace(reduction, classes=classes)
+        classes, findings.calibration = held_out.calibrate(fit.dataset, reduction, score_fold, fit.random)
     may_be_constant = fit.settings.kernel.may_be_linear or reduction.targets.outputs is not None
     if classes is not None and len(binary) > 1 and not classes.pairwise and may_be_constant:
         findings.unseen = classes.labels[[model.is_constant for model in binary]]
@@ -73,7 +79,17 @@ def _train(fit: Fit) -> Fitted:
     result = Model(function, np.array([model.intercept for model in binary]), tolerance, report, classes)
     if not matrix.is_reused or findings.status >= Status.UNBOUNDED:
         return Fitted(result, findings)
-    return Fitted(result, findings, [Start(m.rows, m.coef, known=solver.known.get(n)) for n, m in enumerate(binary)])
+    starts = [Start(m.rows, m.coef, 0, solver.known.get(n), reduction.problems[n]) for n, m in enumerate(binary)]
+    return Fitted(result, findings, starts)
+
+
+def _rows_to_mix(reduction: Reduction, matrix: KernelMatrix) -> tuple[Reduction, Array]:
+    """The distinct rows on whose scores the mix is fitted, and a mask of them."""
+    rows, sample = Sampler(reduction, seed=0).draw(_MIXED_ROWS)
+    weights, sample_weights = (matrix.distinct.merge(rows, each) for each in (sample.weights, sample.sample_weights))
+    is_used = weights > 0
+    mixed = reduction.take(matrix.distinct.rows[is_used])
+    return replace(mixed, sample_weights=sample_weights[is_used], weights=weights[is_used]), is_used
 
 
 def _score_fold(
@@ -82,20 +98,21 @@ def _score_fold(
     """See `held_out.ScoreFold`. It starts from the `fitted` models, so if cut short it still remembers `rows`."""
     if matrix.product_seconds(sum(len(model.rows) for model in fitted) / len(fitted)) > fit.seconds_left:
         return None, Status.OUT_OF_TIME
-    scored = np.zeros(len(matrix.labels), bool)
-    scored[matrix.distinct.index_of[rows]] = True
+    places = matrix.distinct.index_of[rows]
+    scored = np.bincount(places, minlength=len(matrix.labels)) > 0
     settings = fit.settings.with_options(tol=max(fit.settings.options.tol, _FOLD_TOL))
     starts = [Start(model.rows, model.coef) for model in fitted]
-    solver = Solver(replace(fit, reduction=fold, settings=settings, starts=starts), matrix, scored)
+    solver = Solver(replace(fit, reduction=fold, settings=settings, starts=starts, span=None), matrix, scored)
     models = solver.solve_all()
     found = [model.scores for model in models if model.scores is not None]
     if len(found) < len(models):  # some were never begun
         return None, Status.OUT_OF_TIME
     # With a small C, one row more or less in a class swings the intercept by more than the scores vary.
     shifts = np.array([own.midpoint - model.midpoint for own, model in zip(fitted, models, strict=True)])
-    members, owners = solver.members.of(arange(len(models)))
-    scores = np.concatenate(found) + shifts[owners]
-    return scores[scored[members]], held_out.limit_reached(model.convergence.status for model in models)
+    members, owners = Members(fold.problems, fold.labels[rows]).of(arange(len(models)))
+    scores = np.empty(len(members))
+    scores[np.lexsort((places[members], owners))] = np.concatenate(found)  # which are in the order of the distinct rows
+    return scores + shifts[owners], held_out.limit_reached(model.convergence.status for model in models)
 
 
 def _join(fit: Fit, binary: list[BinaryModel]) -> KernelExpansion:

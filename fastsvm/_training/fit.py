@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastsvm._backends.choice import AnyKernel
-from fastsvm._backends.cpu.dataset import HostDataset
 from fastsvm._backends.dataset import Dataset
 from fastsvm._gram.budget import MemoryBudget
 from fastsvm._model.model import LOOSEST_TOLERANCE, Model
@@ -17,6 +16,7 @@ from fastsvm._solver.formulations import Formulation
 from fastsvm._solver.problem import KnownProduct, Options
 from fastsvm._training.diagnosis import Findings
 from fastsvm._training.matrix import KernelMatrix
+from fastsvm._training.problems import BinaryProblem
 from fastsvm._training.progress import Progress
 from fastsvm._training.reduction import Reduction
 
@@ -45,6 +45,7 @@ class Start(NamedTuple):
     coef: Vector
     steps: int = 0  # that were spent on finding it, and that count against `max_iter`
     known: KnownProduct | None = None
+    problem: BinaryProblem | None = None  # that it solved
 
 
 class Fitted(NamedTuple):
@@ -65,6 +66,7 @@ class Fit:
     starts: list[Start] | None = None  # for each problem
     offsets: Array | None = None  # (problems, rows): scores that the rows already have, and that the fit adds to
     matrix: KernelMatrix | None = None  # kernel values that other fits share
+    span: float | None = None  # if the class scores are to be mixed: see `Spectrum.span`
 
     @property
     def seconds_left(self) -> float:
@@ -78,10 +80,9 @@ class Fit:
 
     def on_rows(self, rows: Index, reduction: Reduction) -> "Fit":
         """A fit like this one, from a cold start, on a copy of some rows."""
-        is_square = self.settings.kernel.name == "precomputed"
-        dataset = HostDataset(self.dataset.X[np.ix_(rows, rows)]) if is_square else self.dataset.subset(rows)
         offsets = None if self.offsets is None else self.offsets[:, rows]
-        return Fit(dataset, reduction, self.settings, self.pool, self.budget, offsets=offsets)
+        subset = self.dataset.subset(rows)
+        return Fit(subset, reduction, self.settings, self.pool, self.budget, offsets=offsets, span=self.span)
 
     def renumbered(self, fitted: Fitted, rows: Index) -> Fitted:
         """Turn the result of a fit `on_rows` into a model of all the rows."""

@@ -5,18 +5,15 @@ Held-out scores are one vector, with each problem's scores for its own rows end 
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from itertools import pairwise
 from typing import TypeAlias
 
 import numpy as np
-import scipy.sparse as sp
 
 from fastsvm._backends.dataset import Dataset
 from fastsvm._model import pairs
 from fastsvm._model.classes import Classes
-from fastsvm._native.arrays import Array, Data, Index, Vector, arange
+from fastsvm._native.arrays import Array, Index, Vector, arange
 from fastsvm._solver.problem import Status
-from fastsvm._tiles.duplicates import LEAST_MERGED
 from fastsvm._training.calibration import HeldOutRows, fit_one_vs_rest, fit_sigmoids
 from fastsvm._training.distinct import DistinctRows
 from fastsvm._training.problems import IndicatorColumn, Members
@@ -26,18 +23,22 @@ N_FOLDS = 4
 _LEAST_FOR_OFFSET = 2 * N_FOLDS  # held-out rows of a class
 _UNCALIBRATED_SLOPE = 2.0  # with no held-out scores, a row on the margin gets a probability of 0.88
 
-# Fits a reduction, and scores some rows of X. It returns None if there was no time, and any limit that it reached.
+# Fits a reduction, and scores some rows of X, which are in increasing order.
+# It returns None if there was no time, and any limit that it reached.
 ScoreFold: TypeAlias = Callable[[Reduction, Index], tuple[Vector | None, Status]]
 
 
 def calibrate(
-    reduction: Reduction, distinct: DistinctRows, score_fold: ScoreFold, random: np.random.RandomState
+    dataset: Dataset, reduction: Reduction, score_fold: ScoreFold, random: np.random.RandomState
 ) -> tuple[Classes, Status]:
-    """The calibrated classes, and the limit that cut the folds short, if one did."""
-    has_weight = reduction.weights > 0
-    weights = distinct.merge(arange(len(has_weight)), np.where(has_weight, reduction.sample_weights, 0))
+    """The calibrated classes, and the limit that cut the folds short, if one did.
+
+    Copies of a row are left out together, or each would be scored by a fit that has seen it.
+    """
+    distinct = DistinctRows.of_copies(dataset, reduction.labels, np.flatnonzero(reduction.weights))
+    weights = distinct.merge(arange(len(reduction.weights)), reduction.sample_weights)
     held = replace(reduction.take(distinct.rows), sample_weights=weights)
-    folds, is_alone = _deal_folds(held.labels, weights > 0, random)
+    folds, is_alone = _deal_folds(held.labels, random)
     is_alone &= reduction.targets.outputs is None  # a row whose set of labels is unique is not alone in any of them
     members = Members(reduction.problems, held.labels).of(arange(len(reduction.problems)))[0]
     scores = np.zeros(len(members))
@@ -81,13 +82,14 @@ def fit_to_scores(held: Reduction, scores: Vector) -> Classes:
         first_wins = scores if classes.pairwise else -scores  # see `Classes`
         A, B = _fit_pairs(first_wins, rows.take(members), owners, has_offset)
     else:
-        A, B = fit_one_vs_rest(np.ascontiguousarray(scores.reshape(count, -1).T), rows, has_offset)
+        A, B = fit_one_vs_rest(np.ascontiguousarray(classes.mixed(scores.reshape(count, -1).T)), rows, has_offset)
     return replace(classes, A=A, B=B)
 
 
 def _fit_pairs(scores: Vector, rows: HeldOutRows, pair_of: Index, has_offset: Array) -> tuple[Vector, Vector]:
     """Each score is that of one of `rows`, in a pair that has the row's class."""
     first, second = pairs.class_pairs(len(has_offset))
+    rows = rows._replace(smoothing=rows.smoothing / (len(has_offset) - 1))  # a row's doubt is shared among its pairs
     return fit_sigmoids(scores, rows.labels == first[pair_of], rows, pair_of, has_offset[first] & has_offset[second])
 
 
@@ -113,31 +115,10 @@ def _weighted(labels: Index, sample_weights: Vector, class_weights: Vector) -> t
     return HeldOutRows(labels, weights * (sample_weights.sum() / weights.sum()), 1 / (sizes[labels] + 2)), has_offset
 
 
-def copies(dataset: Dataset, reduction: Reduction, merged: DistinctRows) -> DistinctRows:
-    """Copies of a row must be left out together, or each is scored by a fit that has seen it.
-
-    The CPU back end has already `merged` them, unless there are very few rows.
-    """
-    rows = merged.rows
-    X: Data = dataset.take(rows) if len(rows) < LEAST_MERGED and not merged.has_repeats else None
-    if sp.issparse(X):
-        X.eliminate_zeros()
-        contents = [X.indices[a:b].tobytes() + X.data[a:b].tobytes() for a, b in pairwise(X.indptr)]
-    elif isinstance(X, np.ndarray) and X.dtype.kind in "fiub":
-        contents = [row.tobytes() for row in X + 0]  # which turns -0.0 into 0.0
-    else:
-        return merged
-    seen: dict[tuple[float, bytes], int] = {}
-    keys = zip(reduction.labels[rows], contents, strict=True)
-    firsts = np.array([seen.setdefault(key, i) for i, key in enumerate(keys)], np.int64)
-    return DistinctRows(rows, firsts, len(reduction.labels), None)
-
-
-def _deal_folds(labels: Vector, used: Array, random: np.random.RandomState) -> tuple[Index, Array]:
-    """Stratified folds, with -1 for unused rows; and which rows are alone in their class, and so cannot be left out."""
-    rows = random.permutation(np.flatnonzero(used))
-    rows = rows[np.argsort(labels[rows], kind="stable")]
-    folds = np.full(len(labels), -1, np.int64)
-    folds[rows] = arange(len(rows)) % N_FOLDS
+def _deal_folds(labels: Vector, random: np.random.RandomState) -> tuple[Index, Array]:
+    """Stratified folds; and which rows are alone in their class, and so cannot be left out."""
+    rows = random.permutation(len(labels))
+    folds = np.empty(len(labels), np.int64)
+    folds[rows[np.argsort(labels[rows], kind="stable")]] = arange(len(rows)) % N_FOLDS
     classes = labels.astype(np.int64)
-    return folds, np.bincount(classes, used)[classes] == 1
+    return folds, np.bincount(classes)[classes] == 1

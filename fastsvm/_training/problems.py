@@ -1,6 +1,6 @@
 """The kinds of binary problem. Each says which rows it has, and turns their `Targets.labels` into its own targets."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ from fastsvm._native.arrays import Array, Index, Vector, arange
 from fastsvm._solver.formulations import Formulation
 
 
+@dataclass(frozen=True)
 class BinaryProblem:
     """The base class is the one problem of a regressor or a one-class model, whose labels are its targets."""
 
@@ -22,9 +23,12 @@ class BinaryProblem:
         """The weights of some rows, times any class weights that are this problem's own."""
         return weights
 
+    def formulation(self, common: Formulation) -> Formulation:
+        return common
+
     def margin(self, labels: Vector, formulation: Formulation) -> "Margin":
         rows = self.rows(labels)
-        return Margin(rows, *formulation.lossless_range(self.targets(labels[rows])))
+        return Margin(rows, *self.formulation(formulation).lossless_range(self.targets(labels[rows])))
 
 
 @dataclass(frozen=True)
@@ -43,21 +47,26 @@ class ClassPair(ClassAgainstRest):
         return np.flatnonzero((labels == self.positive) | (labels == self.negative))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Column(BinaryProblem):
     """One of many columns of regression targets."""
 
-    values: Array  # that column of `Targets.outputs`
+    values: Array = field(compare=False)  # that column of `Targets.outputs`
+    number: int
+
+    def formulation(self, common: Formulation) -> Formulation:
+        """A parameter that is a tuple has a value for each column."""
+        return replace(common, **{key: own[self.number] for key, own in vars(common).items() if type(own) is tuple})  # type: ignore[type-var]
 
     def targets(self, labels: Vector) -> Vector:
         return self.values[labels.astype(np.int64)]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class IndicatorColumn(Column):
     """One column of a multilabel y."""
 
-    class_weights: Vector  # those of 0 and of 1
+    class_weights: Vector = field(compare=False)  # those of 0 and of 1
 
     def targets(self, labels: Vector) -> Vector:
         return np.where(super().targets(labels), 1.0, -1.0)

@@ -41,6 +41,7 @@ class Reduction:
     sample_weights: Vector
     weights: Vector  # the sample weights times the class weights
     classes: Classes | None = None  # not yet calibrated
+    is_automatic: bool = False  # whether these are classes against the rest only until `choose_multiclass` has decided
 
     @property
     def labels(self) -> Vector:
@@ -55,13 +56,21 @@ class Reduction:
             weights=self.weights[rows] * factors,
         )
 
+    def in_pairs(self) -> "Reduction":
+        """One problem for each pair of classes, in place of one for each class."""
+        assert self.classes is not None and self.targets.classes is not None
+        present = np.searchsorted(self.targets.classes, self.classes.labels)
+        _check_size(len(present), len(present) * (len(present) - 1) // 2)
+        problems = map(ClassPair, *(present[side].tolist() for side in pairs.class_pairs(len(present))))
+        return replace(self, problems=list(problems), classes=replace(self.classes, pairwise=True), is_automatic=False)
+
     def class_positions(self, labels: Vector) -> Index:
         """Where some of `labels` are among the model's classes, which lack those that have no weight."""
         assert self.classes is not None and self.targets.classes is not None
         return np.searchsorted(np.searchsorted(self.targets.classes, self.classes.labels), labels)
 
 
-def by_classes(targets: Targets, weights: Vector, class_weight: Any, in_pairs: bool) -> Reduction:
+def by_classes(targets: Targets, weights: Vector, class_weight: Any, multiclass: str) -> Reduction:
     """A class that has no weight takes no part, and is left out of the model."""
     assert targets.classes is not None
     labels = targets.labels.astype(np.int64)
@@ -71,17 +80,20 @@ def by_classes(targets: Targets, weights: Vector, class_weight: Any, in_pairs: b
     if (count := len(present)) < 2:
         note = " with any weight" if len(targets.classes) > 1 else ""
         raise ValueError(f"The number of classes has to be greater than one; got {count} class{note}.")
-    classes = Classes(targets.classes[present], multipliers[present], pairwise=in_pairs and count > 2)
-    n_problems = count * (count - 1) // 2 if classes.pairwise else count
-    size = n_problems * _BYTES_PER_PROBLEM + 8.0 * count**2
-    what = f"A model of {count:,} classes and {n_problems:,} binary problems"
-    _checks.fits_in_memory(size, what, "Is y a regression target or an identifier?")
-    problems: list[BinaryProblem]
-    if classes.pairwise:
-        problems = list(map(ClassPair, *(present[side].tolist() for side in pairs.class_pairs(count))))
-    else:
-        problems = [ClassAgainstRest(label) for label in present[1 if count == 2 else 0 :].tolist()]
-    return Reduction(problems, targets, weights, weights * multipliers[labels], classes)
+    _check_size(count, count)
+    classes = Classes(targets.classes[present], multipliers[present], pairwise=False)
+    problems: list[BinaryProblem] = [ClassAgainstRest(label) for label in present[1 if count == 2 else 0 :].tolist()]
+    is_automatic = multiclass == "auto" and count > 2
+    reduction = Reduction(problems, targets, weights, weights * multipliers[labels], classes, is_automatic)
+    return reduction.in_pairs() if multiclass == "ovo" and count > 2 else reduction
+
+
+def _check_size(n_classes: int, n_problems: int) -> None:
+    _checks.fits_in_memory(
+        n_problems * _BYTES_PER_PROBLEM + 8.0 * n_classes**2,
+        f"A model of {n_classes:,} classes and {n_problems:,} binary problems",
+        "Is y a regression target or an identifier?",
+    )
 
 
 def by_columns(targets: Targets, weights: Vector, class_weight: Any = None) -> Reduction:
@@ -90,7 +102,7 @@ def by_columns(targets: Targets, weights: Vector, class_weight: Any = None) -> R
         return Reduction([BinaryProblem()], targets, weights, weights)
     columns = np.ascontiguousarray(targets.outputs.T)
     if columns.dtype != bool:
-        return Reduction(list(map(Column, columns)), targets, weights, weights)
+        return Reduction(list(map(Column, columns, range(len(columns)))), targets, weights, weights)
     if not isinstance(class_weight, str | None) and not set(class_weight) <= {0, 1}:
         raise ValueError(
             "With several columns in y, class_weight weighs the 0 and the 1 of every column, so those are its only "
@@ -102,7 +114,9 @@ def by_columns(targets: Targets, weights: Vector, class_weight: Any = None) -> R
     if not multipliers.any():
         raise ValueError("class_weight gives no weight to 0 or to 1.")
     indicators = Indicators(arange(len(columns)), multipliers, pairwise=False)
-    return Reduction(list(map(IndicatorColumn, columns, multipliers)), targets, weights, weights, indicators)
+    return Reduction(
+        list(map(IndicatorColumn, columns, range(len(columns)), multipliers)), targets, weights, weights, indicators
+    )
 
 
 def _class_multipliers(class_weight: Any, classes: Array, totals: Vector) -> Vector:

@@ -3,11 +3,13 @@
 import numpy as np
 
 from fastsvm._native.arrays import Index, Vector, chunks
+from fastsvm._training.distinct import DistinctRows
 from fastsvm._training.problems import ClassAgainstRest
 from fastsvm._training.reduction import Reduction
 
 _RARE_SHARE = 1 / 8  # of a sample, at most, goes to rows that are added for the rare classes
 _LEAST_OF_CLASS = 16  # so many are expected of any class that has them, and so a sample all but never lacks it
+_MOST_HELD_COPIES = 16
 
 
 class Sampler:
@@ -31,11 +33,19 @@ class Sampler:
         rows = self._rows_within(number * rates % 1, rates)
         return rows, self._reduction.take(rows, rate / rates[self._classes(rows)])
 
-    def hold_out(self, size: int) -> Index:
-        """About `size` rows that no later sample will have. A very small class gives up none."""
+    def hold_out(self, size: int, copies: DistinctRows) -> Index:
+        """About `size` rows that no later sample will have. A very small class gives up none.
+
+        A row takes its `copies` with it, unless they are so many that the fit cannot spare them.
+        """
         rate = size / self.n_rows
         rates = np.where(self._sizes * rate >= 2, rate, 0.0)
         rows = self._rows_within(1 - rates, rates)
+        if copies.has_repeats:
+            groups = copies.index_of[rows]
+            is_common = np.bincount(copies.index_of + 1)[1:][groups] > max(_MOST_HELD_COPIES, size / 100)
+            led = groups[~is_common & (copies.rows[groups] == rows)]  # the first copy decides for them all
+            rows = np.union1d(rows[is_common], np.flatnonzero(np.isin(copies.index_of, led)))
         self._keys[rows] = np.nan
         self._count()
         return rows

@@ -108,7 +108,7 @@ def _bundles(members: Members) -> list[Index]:
 
 def _suits_linear_solver(fit: Fit, matrix: KernelMatrix) -> bool:
     formulation = fit.settings.formulation
-    has_hinge = isinstance(formulation, CClassification | EpsilonRegression) and math.isfinite(formulation.C)
+    has_hinge = isinstance(formulation, CClassification | EpsilonRegression) and bool(np.isfinite(formulation.C).all())
     is_cold = fit.starts is None and fit.offsets is None
     is_large = len(fit.reduction.weights) > LARGEST_STORED
     return isinstance(matrix.backend, CPULinearBackend) and has_hinge and is_cold and is_large

@@ -28,16 +28,16 @@ _NOT_BEGUN = BinaryModel(np.zeros(0, np.int64), np.zeros(0), -1.0, 0.0, _UNMEASU
 
 
 class Solver:
-    """`scored` marks the distinct rows whose scores are wanted.
+    """Each model has the `scores` of those of its rows that `scored` marks among the distinct rows.
 
-    Each model then has `scores` for all of its problem's members, of which only those mean anything.
+    With `Fit.span`, a row that was trained on is scored roughly as if it had been left out.
     """
 
     def __init__(self, fit: Fit, matrix: KernelMatrix, scored: Array | None = None) -> None:
         self._fit, self._matrix, self._scored = fit, matrix, scored
         self._weights = matrix.distinct.merge(arange(len(fit.reduction.weights)), fit.reduction.weights)
-        self.members = Members(fit.reduction.problems, matrix.labels)
-        self.schedule = choose_schedule(fit, matrix, self.members)
+        self._members = Members(fit.reduction.problems, matrix.labels)
+        self.schedule = choose_schedule(fit, matrix, self._members)
         self._models = [_NOT_BEGUN] * self.schedule.n_problems
         self._starts = dict(enumerate(fit.starts or ()))
         self.known: dict[int, KnownProduct] = {}
@@ -84,15 +84,17 @@ class Solver:
         fit = self._fit
         matrix = self._matrix
         distinct = self._matrix.distinct
-        kernel, formulation, options, _ = fit.settings
+        kernel, common, options, _ = fit.settings
         problem = fit.reduction.problems[number]
-        members = self.members[number]
+        formulation = problem.formulation(common)
+        members = self._members[number]
+        wanted = arange(0) if self._scored is None else np.flatnonzero(self._scored[members])
         weights = problem.weights(matrix.labels, self._weights)
         positions = np.flatnonzero(weights[members])  # in the Gram matrix; a row without weight gets no variable
         used = members[positions]  # the same rows, numbered as distinct rows
         targets = problem.targets(matrix.labels[used])
         if isinstance(problem, IndicatorColumn) and abs(targets.sum()) == len(targets):
-            return _constant_model(1.0 if targets.sum() > 0 else -1.0, options.tol, len(members))
+            return _constant_model(1.0 if targets.sum() > 0 else -1.0, options.tol, len(wanted))
 
         data = TrainingRows(positions, targets, weights[used], matrix.backend.sqrt_diagonal[distinct.rows[used]])
         qp = formulation.to_problem(data)
@@ -112,10 +114,13 @@ class Solver:
             self.known[number] = KnownProduct(alpha, qp.linear - gradient, solution.error_bounds)
         model = formulation.to_model(data, qp, solution)
         model.trace = np.array(monitor.trace)
-        if self._scored is not None:
-            wanted = np.flatnonzero(self._scored[members])
-            model.scores = np.zeros(len(members))
-            model.scores[wanted] = (yield Request(solution.gram, model.rows, model.coef, wanted)) + model.intercept
+        if fit.span is not None and self._scored is not None:  # the gradient has their scores
+            own = np.searchsorted(positions, wanted)
+            alpha, gradient = solution.variables.alpha[own], solution.variables.gradient[own]
+            own_terms = (fit.span * alpha / np.maximum(data.weights[own], 1)).clip(-1, 1)
+            model.scores = qp.linear[own] - gradient + model.intercept - own_terms
+        elif self._scored is not None:
+            model.scores = (yield Request(solution.gram, model.rows, model.coef, wanted)) + model.intercept
         # The solver saw centred data and no constant in a linear kernel. Account for both.
         support = members[model.rows]
         model.intercept -= matrix.backend.centring_offset(distinct.rows[support], model.coef)
@@ -134,15 +139,16 @@ class Solver:
             return
         _, formulation, options, _ = fit.settings
         numbers = self.schedule.bundles[place]
-        members, owners = self.members.of(numbers)
+        members, owners = self._members.of(numbers)
         used = np.flatnonzero(np.bincount(members))
         rows, positions = matrix.distinct.rows[used], np.searchsorted(used, members)
-        targets = np.where(matrix.labels[members] == self.members.pairs[numbers[owners], 0], 1.0, -1.0)
+        targets = np.where(matrix.labels[members] == self._members.pairs[numbers[owners], 0], 1.0, -1.0)
         data = TrainingRows(positions, targets, self._weights[members], backend.sqrt_diagonal[rows][positions])
         starts = np.searchsorted(owners, arange(len(numbers) + 1))
         factors = backend.error_factors(FLOAT64)[rows][positions]
         bundle = Bundle(data, starts, factors, backend.centring_offsets(rows)[positions], rows[positions])
-        models = solve_bundle(bundle, backend.block(rows, FLOAT64), formulation, options.tol, self._scored is not None)
+        scored = None if self._scored is None else self._scored[members]
+        models = solve_bundle(bundle, backend.block(rows, FLOAT64), formulation, options.tol, scored)
         for number, model in zip(numbers.tolist(), models, strict=True):
             if model is not None and model.convergence.steps <= options.max_steps:
                 if matrix.distinct.has_repeats:

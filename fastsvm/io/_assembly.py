@@ -80,6 +80,10 @@ def assemble(name: str, parameters: dict[str, Any], attributes: dict[str, Any], 
     elif name == "SVR":  # which may have many outputs
         n_problems = max(1, len(_checked(attributes, "intercept_", "f", None)))
     _checked(attributes, "intercept_", "f", n_problems)
+    if "mixing_" in attributes:
+        if n_classes < 3 or details["pairwise"] or name.startswith("Linear"):
+            raise ValueError("only a one-vs-rest model with a kernel has mixing_")
+        _checked(attributes, "mixing_", "f", n_classes + 1, n_classes)
     _checks.integer("fit_status_", attributes.get("fit_status_"), least=0)
     if name.startswith("Linear"):
         shape = [n_problems] * is_classifier(estimator)

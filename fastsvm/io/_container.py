@@ -14,7 +14,7 @@ from fastsvm._native.arrays import Array
 from fastsvm.io._atomic import FilePath, atomic_write
 
 MAGIC = b"\x89fastsvm"
-NEWEST_VERSION = 4
+NEWEST_VERSION = 5
 
 _PREFIX = struct.Struct("<8sIQ")  # magic, version, bytes of header
 _DIGEST_BYTES = 32

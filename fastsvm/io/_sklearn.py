@@ -172,5 +172,9 @@ def _one_output(estimator: Any, number: int) -> Any:
     else:
         own |= {"n_support_": np.array([len(chosen)], np.int32), "n_iter_": int(estimator.n_iter_[number])}
     single = copy.copy(estimator)
+    if not is_classifier(estimator):
+        single.C, single.epsilon = (
+            np.broadcast_to(each, len(estimator.intercept_))[number] for each in (single.C, single.epsilon)
+        )
     single._adopt(single._from_plain(own, estimator._plain_details()))
     return single

@@ -37,7 +37,10 @@ def converted(estimator: Any) -> Any:
         raise ValueError("scikit-learn's SVMs cannot hold a model of one label. Use its DummyClassifier.")
     if n_classes > 2 and not fitted.classes.pairwise:
         unfitted = _unfitted(name, estimator, _SHARED_PARAMETERS)
-        result = _one_vs_rest(estimator, unfitted, fitted.function.coefficients(), exported_intercepts(fitted))
+        coef = fitted.function.coefficients()
+        if fitted.classes.mixing is not None:  # it is linear, so the coefficients can take it
+            coef = sp.csr_array(fitted.classes.mixing[:-1].T @ coef)
+        result = _one_vs_rest(estimator, unfitted, coef, fitted.classes.mixed(exported_intercepts(fitted)[None])[0])
     else:
         result = _unfitted(name, estimator, _SHARED_PARAMETERS + _SHARED_UNLESS_ONE_VS_REST)
         needs_coupling = fitted.classes and (fitted.classes.pairwise or fitted.classes.libsvm_order is not None)

@@ -143,6 +143,9 @@ class DaskDataset(Dataset):
     def take(self, rows: Index) -> Data:
         return self.map_rows(tasks.copy_rows, rows) if len(rows) else np.empty((0, self.shape[1]))
 
+    def row_keys(self, rows: Index) -> Array:
+        return self.map_rows(tasks.row_keys, rows)
+
     def subset(self, rows: Index) -> Dataset:
         return HostDataset(self.take(rows))
 

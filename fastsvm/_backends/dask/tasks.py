@@ -52,6 +52,10 @@ def copy_rows(chunk: Array, rows: Index) -> Array:
     return HostDataset(chunk).take(rows)
 
 
+def row_keys(chunk: Array, rows: Index) -> Array:
+    return HostDataset(chunk).row_keys(rows)
+
+
 def row_moments(chunk: Array, rows: Index) -> Array:
     """The mean and variance of each row."""
     pieces = (copy_rows(chunk, rows[some]) for some in chunks(len(rows), chunk.shape[1]))

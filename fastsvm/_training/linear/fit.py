@@ -16,13 +16,12 @@ from fastsvm._linear.solve import Start, problem_chunks, solve
 from fastsvm._linear.tracker import Stopping, Tracker
 from fastsvm._model.model import FitReport, Model
 from fastsvm._model.weights import WeightVectors
-from fastsvm._native.arrays import Array, Index, Vector, arange, to_dense
+from fastsvm._native.arrays import Array, Index, Vector, to_dense
 from fastsvm._native.threads import ThreadPool
 from fastsvm._solver.formulations import Convergence
 from fastsvm._solver.problem import Status
 from fastsvm._training import held_out
 from fastsvm._training.diagnosis import Findings
-from fastsvm._training.distinct import DistinctRows
 from fastsvm._training.fit import Fitted
 from fastsvm._training.reduction import Reduction
 from fastsvm._training.schedule import Timetable
@@ -65,9 +64,8 @@ class LinearFit:
             list(map(_convergence, solved)), measure="relative duality gap", unseen=self._unseen(loss, solved)
         )
         if classes is not None and random is not None:
-            copies = DistinctRows(arange(len(loss.costs)), None, len(loss.costs), None)
             score_fold = partial(self._score_fold, [Start(each.w, each.duals) for each in solved])
-            classes, findings.calibration = held_out.calibrate(self.reduction, copies, score_fold, random)
+            classes, findings.calibration = held_out.calibrate(self.dataset, self.reduction, score_fold, random)
         W = np.array([each.w for each in solved])
         coef = np.zeros((self._count, self.dataset.shape[1]))
         coef[:, self._columns] = W[:, :-1]

@@ -34,11 +34,9 @@ def linear_starts(fit: Fit, points: Points) -> dict[int, Start]:
     problems = fit.reduction.problems
     labels = fit.reduction.labels
     options = fit.settings.options
-    formulation: Any = fit.settings.formulation
     # The order of the features does not matter. They are sparse if X was mostly zero, which makes them quicker.
     X = sp.hstack([sp.csr_array(points.dense), points.sparse_matrix()], "csr") if points.sparse_width else points.dense
     design = HostDataset(X).design(fit.pool)[0]
-    costs = formulation.C * np.minimum(fit.reduction.weights, 1e140 / formulation.C)
     penalty = Penalty.of(design.width, False, math.inf)
     deadline = time.perf_counter() + _TIME_SHARE * fit.seconds_left
     max_steps = min(_MOST_STEPS, options.max_steps)
@@ -46,9 +44,11 @@ def linear_starts(fit: Fit, points: Points) -> dict[int, Start]:
     members = Members(problems, labels)
     starts = {}
 
-    def solve_some(design: Design, labels: Vector, costs: Vector, positives: Vector, numbers: Index) -> None:
+    def solve_some(design: Design, labels: Vector, weights: Vector, positives: Vector, numbers: Index) -> None:
         if time.perf_counter() > deadline:
             return
+        formulation: Any = problems[numbers[0]].formulation(fit.settings.formulation)
+        costs = formulation.C * np.minimum(weights, 1e140 / formulation.C)
         labels = np.require(labels, requirements=["C", "W"])
         loss = Loss(labels, costs, positives, np.ones(len(numbers)), getattr(formulation, "epsilon", 0.0), False)
         for number, solved in zip(numbers.tolist(), solve(design, loss, penalty, stopping, None), strict=True):
@@ -60,16 +60,16 @@ def linear_starts(fit: Fit, points: Points) -> dict[int, Start]:
         rows = members[number]
         positive = 1.0
         targets = problems[number].targets(labels[rows])
-        own_costs = problems[number].weights(labels[rows], costs[rows])
-        if isinstance(formulation, EpsilonRegression):
+        weights = problems[number].weights(labels[rows], fit.reduction.weights[rows])
+        if isinstance(fit.settings.formulation, EpsilonRegression):
             targets = targets - np.median(targets)
             positive = np.nan  # which changes only the intercept
-        if len(rows) > LARGEST_STORED and own_costs.any() and np.ptp(targets[own_costs > 0]):
-            solve_some(design.subset(rows), targets, own_costs, np.array([positive]), arange(number, number + 1))
+        if len(rows) > LARGEST_STORED and weights.any() and np.ptp(targets[weights > 0]):
+            solve_some(design.subset(rows), targets, weights, np.array([positive]), arange(number, number + 1))
 
     if positives := [problem.positive for problem in problems if type(problem) is ClassAgainstRest]:
         for numbers in problem_chunks(design, len(problems)):  # they share their passes over the rows
-            solve_some(design, labels, costs, np.array(positives, float)[numbers], numbers)
+            solve_some(design, labels, fit.reduction.weights, np.array(positives, float)[numbers], numbers)
     else:
         fit.pool.run(solve_alone, len(problems))
     return starts

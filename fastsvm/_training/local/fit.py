@@ -13,6 +13,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from fastsvm import _checks
+from fastsvm._model.classes import Classes
 from fastsvm._model.local import LocalExpansion, LocalPredictor
 from fastsvm._model.model import FitReport, Model
 from fastsvm._native.arrays import Array, Vector, arange, chunk_rows, chunks, mean_width
@@ -20,11 +21,13 @@ from fastsvm._solver.problem import Status
 from fastsvm._tiles.kernel_spec import KernelSpec
 from fastsvm._tiles.split_tree import SplitTree
 from fastsvm._training.diagnosis import Findings
+from fastsvm._training.distinct import DistinctRows
 from fastsvm._training.driver import train
 from fastsvm._training.fit import Fit, Fitted
 from fastsvm._training.held_out import fit_to_scores
 from fastsvm._training.local.cells import Correction, Corrector, Partition
 from fastsvm._training.local.runners import correct_cells
+from fastsvm._training.multiclass import choose_multiclass, fit_mixing
 from fastsvm._training.problems import Members
 from fastsvm._training.samples import Sampler
 
@@ -43,8 +46,8 @@ _TIME_SHARE = 0.85  # of `max_time`, by which the cells must be solved
 
 def train_locally(fit: Fit, cell_size: int, random: np.random.RandomState) -> Fitted:
     if np.count_nonzero(fit.reduction.weights) > _EXACT_CELLS * cell_size:
-        return _LocalFit(fit, cell_size, int(random.randint(2**31 - 1))).run()
-    model, findings, _ = train(fit)
+        return _LocalFit(choose_multiclass(fit, has_cells=True), cell_size, int(random.randint(2**31 - 1))).run()
+    model, findings, _ = train(choose_multiclass(fit))
     report = replace(model.report, kkt_violation=None, dual_objective=None, duality_gap=None)
     return Fitted(replace(model, function=LocalExpansion.without_corrections(model.function), report=report), findings)
 
@@ -62,7 +65,8 @@ class _LocalFit:
         self._cell_size, self._sample_size = cell_size, int(_SAMPLE_CELLS * cell_size)
         self._sampler = Sampler(fit.reduction, seed)
         n_held = min(int(_HELD_OUT_SHARE * self._sampler.n_rows), _MOST_HELD_OUT, chunk_rows(self._n_problems, 1 << 24))
-        self._held_rows = self._sampler.hold_out(n_held)
+        copies = DistinctRows.of_copies(fit.dataset, fit.reduction.labels, np.flatnonzero(fit.reduction.weights))
+        self._held_rows = self._sampler.hold_out(n_held, copies)
         self._held, self._held_X = fit.reduction.take(self._held_rows), fit.dataset.take(self._held_rows)
         self._samples: list[Fitted] = []
         self._sample_scores: list[Array] = []  # of the held-out rows
@@ -97,15 +101,14 @@ class _LocalFit:
         shares = self._best_shares(corrected)
         coef, intercepts = self._blended_samples(shares)
         function = self._expansion(coef, cells, partition.tree, shares)
-        classes = fit.reduction.classes
-        if classes is not None and fit.random is not None:
-            scores = shares[:, None] * corrected + (1 - shares[:, None]) * np.mean(self._sample_scores, axis=0)
-            members, owners = Members(self._held.problems, self._held.labels).of(arange(self._n_problems))
-            classes = fit_to_scores(self._held, scores[owners, members])
+        scores = shares[:, None] * corrected + (1 - shares[:, None]) * np.mean(self._sample_scores, axis=0)
+        classes = self._combined(scores)
 
         solves = [each for sample in self._samples for each in enumerate(sample.findings.solves)]
         solves += [each for cell in cells for each in cell.solves.items()]
         findings = Findings([solve for _, solve in solves])
+        if (unseen := first.findings.unseen) is not None and classes is not None:  # a cell may have learnt them
+            findings.unseen = np.setdiff1d(unseen, classes.predict(scores.T, False, False))
         if len(in_time) < n_cells:
             findings.shortfall = (
                 f"There was no time for {n_cells - len(in_time)} of its {n_cells} cells, so there the model is only "
@@ -116,11 +119,21 @@ class _LocalFit:
         report = FitReport(fit.dataset.shape, findings.status, n_iter, None, None, None, first.model.report.traces)
         return Fitted(Model(function, intercepts, first.model.tolerance, report, classes), findings)
 
+    def _combined(self, scores: Array) -> Classes | None:
+        """The classes with their mix and their calibration, from the scores of the held-out rows."""
+        held = self._held
+        if held.classes is not None and self._fit.span is not None and len(held.labels) >= 4 * self._n_problems**2:
+            held = replace(held, classes=replace(held.classes, mixing=fit_mixing(held, scores)))
+        if self._fit.random is None:
+            return held.classes
+        members, owners = Members(held.problems, held.labels).of(arange(self._n_problems))
+        return fit_to_scores(held, scores[owners, members])
+
     def _fit_sample(self) -> Fitted:
         fit = self._fit
         fit.progress.describe(f"fitting sample {len(self._samples) + 1}")
         rows, reduction = self._sampler.draw(self._sample_size, len(self._samples))
-        fitted = fit.renumbered(train(fit.on_rows(rows, reduction)), rows)
+        fitted = fit.renumbered(train(replace(fit.on_rows(rows, reduction), span=None)), rows)
         self._samples.append(fitted)
         self._sample_scores.append(fit.scores(fitted.model, self._held_X))
         return fitted
