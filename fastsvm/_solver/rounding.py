@@ -13,6 +13,7 @@ import numpy as np
 from fastsvm._native.arrays import FLOAT32, FLOAT32_SUM_ERROR, Vector
 from fastsvm._solver.active_set import ActiveSet, Update
 
+FLOAT_SPACING = 4e-16  # two float64 values that differ by this share are within a few roundings of each other
 _IDLE_ROUNDS_FLOAT32, _IDLE_ROUNDS_FLOAT64 = 10, 40
 _SUMMATION_SHARE = 1 / 16  # rounding a sum is taken to cost a quarter of the error of its kernel values
 _TOLERABLE_ERROR = 200  # times the tolerance; the estimate is cautious, and the stopping rule corrects what remains
@@ -48,9 +49,14 @@ class RoundingErrors:
             self._summation_variance += float((scaled * scaled).sum()) * _SUMMATION_SHARE
             self._largest_factor, self._mean_factor = float(factors.max()), float(factors.sum()) / len(factors)
 
-    def resolution(self) -> float:
-        """The violation that rounding alone could cause in float64. In float32 it is 0, as float64 can take over."""
-        return 0.0 if self._in_float32 else self._largest_factor * math.sqrt(self._variance)
+    def resolution(self, biases: Vector) -> float:
+        """The violation that rounding alone could cause in float64.
+
+        Kernel values in float32 do not count, as float64 can take over. But however small alpha is, gradients that
+        lie near a bias cannot be closer than the spacing of the floats there.
+        """
+        of_products = 0.0 if self._in_float32 else self._largest_factor * math.sqrt(self._variance)
+        return max(of_products, FLOAT_SPACING * max(map(abs, biases.tolist())))
 
     def prevents_progress(self, improvement: float, idle_rounds: int, tolerance: float) -> bool:
         """Whether this dtype has become too coarse to reach `tolerance`."""

@@ -55,7 +55,7 @@ class Shrinker:
 
     def is_finished(self, active: ActiveSet, kkt: KKT, rounding: RoundingErrors) -> bool:
         """Whether an active set is solved, or has done enough that its parent should check the other variables."""
-        if kkt.violation <= max(active.tolerance, rounding.resolution()):
+        if kkt.violation <= max(active.tolerance, rounding.resolution(kkt.biases)):
             return True
         is_due = kkt.violation <= active.return_violation and self.monitor.work_ns >= active.return_ns
         return is_due and not active.is_new

@@ -9,7 +9,7 @@ from fastsvm._solver.active_set import ActiveSet
 from fastsvm._solver.kkt import KKT, check_kkt
 from fastsvm._solver.monitor import Monitor
 from fastsvm._solver.problem import Options, Problem, QPSolution, Status
-from fastsvm._solver.rounding import RoundingErrors
+from fastsvm._solver.rounding import FLOAT_SPACING, RoundingErrors
 
 MARGIN = 0.95  # a pass solves to this share of the tolerance, so that correcting the gradient seldom needs another
 ALLOWED_ERROR = 0.125  # the share of the tolerance by which one gradient may be wrong
@@ -77,7 +77,7 @@ class StoppingRule:
         kkt = check_kkt(self._variables, self._problem.n_groups)
         factors = self._float64.traits.error_factors[self._float64.indices[self._problem.rows]]
         variance = ((self._variables.alpha * factors) ** 2).sum()
-        errors = factors * math.sqrt(variance) + 4e-16 * np.abs(self._problem.linear)
+        errors = factors * math.sqrt(variance) + FLOAT_SPACING * np.abs(self._problem.linear)
         if not errors.max() < 1e-3 * kkt.violation:  # they may matter, so count only those near a violation
             errors = errors[self._variables.slack(kkt.biases) <= errors + kkt.violation]
         return kkt, self._tolerance(kkt.biases), float(errors.max(initial=0))

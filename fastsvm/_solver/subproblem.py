@@ -23,7 +23,7 @@ def solve_subproblems(
     active: ActiveSet, sets: list[Index], kkt: KKT, plan: RoundPlan, rounding: RoundingErrors, monitor: Monitor
 ) -> Update:
     """Solve disjoint working sets side by side, each as if the others stayed fixed, and join their updates."""
-    tolerance = max(_tolerance(active, sets, kkt, plan), rounding.resolution())
+    tolerance = max(_tolerance(active, sets, kkt, plan), rounding.resolution(kkt.biases))
     if len(sets) == 1 or monitor.max_steps < np.inf:  # together they could overrun a limit on steps
         return _solve(active, sets[0], kkt, plan, tolerance, monitor)
     found: dict[int, Update] = {}

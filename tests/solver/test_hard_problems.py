@@ -10,7 +10,8 @@ from scipy.spatial.distance import cdist
 from sklearn.datasets import load_breast_cancer
 from sklearn.exceptions import ConvergenceWarning
 
-from fastsvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
+from fastsvm import SVC, SVR, LocalSVR, NuSVC, NuSVR, OneClassSVM
+from fastsvm._solver.monitor import Monitor
 from fastsvm._solver.stopping import StoppingRule
 
 UNSCALED = [1, 10, 100, 1e3, 5e4]
@@ -132,6 +133,23 @@ def test_what_cannot_be_solved_ends_with_a_warning(model, status, remedy, count)
     assert caught[0].filename == __file__
     assert model.fit_status_ == status or (status is None and model.fit_status_)
     assert np.isfinite(model.intercept_).all() and np.isfinite(model.predict(X)).all()
+
+
+@pytest.mark.parametrize("seed", [0, 3])
+def test_a_cell_gives_up_when_its_gradients_are_one_float_apart(seed, monkeypatch):
+    """A cell's correction has a tiny alpha, so its products are far more accurate than its gradients can be held."""
+    record = Monitor.record
+
+    def limited(monitor, update):
+        assert len(monitor.trace) < 100  # rounds
+        record(monitor, update)
+
+    monkeypatch.setattr(Monitor, "record", limited)
+    rng = np.random.default_rng(seed)
+    X = np.c_[rng.uniform(0, 4, (6000, 2)), rng.normal(0, 0.1, (6000, 6))]
+    with pytest.warns(ConvergenceWarning, match="raise tol"):
+        model = LocalSVR(cell_size=500, random_state=0, tol=1e-16).fit(X, X[:, 0] * X[:, 1])
+    assert model.fit_status_ == 3 and model.score(X, X[:, 0] * X[:, 1]) > 0.99
 
 
 def test_a_missing_hard_margin_leaves_a_soft_one():
