@@ -1,5 +1,6 @@
 """Proximal Newton steps for the L1 penalty. Each minimises a quadratic model of the loss, plus the true penalty."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -14,11 +15,15 @@ from fastsvm._linear.steps import NewtonSteps
 from fastsvm._native.arrays import Array, Index, Vector, arange, read_only
 from fastsvm._native.jit import compiled
 from fastsvm._native.simd import element
+from fastsvm._solver.newton import newton
+from fastsvm._solver.problem import Variables
 
 _FEW_COLUMNS = 128  # so many may always join the nonzero weights in one step
 _LARGEST_HESSIAN = 2048
 _REDUCTION = 0.03  # of the greatest violation, at which a step is good enough
-_MOST_ROUNDS = 20
+_EXACT = 1e-3  # of that, for the active-set method: an offset in the features makes one violation dwarf all the others
+_DESCENT_ROUNDS = 3  # of coordinate descent and exact solves, before that method takes over
+_MOST_SOLVES = 20  # in a row
 _USUAL_PASSES, _MOST_PASSES = 100, 1000
 
 
@@ -35,6 +40,7 @@ class LassoSteps(NewtonSteps):
     """Each step moves only a working set of columns: the nonzero weights, and the others with the largest gradients."""
 
     _is_slow = False  # whether coordinate descent has been
+    _has_failed = False  # whether it has not found the signs at all, after which the active-set method works alone
 
     def step(self, w: Vector, gradient: Vector, curved: Array, curvature: float) -> tuple[Vector, float]:
         design = self._design
@@ -47,7 +53,7 @@ class LassoSteps(NewtonSteps):
             curvatures = np.where(curved, curvature * self._costs_of(slice(None)), 0.0)
             self._descend_on_columns(design.columns(columns), curvatures, model)
         elif len(chosen):
-            _checks.fits_in_memory(32.0 * len(chosen) ** 2, "The Hessian", "Lower C, or pass X.compute().")
+            _checks.fits_in_memory(48.0 * len(chosen) ** 2, "The Hessian", "Lower C, or pass X.compute().")
             upper = np.triu(self._hessian(curved, columns)[: len(chosen), : len(chosen)]) * curvature
             self._descend_on_hessian(upper + np.triu(upper, 1).T, model)
         step = np.zeros(len(w))
@@ -55,14 +61,20 @@ class LassoSteps(NewtonSteps):
         return step, inner(weights, np.abs(x) - np.abs(w[chosen])) + inner(gradient, step[chosen])
 
     def _prefers_columns(self, design: HostDesign, count: int) -> bool:
-        return count > _LARGEST_HESSIAN or (design.is_sparse and design.width > _FEW_COLUMNS and not self._is_slow)
+        if count > _LARGEST_HESSIAN:  # such a Hessian is a last resort, and may not be much larger than X
+            return not self._has_failed or count**2 > 2 * len(design.rows) * design.costs.values
+        return design.is_sparse and design.width > _FEW_COLUMNS and not self._is_slow
 
     def _working_set(self, w: Vector, gradient: Vector) -> Index:
         if self._design.width <= _FEW_COLUMNS:
             return self._all_columns
         is_nonzero = w[:-1] != 0
         others = np.flatnonzero((np.abs(gradient[:-1]) > 0.9) & ~is_nonzero)
-        if len(others) > (most := max(_FEW_COLUMNS, int(np.count_nonzero(is_nonzero)))):
+        # The optimum needs no more nonzero weights than there are rows. Rough steps could make many more.
+        count = int(np.count_nonzero(is_nonzero))
+        room = len(self._design.rows) - count
+        self._has_failed |= room < -_FEW_COLUMNS
+        if len(others) > (most := max(_FEW_COLUMNS, min(count, room))):
             others = others[np.argpartition(np.abs(gradient[others]), -most)[-most:]]
         return np.sort(np.append(np.flatnonzero(is_nonzero), others))
 
@@ -83,25 +95,37 @@ class LassoSteps(NewtonSteps):
             self._design.pool.raise_if_failed()
             self._is_slow |= done >= _USUAL_PASSES
             if _descend(B, False, diagonal, model, moved, order, n_passes) or self._tracker.is_late():
-                break
+                return
+        self._has_failed = True
 
     def _descend_on_hessian(self, hessian: Array, model: _Model) -> None:
-        """Coordinate descent finds the signs. If it is slow, as on correlated features, exact solves finish."""
+        """Coordinate descent finds the signs, and exact solves with those signs finish.
+
+        On features that are far from centred, or on fewer curved rows than columns, the signs do not settle.
+        An active-set method then changes them one by one.
+        """
         H = Matrix.of(hessian)
         diagonal = hessian.diagonal().copy()
         count = len(hessian)
         moved = np.zeros(count)
         order = arange(count)
         n_passes = 10 + int(20 * cholesky_ns(count) / (count**2 + 100))
-        for done in range(_MOST_ROUNDS):  # with few columns, an exact solve costs too little to skip
+        for done in range(0 if self._has_failed else _DESCENT_ROUNDS):
+            # With few columns, an exact solve costs too little to skip.
             if _descend(H, True, diagonal, model, moved, order, n_passes) and (done or count > _FEW_COLUMNS + 1):
                 return
-            for _ in range(_MOST_ROUNDS):
-                self._design.pool.raise_if_failed()
-                if self._tracker.is_late():
-                    return
-                if _solve_with_signs(hessian, model, moved):
-                    break
+            self._repeat(lambda: _solve_with_signs(hessian, model, moved))
+        self._has_failed = True
+        self._repeat(lambda: _solve_by_active_set(hessian, model, moved, self._may_go_on))
+
+    def _repeat(self, solve: Callable[[], bool]) -> None:
+        for _ in range(_MOST_SOLVES):
+            if not self._may_go_on() or solve():
+                return
+
+    def _may_go_on(self) -> bool:
+        self._design.pool.raise_if_failed()
+        return not self._tracker.is_late()
 
 
 def _solve_with_signs(hessian: Array, model: _Model, moved: Vector) -> bool:
@@ -117,6 +141,33 @@ def _solve_with_signs(hessian: Array, model: _Model, moved: Vector) -> bool:
     x[free] = np.where(to_zero <= step_size, 0.0, x[free] + step_size * step)
     moved += np.einsum("i,ij->j", step_size * step, hessian[free])
     return step_size == 1
+
+
+def _solve_by_active_set(hessian: Array, model: _Model, moved: Vector, may_go_on: Callable[[], bool]) -> bool:
+    """Minimise the model while no x changes its sign. Return whether none is then held at zero against its gradient.
+
+    With fixed signs the penalty is linear, so this is a QP with bounds, which the kernel solver's active-set method
+    solves. That keeps the sum of its variables, so a last one, which is free and costs nothing, makes up the sum.
+    """
+    x, gradient, weights, tolerance = model
+    signs = np.where(x != 0, np.sign(x), -np.sign(gradient + moved))
+    scales = 1 / np.sqrt(np.where(hessian.diagonal() > 0, hessian.diagonal(), 1.0))
+    block = np.zeros((len(x) + 1, len(x) + 1))
+    np.multiply(hessian * scales, scales[:, None], out=block[:-1, :-1])
+    variables = Variables(
+        alpha=np.append(x / scales, 0.0),
+        gradient=np.append(-(gradient + moved + weights * signs) * scales, 0.0),
+        lower=np.append(np.where(signs < 0, -np.inf, 0.0), -np.inf),
+        upper=np.append(np.where(signs > 0, np.inf, 0.0), np.inf),
+        groups=np.zeros(len(block), np.int8),
+    )
+    newton(block, variables, 1, float(_EXACT * tolerance * scales.min()), 4 * len(x) + 64, np.inf, may_go_on)
+    solution = variables.alpha[:-1] * scales
+    if not np.isfinite(solution).all():  # rounding has left a direction with neither curvature nor a bound
+        return True
+    moved += np.einsum("i,ij->j", solution - x, hessian)
+    x[:] = solution
+    return not ((x == 0) & (signs * (gradient + moved) >= 0) & (np.abs(gradient + moved) > weights + tolerance)).any()
 
 
 @compiled(dtype_args=1)

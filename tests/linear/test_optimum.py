@@ -1,5 +1,7 @@
 """Every loss, penalty and solver reaches the minimum, and its duality gap is a true bound."""
 
+import itertools
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -93,6 +95,62 @@ def test_unscaled_features_converge(loss, shape, intercept):
     model = estimator(name, **options, **INTERCEPTS[intercept]).fit(X, y)
     closer = estimator(name, tol=1e-5, **options, **INTERCEPTS[intercept]).fit(X, y)
     assert_certified(model, X, y, objectives(closer, X, y))
+
+
+def random_plane(count, width):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(count, width))
+    return X, X @ rng.normal(size=width) / width**0.5 + 0.4 * rng.normal(size=count) > 0
+
+
+@pytest.fixture
+def few_factorisations(monkeypatch):
+    """Fails a fit that goes on solving with signs that do not settle, which takes hundreds of solves in each step."""
+    exact = symmetric.solve
+    numbers = itertools.count()
+
+    def limited(*arguments):
+        assert next(numbers) < 500
+        return exact(*arguments)
+
+    monkeypatch.setattr(symmetric, "solve", limited)
+
+
+def assert_lasso_is_optimal(model, X, y):
+    """The KKT conditions: the loss's gradient is -sign(w) where w is not zero, and at most 1 in size elsewhere."""
+    signs = np.where(y, 1.0, -1.0)
+    slopes = -2 * model.C * signs * np.maximum(1 - signs * model.decision_function(X), 0)
+    gradient = X.T @ slopes
+    w = model.coef_[0]
+    assert model.fit_status_ == 0 and np.abs(gradient).max() <= 1 + 1e-3
+    assert_allclose(gradient[w != 0], -np.sign(w[w != 0]), atol=1e-3)
+
+
+@pytest.mark.parametrize("intercept", ["none", "penalised", "free"])
+@pytest.mark.parametrize("shape", [(480, 300), (100, 1000)], ids=["tall", "wide"])
+@pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
+def test_the_lasso_ends_on_features_that_are_not_centred(layout, shape, intercept, few_factorisations):
+    X, y = random_plane(*shape)
+    model = LinearSVC(penalty="l1", max_iter=60, **INTERCEPTS[intercept]).fit(layout(X + 100), y)
+    assert_lasso_is_optimal(model, X + 100, y)
+
+
+@pytest.mark.parametrize("features", ["hard margin", "scaled", "correlated", "repeated"])
+def test_the_lasso_ends_on_other_ill_conditioned_features(features, few_factorisations):
+    X, y = random_plane(480, 300)
+    X = {
+        "hard margin": 30 * X + 3000,
+        "scaled": (X + 100) * np.logspace(-2, 1, 300),
+        "correlated": X + 100 * np.cos(np.outer(np.arange(480), np.arange(300) % 5)),
+        "repeated": np.c_[X, X[:, :50], np.zeros(480), np.ones(480)] + 100,
+    }[features]
+    assert_lasso_is_optimal(LinearSVC(penalty="l1", fit_intercept=False, max_iter=250).fit(X, y), X, y)
+
+
+def test_the_lasso_ends_on_more_uncentred_columns_than_the_usual_hessian_has(monkeypatch):
+    monkeypatch.setattr(lasso, "_LARGEST_HESSIAN", 100)
+    X, y = random_plane(300, 3000)
+    assert_lasso_is_optimal(LinearSVC(penalty="l1", max_iter=60).fit(X + 100, y), X + 100, y)
 
 
 @pytest.mark.parametrize("loss", LOSSES)
