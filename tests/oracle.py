@@ -1,5 +1,6 @@
 """Naive float64 versions of everything that fastsvm computes quickly. They use only public attributes."""
 
+import copy
 from itertools import combinations, product
 
 import numpy as np
@@ -131,6 +132,9 @@ def raw_scores(model, X):
     """What the model says, in the shape of `scores`."""
     if getattr(model, "multiclass", None) == "ovo":
         model.set_params(decision_function_shape="ovo")
+    if hasattr(model, "mixing_"):
+        model = copy.copy(model)
+        model.mixing_ = np.eye(*model.mixing_.shape)
     method = getattr(model, "decision_function", model.predict)
     return np.asarray(method(X)).reshape(X.shape[0], -1)
 

@@ -27,7 +27,7 @@ from fastsvm._search.results import FoldScore
 from fastsvm._training.driver import train
 from fastsvm._training.fit import Fit, Start
 from fastsvm._training.matrix import KernelMatrix
-from fastsvm._training.multiclass import Spectrum, choose_multiclass
+from fastsvm._training.multiclass import KernelSample, choose_multiclass
 from fastsvm._training.progress import Progress
 from fastsvm.kernels import _is_function
 
@@ -162,7 +162,7 @@ class CrossValidation:
         held_out = fold.held_out.arguments()
         dataset = fold.data.dataset
         parameters = self.template.get_params(deep=False) | {"n_jobs": 1}  # or predict would add threads
-        spectrum = None
+        sample = None
         for candidate in (self.candidates[number] for number in walk.numbers):
             began = time.perf_counter()
             estimator = type(self.template)(**parameters | candidate)
@@ -171,8 +171,8 @@ class CrossValidation:
                 estimator._calibration_random()
             )  # or the order of the threads would decide its draws
             fit = Fit(dataset, reduction, estimator._settings(dataset, reduction, began), pool, budget, random)
-            spectrum = spectrum or Spectrum(fit)
-            fit = choose_multiclass(fit, spectrum)
+            sample = sample or KernelSample(fit)
+            fit = choose_multiclass(fit, sample)
             if (
                 starts is not None and [start.problem for start in starts] == fit.reduction.problems
             ):  # they may differ with C, and on another fold

@@ -15,10 +15,11 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from fastsvm._native.arrays import Array, Index, Vector, arange
+from fastsvm._native.arrays import Array, Index, Vector, arange, chunks
 
 _LEAST_SLOPE = 1e-3  # on standardised scores; a negative one would only be fitting noise
 _RIDGE = 1e-3
+_SERIAL_PRODUCT = 1 << 18  # a larger one wakes BLAS's threads, which `n_jobs` does not control and which then spin
 _LEAST_LOGIT = -50.0  # which keeps float32 clear of slow subnormal numbers
 _MIXING_RIDGE = 1.0
 _SHARPENING, _SHARP_SLOPE = 4.0, 6.0  # the slope that small pairs share is multiplied by the first, up to the second
@@ -191,19 +192,25 @@ def fit_logit_change(
     """The matrix for which logits + matrix @ [x; 1] has the least log loss plus ridge, and that least value."""
     count = len(x)
     x = np.vstack([x, np.ones_like(weights)])
+    pieces = chunks(len(weights), count * len(x), _SERIAL_PRODUCT)
+
+    def with_x(factors: Array) -> Array:
+        return np.sum([factors[:, some] @ x[:, some].T for some in pieces], axis=0, dtype=np.float64)
+
     # Search in whitened coordinates, which takes far fewer steps.
-    values, vectors = np.linalg.eigh((x * weights) @ x.T / count + ridge * np.eye(count + 1))
-    whiten = (vectors / np.sqrt(values.clip(ridge))).T
+    whiten = np.linalg.inv(np.linalg.cholesky(with_x(x * weights) / count + ridge * np.eye(len(x))))
 
     def evaluate(parameters: Vector) -> tuple[float, Vector]:
         change = parameters.reshape(count, -1) @ whiten
-        loss, p = log_loss(logits + change.astype(x.dtype) @ x, targets, weights)
+        cast = change.astype(x.dtype)
+        loss, p = log_loss(logits + np.hstack([cast @ x[:, some] for some in pieces]), targets, weights)
         p -= targets
         p *= weights
-        return loss + ridge * (change**2).sum() / 2, ((p @ x.T + ridge * change) @ whiten.T).ravel()
+        return loss + ridge * (change**2).sum() / 2, ((with_x(p) + ridge * change) @ whiten.T).ravel()
 
-    options = {"maxiter": most_steps, "ftol": 1e-6}
-    found = minimize(evaluate, np.zeros(count * (count + 1)), jac=True, method="L-BFGS-B", options=options)
+    # L-BFGS-B would wake BLAS's threads too.
+    options = {"maxiter": most_steps, "gtol": 0.01, "c2": 0.6}
+    found = minimize(evaluate, np.zeros(count * len(x)), jac=True, method="CG", options=options)
     return found.x.reshape(count, -1) @ whiten, found.fun
 
 

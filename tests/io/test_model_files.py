@@ -339,7 +339,7 @@ def test_a_model_of_any_format_is_saved_again_in_the_newest(file, path):
 @pytest.mark.parametrize("file", FIXTURES, ids=lambda file: f"{file.parent.name}/{file.stem}")
 def test_files_of_every_format_open_and_predict_as_when_written(file):
     """Never regenerate these files: they stand for the ones that users have."""
-    assert {file.parent.name for file in FIXTURES} == {f"version-{number}" for number in range(1, 5)}
+    assert {file.parent.name for file in FIXTURES} == {f"version-{number}" for number in range(1, 6)}
     model, expected = fastsvm.load(file), json.loads(file.with_suffix(".json").read_text())
     rows = expected.pop("X")
     rows = sp.csr_array(tuple(rows["csr"]), rows["shape"]) if isinstance(rows, dict) else np.array(rows)
