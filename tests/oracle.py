@@ -130,8 +130,8 @@ def scores(model, X, weights=None):
 
 def raw_scores(model, X):
     """What the model says, in the shape of `scores`."""
-    if getattr(model, "multiclass", None) == "ovo":
-        model.set_params(decision_function_shape="ovo")
+    if getattr(model, "multiclass_", None) == "ovo":
+        model = copy.copy(model).set_params(decision_function_shape="ovo")
     if hasattr(model, "mixing_"):
         model = copy.copy(model)
         model.mixing_ = np.eye(*model.mixing_.shape)
