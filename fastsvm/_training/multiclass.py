@@ -7,7 +7,6 @@ dimensions to give each class a region of its own, or if there are so many class
 
 import math
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 from scipy.optimize import minimize_scalar
@@ -34,13 +33,23 @@ _STEPS_TIMES_CLASSES = 200  # a step costs more with more classes, and fewer ste
 
 
 class KernelSample:
-    """The centred kernel matrix of a fixed sample of the distinct rows, computed when first needed."""
+    """The centred kernel matrix of a fixed sample of the distinct rows, computed when first needed.
+
+    `cached_property` would put a frame of its own between the user's line and a warning about the kernel.
+    """
 
     def __init__(self, fit: Fit) -> None:
         self._fit = fit
+        self._centred: Array | None = None
+        self._residual: float | None = None
 
-    @cached_property
+    @property
     def _matrix(self) -> Array:
+        if self._centred is None:
+            self._centred = self._compute()
+        return self._centred
+
+    def _compute(self) -> Array:
         used = np.flatnonzero(self._fit.reduction.weights)
         rows = used[spaced(len(used), _SAMPLED_ROWS)]
         matrix = self._fit.on_rows(rows, self._fit.reduction.take(rows)).open_matrix(np.ones(len(rows)))
@@ -51,15 +60,17 @@ class KernelSample:
         K = K[np.ix_(order, order)]
         return K - K.mean(axis=0) - K.mean(axis=1)[:, None] + K.mean()
 
-    @cached_property
+    @property
     def variance(self) -> float:
         return max(float(self._matrix.diagonal().mean()), 1e-100)
 
-    @cached_property
+    @property
     def residual(self) -> float:
         """The share of a typical row's variance that the other rows cannot explain: from 0 for a low rank, to 1."""
-        last = slice(len(self._matrix) // 2, None)
-        return float(np.median(self._pivots(1e-4)[last] * self.variance / (self._matrix.diagonal()[last] + 1e-100)))
+        if self._residual is None:
+            shares = self._pivots(1e-4) * self.variance / (self._matrix.diagonal() + 1e-100)
+            self._residual = float(np.median(shares[len(shares) // 2 :]))
+        return self._residual
 
     @property
     def span(self) -> float:
