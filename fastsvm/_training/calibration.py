@@ -22,7 +22,7 @@ _RIDGE = 1e-3
 _SERIAL_PRODUCT = 1 << 18  # a larger one wakes BLAS's threads, which `n_jobs` does not control and which then spin
 _LEAST_LOGIT = -50.0  # which keeps float32 clear of slow subnormal numbers
 _MIXING_RIDGE = 1.0
-_SHARPENING, _SHARP_SLOPE = 4.0, 6.0  # the slope that small pairs share is multiplied by the first, up to the second
+_SHARPENING, _SHARP_SLOPE = 2.0, 6.0  # the slope that small pairs share is multiplied by the first, up to the second
 _MOST_MIXED_CLASSES = 64
 _MOST_STEPS, _MOST_HALVINGS = 100, 30
 
