@@ -34,7 +34,7 @@ _SPARSE = {
 }
 _MULTICLASS = {
     way: _workload(partial(generated.mixture, classes=10), 5_000, multiclass=way, gamma=1 / 32)
-    for way in ("ovr", "ovo")
+    for way in ("auto", "ovr", "ovo")
 }
 _ESTIMATORS = {
     "SVC": _workload(generated.rings, 10_000, C=10, gamma=0.5),
@@ -56,7 +56,7 @@ _HARD = {
 }
 _THREADS = {
     "binary": _workload(generated.rings, 50_000, C=10, gamma=1),
-    "one-vs-rest": _workload(partial(generated.mixture, classes=10), 25_000, gamma=1 / 32),
+    "one-vs-rest": _workload(partial(generated.mixture, classes=10), 25_000, multiclass="ovr", gamma=1 / 32),
 }
 _CASES: dict[Any, Workload] = _DENSE | _SPARSE | _MULTICLASS | _ESTIMATORS | _ROWS | _CLASSES | _HARD
 
