@@ -46,7 +46,7 @@ def problems(model, y, count):
     classes = getattr(model, "classes_", None)
     if classes is None:
         return [(everyone, np.ones(count) if y is None else y, coef[0])]
-    if len(classes) == 2 or model.multiclass == "ovr":
+    if len(classes) == 2 or getattr(model, "multiclass_", "ovo") == "ovr":
         positives = classes[1:] if len(classes) == 2 else classes
         return [(everyone, np.where(y == label, 1.0, -1.0), row) for label, row in zip(positives, coef, strict=True)]
     found = []

@@ -40,7 +40,7 @@ def test_gram_matrices(kernel, named):
 
 @pytest.mark.parametrize(("kernel", "named"), NAMED, ids=repr)
 def test_an_object_gives_the_same_bits_as_its_name(kernel, named):
-    model = pickle.loads(pickle.dumps(clone(SVC(kernel=kernel, gamma=99.0, degree=7)).fit(X, y)))
+    model = pickle.loads(pickle.dumps(clone(SVC(kernel=kernel)).fit(X, y)))
     assert model.kernel == kernel
     assert_array_equal(model.decision_function(Y), SVC(**named).fit(X, y).decision_function(Y))
 

@@ -310,7 +310,8 @@ def test_cells_are_solved_on_the_workers_and_outlive_one(client, name, monkeypat
     with watching() as asked:
         model.set_params(verbose=True).fit(of_unknown_length(X), y, weights)
     assert killed and joblib.hash(model._plain_details() | {"traces": None}) == expected
-    assert max(len(rows) for _, rows in asked) < len(X) * 2 / 3
+    # The search for copies brings back one number for each row, and not the row.
+    assert max(len(rows) for function, rows in asked if function is not tasks.row_keys) < len(X) * 2 / 3
     assert_array_equal(model.predict(spread(X)).compute(), model.predict(X))
 
 

@@ -189,7 +189,9 @@ def test_tune_finds_the_kernel_and_saves_the_model(run):
     assert "Accuracy = 100%" in printed
     assert "Accuracy = 100%" in run("predict test model").out
     run("tune -s 3 -t 2 -c 1,10 -g 0.5 -v 3 --scoring neg_mean_absolute_error train model")
-    assert fastsvm.load("model").cv_results_["params"] == [{"C": C, "gamma": 0.5, "kernel": "rbf"} for C in (1, 10)]
+    search = fastsvm.load("model")
+    fixed = {"epsilon": search.best_estimator_.epsilon, "gamma": 0.5, "kernel": "rbf"}
+    assert search.cv_results_["params"] == [{"C": C} | fixed for C in (1, 10)]
 
 
 def test_a_warning_is_one_line(run):
@@ -355,6 +357,8 @@ def test_a_file_of_another_kind_is_refused_with_what_is_expected(run, capsys, co
 
 
 def test_tune_scales_within_the_folds_and_can_prune(run):
+    X, y = make_circles(720, noise=0.2, random_state=0)  # each fold has enough rows to prune by
+    save_libsvm_data(X, y, "train")
     assert "cut" in run("tune --scale --prune -v 3 train m").out
     scaler, search = fastsvm.load("m")
     assert search.cv_results_["pruned"].any() and scaler.transform(X).max() == pytest.approx(1)

@@ -50,14 +50,17 @@ def test_a_tube_that_holds_every_target_warns():
 @pytest.mark.parametrize("options", [{"kernel": "linear"}, {"kernel": lambda A, B: A @ B.T}])
 def test_a_class_that_one_vs_rest_cannot_see_warns(options):
     with pytest.warns(UserWarning, match=r'1 of its 5 classes \(0\).*multiclass="ovo"'):
-        SVC(**options).fit(RING, RING_Y)
+        SVC(multiclass="ovr", **options).fit(RING, RING_Y)
+    with warnings.catch_warnings(action="error"):
+        assert SVC(**options).fit(RING, RING_Y).multiclass_ == "ovo"
 
 
 def test_ordinary_fits_and_losing_cells_do_not_warn():
     with warnings.catch_warnings(action="error"):
-        assert SVCCV(Cs=[1], gammas=[0.5], cv=2).fit(RING, RING_Y).best_params_["kernel"] == "rbf"
+        assert SVCCV(Cs=[1], gammas=[0.5], cv=2, multiclass="ovr").fit(RING, RING_Y).best_params_["kernel"] == "rbf"
         SVC(kernel="linear", multiclass="ovo").fit(RING, RING_Y)
         for C in 1e-6, 1e-3, 1, 100:
+            SVC(kernel="linear", C=C, multiclass="ovr").fit(*load_iris(return_X_y=True))
             SVC(kernel="linear", C=C).fit(*load_iris(return_X_y=True))
 
 

@@ -73,7 +73,7 @@ def test_a_sweep_computes_each_value_once(values_computed):
         ("SVC", 8, {"C": 10}),
         ("SVC", 8, {"C": 1000, "gamma": 1e-3}),
         ("SVC", 130, {}),
-        ("NuSVC", 8, {"nu": 0.2, "multiclass": "ovr"}),
+        ("NuSVC", 8, {"nu": 0.2}),
     ],
 )
 def test_classes_in_lockstep_reach_the_optimum_with_the_same_bits_on_any_threads(
@@ -82,7 +82,8 @@ def test_classes_in_lockstep_reach_the_optimum_with_the_same_bits_on_any_threads
     monkeypatch.setattr("fastsvm._solver.shrinking._SAMPLED_SIZE", 2000)
     X, y = blobs(2600, width)
     weights = np.arange(len(y)) % 40 / 20
-    one, many = (estimator(name, n_jobs=n, cache_size=TOO_SMALL, **options).fit(X, y, weights) for n in (1, 4))
+    options = options | {"multiclass": "ovr", "cache_size": TOO_SMALL}
+    one, many = (estimator(name, n_jobs=n, **options).fit(X, y, weights) for n in (1, 4))
     assert max(sweeps) == 5
     assert_array_equal(one.dual_coef_, many.dual_coef_)
     assert_optimal(many, X, y, weights)
@@ -90,8 +91,8 @@ def test_classes_in_lockstep_reach_the_optimum_with_the_same_bits_on_any_threads
 
 def test_more_classes_than_run_at_once_and_their_calibration(sweeps):
     X, y = blobs(2200, 8, n_classes=34)
-    model = SVC(cache_size=TOO_SMALL, probability=True, random_state=0).fit(X, y)
-    whole = SVC(probability=True, random_state=0).fit(X, y)
+    model = SVC(multiclass="ovr", cache_size=TOO_SMALL, probability=True, random_state=0).fit(X, y)
+    whole = SVC(multiclass="ovr", probability=True, random_state=0).fit(X, y)
     assert max(sweeps) == 17
     assert_allclose(model.predict_proba(X), whole.predict_proba(X), atol=0.03)
     assert_optimal(model.set_params(probability=False), X, y)
@@ -99,7 +100,7 @@ def test_more_classes_than_run_at_once_and_their_calibration(sweeps):
 
 def test_classes_that_need_every_row_reach_the_optimum():
     X, y = sp.csr_array(rows(2400, 130)[0]), np.arange(2400) % 4
-    assert_optimal(SVC(cache_size=TOO_SMALL).fit(X, y), X, y)
+    assert_optimal(SVC(multiclass="ovr", cache_size=TOO_SMALL).fit(X, y), X, y)
 
 
 def test_a_problem_that_needs_most_rows_opens_one_cache_for_all(values_computed):

@@ -28,8 +28,8 @@ PORTABLE = [
     (SVC(), y % 2),
     (SVC(kernel="linear"), NAMES[y % 2]),
     (SVC(), y * 3),
-    (SVC(kernel=kernels.Linear(coef0=2.0)), y),
-    (SVC(kernel="poly", degree=2, coef0=1.0, class_weight="balanced"), NAMES[y]),
+    (SVC(kernel=kernels.Linear(coef0=2.0), multiclass="ovr"), y),
+    (SVC(kernel="poly", degree=2, coef0=1.0, class_weight="balanced", multiclass="ovr"), NAMES[y]),
     (SVC(multiclass="ovo"), y),
     (NuSVC(kernel=kernels.RBF(sigma=2.0)), NAMES[y]),
     (NuSVC(multiclass="ovr", nu=0.3), y),
@@ -95,11 +95,23 @@ def test_onnxruntime_gives_the_one_vs_rest_scores():
 def test_the_result_is_scikit_learns_alone_and_can_be_fitted_again(model, target):
     model = clone(model).fit(X, target)
     result = to_sklearn(model)
-    one_vs_rest = is_classifier(model) and len(model.classes_) > 2 and model.multiclass == "ovr"
+    one_vs_rest = is_classifier(model) and len(model.classes_) > 2 and model.multiclass_ == "ovr"
     assert type(result) is (OneVsRestClassifier if one_vs_rest else getattr(sklearn.svm, type(model).__name__))
     assert b"fastsvm" not in pickle.dumps(result)
     assert_equivalent(pickle.loads(pickle.dumps(result)), model, TEST)
     assert clone(result).fit(X, target).predict(TEST).shape == (120,)
+
+
+def test_pairs_that_were_chosen_differ_only_in_the_score_of_a_tied_winner():
+    """The argmax of scikit-learn's scores need not be its prediction, and that of the default's must."""
+    model = SVC(kernel="linear").fit(X, y)
+    result = to_sklearn(model)
+    assert type(result) is sklearn.svm.SVC
+    assert_array_equal(result.predict(TEST), model.predict(TEST))
+    is_tied = result.decision_function(TEST).argmax(axis=1) != result.predict(TEST)
+    differs = ~np.isclose(result.decision_function(TEST), model.decision_function(TEST), atol=1e-3)
+    assert is_tied.any()
+    assert_array_equal(differs, is_tied[:, None] & (model.predict(TEST)[:, None] == model.classes_))
 
 
 @pytest.mark.parametrize("multiclass", ["ovr", "ovo"])

@@ -195,7 +195,7 @@ def test_products_against_numpy(width, layout):
 
 
 @pytest.mark.parametrize("density", [1.0, 0.1])
-@pytest.mark.parametrize("name, options", [("SVC", {}), ("SVC", {"multiclass": "ovo"}), ("SVR", {})])
+@pytest.mark.parametrize("name, options", [("SVC", {"multiclass": "ovr"}), ("SVC", {"multiclass": "ovo"}), ("SVR", {})])
 def test_the_linear_kernel_starts_from_these_solvers_and_stays_exact(name, options, density, monkeypatch):
     X, y = task(name, 6000, 30, n_classes=3, density=density)
     X[:, 1], y = X[:, 1] ** 2, y + 100

@@ -29,7 +29,8 @@ def test_pruning_finds_as_good_a_candidate_and_keeps_the_table(name, n_classes):
         (1000, {"Cs": [0.1, 1, 10]}, False),
         (1000, {"Cs": None, "refit": lambda results: 0, "kernels": ["linear"]}, False),
         (1000, {"Cs": None, "scoring": ["accuracy", "f1"], "refit": "f1"}, True),
-        (100, {"Cs": [0.1, 1, 10], "prune": True}, True),
+        (500, {"Cs": [0.1, 1, 10], "prune": True}, True),
+        (100, {"Cs": [0.1, 1, 10], "prune": True}, False),  # one fold is too little evidence
     ],
 )
 def test_when_a_search_prunes(count, options, prunes):

@@ -19,6 +19,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fastsvm
 from fastsvm import SVC, LocalSVC, LocalSVR
+from fastsvm._training.distinct import DistinctRows
 from fastsvm._training.local import runners
 from fastsvm._training.local.cells import Corrector
 from fastsvm._training.reduction import Targets, by_classes
@@ -192,8 +193,9 @@ def test_rows_that_no_hyperplane_parts_do_not_make_one_huge_cell(values_computed
 
 def test_samples_keep_rare_classes_and_the_balance():
     labels = np.repeat([0.0, 1, 2], [90_000, 10_000, 5])
-    sampler = Sampler(by_classes(Targets(labels, np.arange(3)), np.ones(len(labels)), None, False), seed=0)
-    held, (small, _), (rows, plan) = sampler.hold_out(3000), sampler.draw(1000), sampler.draw(5000)
+    sampler = Sampler(by_classes(Targets(labels, np.arange(3)), np.ones(len(labels)), None, "ovr"), seed=0)
+    no_copies = DistinctRows(np.arange(len(labels)), None, len(labels), None)
+    held, (small, _), (rows, plan) = sampler.hold_out(3000, no_copies), sampler.draw(1000), sampler.draw(5000)
     assert {*small} < {*rows} and not {*held} & {*rows} and 2 not in labels[held]
     assert_array_equal(np.intersect1d(rows, sampler.draw(5000, 1)[0]), np.arange(100_000, 100_005))
     assert_allclose(np.bincount(labels[rows].astype(int), plan.weights) * 97 / 5, [87_300, 9700, 5], rtol=0.1)

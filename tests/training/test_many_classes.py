@@ -57,12 +57,11 @@ def test_large_and_hard_pairs_are_left_for_the_outer_loop(solved_alone):
     assert_optimal(model, X, y)
 
 
-@pytest.mark.parametrize(
-    ("name", "options"), [("SVC", {"C": 10}), ("SVC", {"C": 1e4}), ("NuSVC", {"nu": 0.02, "multiclass": "ovr"})]
-)
+@pytest.mark.parametrize(("name", "options"), [("SVC", {"C": 10}), ("SVC", {"C": 1e4}), ("NuSVC", {"nu": 0.02})])
 def test_one_vs_rest_computes_the_whole_matrix_once(name, options, values_computed):
     X, y = identities(30, 80, width=40)
     weights = np.arange(len(y)) % 20 / 10
+    options = options | {"multiclass": "ovr"}
     one = estimator(name, n_jobs=1, **options).fit(X, y, weights)
     assert sum(values_computed) < 2 * len(y) ** 2
     assert_array_equal(one.dual_coef_, estimator(name, n_jobs=4, **options).fit(X, y, weights).dual_coef_)

@@ -118,7 +118,7 @@ def test_files_and_pickles_hold_them(name, options, tmp_path):
     X, Y = outputs(name, 100, columns=2)
     model = estimator(name, **options).fit(X, Y)
     fastsvm.save(model, tmp_path / "model")
-    assert (tmp_path / "model").read_bytes()[8] == 4
+    assert (tmp_path / "model").read_bytes()[8] == 5
     for copy in (fastsvm.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
         assert_array_equal(copy.predict(X), model.predict(X))
     with pytest.raises(ValueError, match="one output"):

@@ -53,10 +53,10 @@ def test_log_loss_is_within_five_percent_of_libsvms(name, mode, n_classes):
 
 def test_classes_that_lie_between_others_draw_on_their_scores(tmp_path):
     X, y = task("SVC", 600, n_classes=6)
-    model = SVC(**SEEDED).fit(X, y)
+    model = SVC(multiclass="ovr", **SEEDED).fit(X, y)
     expected = softmax(-(model.decision_function(X) @ model.probA_ + model.probB_), axis=1)
     assert_allclose(model.predict_proba(X), expected)
-    assert model.score(X, y) > SVC().fit(X, y).score(X, y)
+    assert model.score(X, y) > SVC(multiclass="ovr").fit(X, y).score(X, y)
     save(model, tmp_path / "model")
     assert_array_equal(load(tmp_path / "model").predict_proba(X), model.predict_proba(X))
 

@@ -96,14 +96,18 @@ def test_one_hard_problem_among_many_gets_the_time_that_it_needs(spare, monkeypa
     X, y = task("SVC", 3000)
     rare, names = classes(300, 6, X.shape[1])
     X, y = np.r_[X, 30 + rare], np.r_[y, 2 + names]
-    now, record = [0.0], solving.Monitor.record
+    now = [0.0]
 
-    def timed(monitor, update):
-        now[0] += 1e-2 * update.steps * (monitor.n_support > 200)
-        record(monitor, update)
+    class Timed(solving.Monitor):
+        def __init__(self, *arguments):
+            super().__init__(*arguments, _began=now[0])  # its default is bound to the real clock
+
+        def record(self, update):
+            now[0] += 1e-2 * update.steps * (self.n_support > 200)
+            super().record(update)
 
     monkeypatch.setattr(time, "perf_counter", lambda: now[0])
-    monkeypatch.setattr(solving.Monitor, "record", timed)
+    monkeypatch.setattr(solving, "Monitor", Timed)
     free = SVC(C=100, multiclass="ovo", n_jobs=1).fit(X, y)
     limited = SVC(C=100, multiclass="ovo", n_jobs=1, max_time=spare * now[0]).fit(X, y)
     assert_optimal(limited, X, y)
