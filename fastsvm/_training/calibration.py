@@ -12,6 +12,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 from scipy.optimize import minimize
 from scipy.special import expit
 
@@ -24,6 +25,7 @@ _LEAST_LOGIT = -50.0  # which keeps float32 clear of slow subnormal numbers
 _MIXING_RIDGE = 1.0
 _SHARPENING, _SHARP_SLOPE = 2.0, 6.0  # the slope that small pairs share is multiplied by the first, up to the second
 _MOST_MIXED_CLASSES = 64
+_NEWTON_CLASSES, _NEWTON_WORK = 8, 15e6  # up to these, it takes about as long as conjugate gradients do
 _MOST_STEPS, _MOST_HALVINGS = 100, 30
 
 
@@ -192,10 +194,12 @@ def fit_logit_change(
     """The matrix for which logits + matrix @ [x; 1] has the least log loss plus ridge, and that least value."""
     count = len(x)
     x = np.vstack([x, np.ones_like(weights)])
+    if count <= _NEWTON_CLASSES and (count * len(x)) ** 2 * len(weights) <= _NEWTON_WORK:
+        return _exact_logit_change(logits, x.astype(np.float64), targets, weights.astype(np.float64), ridge)
     pieces = chunks(len(weights), count * len(x), _SERIAL_PRODUCT)
 
     def with_x(factors: Array) -> Array:
-        return np.sum([factors[:, some] @ x[:, some].T for some in pieces], axis=0, dtype=np.float64)
+        return np.array([factors[:, some] @ x[:, some].T for some in pieces], np.float64).sum(axis=0)
 
     # Search in whitened coordinates, which takes far fewer steps.
     whiten = np.linalg.inv(np.linalg.cholesky(with_x(x * weights) / count + ridge * np.eye(len(x))))
@@ -212,6 +216,40 @@ def fit_logit_change(
     options = {"maxiter": most_steps, "gtol": 0.01, "c2": 0.6}
     found = minimize(evaluate, np.zeros(count * len(x)), jac=True, method="CG", options=options)
     return found.x.reshape(count, -1) @ whiten, found.fun
+
+
+def _exact_logit_change(logits: Array, x: Array, targets: Array, weights: Vector, ridge: float) -> tuple[Array, float]:
+    """Newton's method. Where conjugate gradients stop, after many steps, depends on the last bits of the scores."""
+    size = len(logits) * len(x)
+
+    def evaluate(change: Array) -> tuple[float, Array]:
+        moved = np.hstack([change @ x[:, some] for some in chunks(len(weights), size, _SERIAL_PRODUCT)])
+        loss, p = log_loss(logits + moved, targets, weights)
+        return loss + ridge * (change**2).sum() / 2, p
+
+    def product(A: Array, B: Array) -> Array:
+        pieces = chunks(len(weights), len(A) * len(B), _SERIAL_PRODUCT)
+        return np.sum([A[:, some] @ B[:, some].T for some in pieces], axis=0)
+
+    change = np.zeros((len(logits), len(x)))
+    rooted = x * np.sqrt(weights)
+    loss, p = evaluate(change)
+    for _ in range(_MOST_STEPS):
+        gradient = (product((p - targets) * weights, x) + ridge * change).ravel()
+        terms = (p[:, None] * rooted).reshape(size, -1)
+        hessian = block_diag(*np.split(product(terms, rooted), len(p))) - product(terms, terms)
+        step = np.linalg.solve(hessian + (ridge + 1e-12 * weights.sum()) * np.eye(size), gradient)
+        if step @ gradient <= 1e-5 * loss:  # so near that a whole step is safe, and leaves next to nothing
+            return change - step.reshape(change.shape), loss
+        for length in 0.5 ** arange(_MOST_HALVINGS):
+            trial = change - length * step.reshape(change.shape)
+            trial_loss, trial_p = evaluate(trial)
+            if trial_loss < loss:
+                change, loss, p = trial, trial_loss, trial_p
+                break
+        else:
+            break
+    return change, loss
 
 
 def log_loss(logits: Array, targets: Array, weights: Vector) -> tuple[float, Array]:
