@@ -39,9 +39,11 @@ def train(fit: Fit) -> Fitted:
 
 
 def starts_from(model: Model[KernelExpansion] | None, reduction: Reduction) -> list[Start] | None:
-    """The starts for `warm_start`, if the earlier model has as many problems and is worth starting from."""
+    """The starts for `warm_start`, if the earlier model has problems like these and is worth starting from."""
     if model is None or model.report.status >= Status.UNBOUNDED or len(model.intercepts) != len(reduction.problems):
         return None
+    if model.classes and reduction.classes and model.classes.pairwise != reduction.classes.pairwise:
+        return None  # three classes have three problems either way
     coef = model.function.coefficients()
     rows = model.function.support[coef.indices].astype(np.int64)
     exists = rows < len(reduction.weights)

@@ -10,6 +10,7 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import ESTIMATORS, estimator, task
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from fastsvm import SVC, SVR, NuSVC, _checks
@@ -324,6 +325,20 @@ def test_short_fits_add_up(name):
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         assert any(model.fit(X, y).fit_status_ == 0 for _ in range(40))
     oracle.assert_optimal(model, X, y)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_warm_start_ends_with_the_strategy_and_the_mix_of_a_cold_fit():
+    X, y = task("SVC", 400, 3, n_classes=3)
+    warm, strategies = SVC(warm_start=True, tol=1e-6, max_iter=20).fit(X, y).set_params(max_iter=-1), ["ovr"]
+    for change in {"C": 1}, {"C": 0.5}, {"kernel": "linear"}, {"kernel": "rbf"}:
+        cold = clone(warm.set_params(**change)).fit(X, y)
+        assert warm.fit(X, y).multiclass_ == cold.multiclass_
+        assert_allclose(warm.decision_function(X), cold.decision_function(X), atol=1e-3)
+        if cold.multiclass_ != strategies[-1]:  # the earlier problems were others, so they give no start
+            assert_array_equal(warm.n_iter_, cold.n_iter_)
+        strategies.append(cold.multiclass_)
+    assert strategies[1:] == ["ovr", "ovr", "ovo", "ovr"] and hasattr(warm, "mixing_")
 
 
 @pytest.mark.parametrize("name", ESTIMATORS)
