@@ -50,6 +50,7 @@ POLISHED_PASS_NS = 20e3  # a linear problem whose passes are this quick is solve
 LARGEST_FACTORISED = 3072  # the side of a linear solver's Hessian; Ctrl-C must wait for its factorisation
 LARGEST_STORED = 2048  # rows in a Gram matrix that is held as one block
 LARGEST_SHARED_CACHE = 2 << 30  # bytes that the problems of one fit may be expected to fill
+LEAST_SCREENED = 10_000  # rows; with fewer, the rounds of screening cost more than they save
 TYPICAL_SUPPORT = 500  # a cautious guess at the support vectors of one class against the rest
 
 
@@ -61,7 +62,12 @@ class Storage(Enum):
     CACHE = "kept in one cache of rows"
     WHOLE = "computed once as the whole matrix"  # which costs what a cache does, as it is one that starts full
     SWEEPS = "shared through sweeps in lockstep"
+    SCREENED = "screened, and then held as one block for each problem"
     BY_PAIR = "kept for each pair of classes"  # each of which is a block or has a cache
+
+    @property
+    def is_in_lockstep(self) -> bool:
+        return self in (Storage.SWEEPS, Storage.SCREENED)
 
 
 @dataclass(frozen=True)
@@ -144,6 +150,11 @@ def gpu_costs(kind: type[GramCosts], features: int, itemsize: int) -> GramCosts:
 def tile_value_ns(depth: int, nonzeros: float, quantised: bool, itemsize: int) -> float:
     """One kernel value of rows with `depth` dense elements, each a float or a pair of int16, and some sparse ones."""
     return (0.35 + (0.032 if quantised else 0.024) * depth + 0.04 * nonzeros) * (2.2 if itemsize == 8 else 1)
+
+
+def coarse_value_ns(row_bytes: int) -> float:
+    """One kernel value of coarse rows, whose integers are of 8 or 16 bits."""
+    return 0.4 + 0.006 * row_bytes
 
 
 def general_value_ns(plain_ns: float, passes: float, factors: int, itemsize: int) -> float:

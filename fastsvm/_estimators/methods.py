@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -56,9 +57,9 @@ class ClassifierMethods(ClassifierMixin, PredictingEstimator):
         """The class of each row, or its indicators. With `probability`, it is the most probable one."""
         classes = self._classes()
         break_ties = self._breaks_ties()
-        return self._map_scores(
-            X, lambda scores: classes.predict(scores, _checks.wants_probabilities(self), break_ties)
-        )
+        probability = _checks.wants_probabilities(self)
+        finish = partial(classes.predict, probability=probability, break_ties=break_ties)
+        return self._map_scores(X, finish, None if probability else classes.are_sure)
 
     @available_if(_has_probabilities)
     def predict_proba(self, X: Any) -> Array:

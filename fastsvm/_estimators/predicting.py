@@ -20,7 +20,7 @@ from fastsvm._backends.dataset import Dataset
 from fastsvm._estimators import inputs, released_pickles
 from fastsvm._model.model import Model
 from fastsvm._model.plain import details_of, from_plain
-from fastsvm._model.predictor import Predictor
+from fastsvm._model.predictor import AreSure, Predictor
 from fastsvm._native.arrays import Array, Data, Vector
 from fastsvm._native.threads import ThreadPool
 from fastsvm._training.diagnosis import Findings, warn_unless_converged
@@ -164,8 +164,11 @@ class PredictingEstimator(BaseEstimator, ABC):
     def _is_precomputed(self) -> bool:
         return False
 
-    def _map_scores(self, X: Any, finish: Callable[[Array], Array]) -> Array:
-        """Check X, and apply `finish` to its (rows, binary problems) scores piece by piece. A Dask array stays lazy."""
+    def _map_scores(self, X: Any, finish: Callable[[Array], Array], are_sure: AreSure | None = None) -> Array:
+        """Check X, and apply `finish` to its (rows, binary problems) scores piece by piece. A Dask array stays lazy.
+
+        With `are_sure`, the scores need only be accurate enough for it to pass them.
+        """
         model = self._fitted()
         self._check_machine()
         X = inputs.checked_rows(self, X, model.function.takes_any_rows, reset=False)
@@ -174,14 +177,24 @@ class PredictingEstimator(BaseEstimator, ABC):
         predictor = self._predictor(on_gpu=getattr(self, "device", "cpu") == "cuda" or inputs.is_cupy(X))
         if inputs.is_cupy(X) and not predictor.takes_gpu_arrays:
             X = _checks.matrix(X.get())
-        return self._map(predictor, X, finish)
+        return self._map(predictor, X, finish, are_sure)
 
     def _map_chunk(self, finish: Callable[[Array], Array], chunk: Data) -> Array:
         rows = chunk if self._model.function.takes_any_rows else _checks.matrix(chunk)
         return self._map(self._predictor(), rows, finish)
 
-    def _map(self, predictor: Predictor, X: Data, finish: Callable[[Array], Array]) -> Array:
+    def _map(
+        self, predictor: Predictor, X: Data, finish: Callable[[Array], Array], are_sure: AreSure | None = None
+    ) -> Array:
         if (shape := np.shape(self._model.intercepts)) != (predictor.n_problems,):
             raise ValueError(f"The model has {predictor.n_problems} binary problems, but intercept_ has shape {shape}.")
+        intercepts = self._model.intercepts
         with ThreadPool(self.n_jobs) as pool:
-            return predictor.map(X, lambda sums: finish(sums + self._model.intercepts), pool)
+            if are_sure is None:
+                return predictor.map(X, lambda sums: finish(sums + intercepts), pool)
+            return predictor.labels(
+                X,
+                lambda sums: finish(sums + intercepts),
+                lambda sums, errors: are_sure(sums + intercepts, errors),
+                pool,
+            )

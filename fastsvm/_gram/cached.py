@@ -61,15 +61,30 @@ class CachedGram(Gram):
     def whole(cls, backend: RowBackend, indices: Index, dtype: Dtype) -> Self | None:
         """A matrix whose cache starts full, if memory allows. By symmetry, that takes half of the work of its rows."""
         gram = cls(backend, indices, dtype, opens=False)
-        count = len(indices)
-        size = count * padded(count) * dtype.itemsize
+        size = len(indices) * padded(len(indices)) * dtype.itemsize
         if backend.budget.reserve(gram, size, size, share=0.9):
             with suppress(MemoryError):
-                gram._values = gram.matrix = backend.block(indices, dtype)
-                gram._lru = LRUIndex(count, count)
-                with gram._lru.admitting(arange(count), lambda rows, slots: None):  # row i gets slot i
-                    return gram
+                return gram.holding(backend.block(indices, dtype))
         return None
+
+    def caching_in(self, values: Array) -> Self:
+        """Open the cache in memory that the caller lends, which has padded rows."""
+        self._values = values
+        self._lru = LRUIndex(len(self.indices), len(values))
+        return self
+
+    def holding(self, matrix: Array) -> Self:
+        """Take all of K as the cache."""
+        self.matrix = matrix
+        with self.caching_in(matrix)._lru.admitting(arange(len(matrix)), lambda rows, slots: None):  # in slot i
+            return self
+
+    def exchange(self, places: Index, indices: Index) -> None:
+        """Put other training rows at some places of a matrix that is held whole."""
+        assert self.matrix is not None
+        self.indices[places] = indices
+        self._backend.source(self.indices, self.dtype).fill(indices, self._values, places)
+        row_loops.copy_rows_to_columns(self._values, np.sort(places), self._backend.pool)
 
     def block(self, rows: Index) -> Array:
         if not any(lru.vacancies < lru.capacity for lru in self._caches_to_copy_from()):

@@ -8,26 +8,20 @@ them all. Which requests meet in a sweep depends only on the problems, and never
 import threading
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from fastsvm._gram.seam import Backend, Gram, Request, Solving
+from fastsvm._gram.seam import Backend, Gram, Request, Result, Solving
 from fastsvm._native.arrays import Dtype, Index, Vector, arange, scattered
 from fastsvm._native.threads import ThreadPool
 
 
 class LockstepGram(Gram):
-    """The matrix that the problems share. It keeps no values, and the active sets of each problem cache their own.
-
-    That fails for a problem that needs most of the rows, as with text: its cached rows would be nearly full, and the
-    others would compute them all over again. With a costly kernel, such a problem opens one cache for them all.
-    """
+    """The matrix that the problems share. It keeps no values, unless a problem works on most of its rows at once."""
 
     def __init__(self, backend: Backend, indices: Index, dtype: Dtype) -> None:
         super().__init__(backend, indices, dtype)
-        self.traits = replace(self.traits, subsets_cache_alone=self.traits.costs.is_costly)
         self._cached: Gram | None = None
         self._lock = threading.Lock()
 
@@ -44,7 +38,7 @@ class LockstepGram(Gram):
 
     def answer(self, requests: list[Request]) -> list[Vector]:
         """The product for each request."""
-        if self._cached is not None and (self.traits.costs.is_costly or len(requests) == 1):
+        if self._cached is not None and len(requests) == 1:
             return [self._cached.product(*request[1:]) for request in requests]
         count = len(self.indices)
         is_row, is_column = np.zeros((2, count), bool)
@@ -63,14 +57,33 @@ class LockstepGram(Gram):
         return [own if rows is None else own[row_of[rows]] for own, (*_, rows) in zip(totals, requests, strict=True)]
 
 
-def asking_only(shared: Gram | None, solver: Solving[None]) -> Solving[None]:
-    """The same solver, but its products with any other matrix than `shared` are computed on the spot."""
+def alone(solver: Solving[Result]) -> Result:
+    """Run a solver to its end, and compute its products on the spot."""
+    try:
+        request = next(solver)
+        while True:
+            product = request.gram.product(*request[1:])
+            del request  # the solver may be about to let go of that matrix and its cache
+            request = solver.send(product)
+    except StopIteration as end:
+        return cast(Result, end.value)
+
+
+def sharing_sweeps(solver: Solving[None]) -> Solving[None]:
+    """The same solver, but only its products with a `LockstepGram` are yielded."""
     with suppress(StopIteration):
         request = next(solver)
         while True:
-            product = (yield request) if request.gram is shared else request.gram.product(*request[1:])
-            del request  # the solver may be about to let go of that matrix and its cache
+            product = (yield request) if isinstance(request.gram, LockstepGram) else request.gram.product(*request[1:])
+            del request
             request = solver.send(product)
+
+
+def answer_all(requests: list[Request]) -> list[Vector]:
+    """The product for each request, from one sweep for each `LockstepGram` among them."""
+    grams = dict.fromkeys(cast(LockstepGram, request.gram) for request in requests)
+    answers = {gram: iter(gram.answer([request for request in requests if request.gram is gram])) for gram in grams}
+    return [next(answers[cast(LockstepGram, request.gram)]) for request in requests]
 
 
 def run_in_lockstep(

@@ -1,5 +1,7 @@
 """Compiled loops over kernel values that are already in memory."""
 
+from functools import partial
+
 import numpy as np
 
 from fastsvm._costs import COPY_NS, READ_NS
@@ -34,25 +36,40 @@ def gather(matrix: Array, rows: Index, columns: Index, out: Array, out_rows: Ind
         pool.split(task, len(rows), len(columns) * COPY_NS)
 
 
+def copy_rows_to_columns(matrix: Array, rows: Index, pool: ThreadPool) -> None:
+    """Make a padded square symmetric again after these rows, which are in increasing order, have been written."""
+    pool.split(partial(_copy_rows_to_columns, matrix, rows), len(matrix), len(rows) * COPY_NS, least=PADDING)
+
+
+@compiled(dtype_args=1)
+def _copy_rows_to_columns(matrix: Array, rows: Index, begin: int, end: int) -> None:
+    stride = matrix.shape[1]
+    for strip in range(begin, end, 16):  # which uses whole cache lines of `rows`
+        for k in range(len(rows)):
+            simd.prefetch_to_read(matrix, rows[min(k + 8, len(rows) - 1)] * stride + strip)
+            for row in range(strip, min(strip + 16, end)):
+                matrix[np.uint64(row), np.uint64(rows[k])] = element(matrix, rows[k] * stride + row)
+
+
 @compiled(dtype_args=1)
 def _add_rows(matrix: Array, rows: Index, weights: Array, totals: Vector, begin: int, end: int) -> None:
     width, stride = lanes(matrix, PANEL), matrix.shape[1]
-    partial = np.empty(_STRIP, matrix.dtype)
+    sums = np.empty(_STRIP, matrix.dtype)
     for first in range(begin, end, _STRIP):
         length = min(_STRIP, end - first)
         for start in range(0, len(rows), BATCH):
             stop = min(start + BATCH, len(rows))
             for offset in range(0, length, width):
-                store(partial, offset, simd.filled(partial, 0, PANEL))
+                store(sums, offset, simd.filled(sums, 0, PANEL))
             for first_term in range(start, stop, 4):  # the prefetcher can follow only a few rows at once
                 for offset in range(0, length, width):
-                    total = load(partial, offset, PANEL)
+                    total = load(sums, offset, PANEL)
                     for term in range(first_term, min(first_term + 4, stop)):
                         values = load(matrix, element(rows, term) * stride + first + offset, PANEL)
                         total = add_product(total, values, element(weights, term))
-                    store(partial, offset, total)
+                    store(sums, offset, total)
             for offset in range(0, length, width):
-                simd.add_into(totals, first + offset, load(partial, offset, PANEL))
+                simd.add_into(totals, first + offset, load(sums, offset, PANEL))
 
 
 @compiled(dtype_args=2)

@@ -32,7 +32,6 @@ class Traits:
     memory_bytes: int  # what `cache_size` allows
     kd_order: Callable[[Index], Index] | None  # a permutation of some of the matrix's rows that keeps neighbours close
     skips_tiles: bool  # whether products are much quicker if their columns stay in the order of the matrix
-    subsets_cache_alone: bool = False  # whether a subset must compute costly rows for itself, and loses them at its end
 
 
 class Request(NamedTuple):

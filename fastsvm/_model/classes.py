@@ -75,6 +75,26 @@ class Classes:
             scores = self.mixed(scores)
         return self.labels[scores.argmax(axis=1)]
 
+    def are_sure(self, scores: Array, errors: Array) -> Array:
+        """For each row, whether errors up to these in its scores would leave its label as it is."""
+        n_classes = len(self.labels)
+        if n_classes <= 2:
+            return np.asarray((np.abs(scores) > errors).all(axis=1))
+        if self.pairwise:  # some class must win all of its pairs
+            as_first, as_second = (pairs.votes(scores + sign * errors, n_classes) for sign in (-1, 1))
+            return np.asarray(((as_first == n_classes - 1) & (as_second == n_classes - 1)).any(axis=1))
+        mixed = self.mixed(scores)
+        winners = mixed.argmax(axis=1)
+        leads = mixed.max(axis=1, keepdims=True) - mixed
+        if self.mixing is None:
+            doubts = errors + errors[arange(len(errors)), winners, None]
+        else:
+            doubts = np.empty_like(errors)
+            for winner in np.unique(winners):
+                effects = np.abs(self.mixing[:-1] - self.mixing[:-1, winner, None])
+                doubts[winners == winner] = np.einsum("rp,pc->rc", errors[winners == winner], effects)
+        return np.asarray((leads > doubts).sum(axis=1) == n_classes - 1)
+
 
 class Indicators(Classes):
     """A multilabel model. `labels` numbers the columns of y, and each has a score, a sigmoid and a row of `weights`."""
@@ -85,3 +105,6 @@ class Indicators(Classes):
 
     def predict(self, scores: Array, probability: bool, break_ties: bool) -> Array:
         return (self.probabilities(scores) > 0.5 if probability and len(self.A) else scores > 0).astype(np.int64)
+
+    def are_sure(self, scores: Array, errors: Array) -> Array:
+        return np.asarray((np.abs(scores) > errors).all(axis=1))

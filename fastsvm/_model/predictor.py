@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
@@ -14,6 +15,9 @@ from fastsvm._backends.user_kernel import call_kernel
 from fastsvm._native.arrays import FLOAT64, Array, Data, chunk_rows, mean_width, take_columns
 from fastsvm._native.threads import ThreadPool
 from fastsvm._tiles.kernel_spec import KernelSpec
+
+# From (rows, problems) sums and bounds on their errors, which rows' labels those errors cannot change.
+AreSure: TypeAlias = Callable[[Array, Array], Array]
 
 
 class Predictor(ABC):
@@ -36,6 +40,10 @@ class Predictor(ABC):
     def most_rows(self, X: Data) -> int:
         """The size of a piece for `sums`."""
         return chunk_rows(max(mean_width(X), self.dense_width, self.n_problems))
+
+    def labels(self, X: Data, finish: Callable[[Array], Array], are_sure: AreSure, pool: ThreadPool) -> Array:
+        """`map`, for a `finish` that gives labels, and so needs accurate sums only where they are close."""
+        return self.map(X, finish, pool)
 
     def map(self, X: Data, finish: Callable[[Array], Array], pool: ThreadPool) -> Array:
         """Apply `finish` to the (rows, problems) sums of each piece of X, and join the results."""

@@ -1,5 +1,6 @@
 """Predicts with a built-in kernel on the CPU's tiles, in the quickest arithmetic that is accurate enough."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Literal
 
@@ -8,11 +9,13 @@ import scipy.sparse as sp
 from sklearn.metrics.pairwise import pairwise_kernels
 
 from fastsvm._costs import prediction_ns
-from fastsvm._model.predictor import Predictor
+from fastsvm._model.coarse_predictor import CoarsePredictor
+from fastsvm._model.predictor import AreSure, Predictor
 from fastsvm._native import arrays
 from fastsvm._native.arrays import BATCH, FLOAT32, FLOAT64, PADDING, Array, Data, Index, arange, padded, spaced
 from fastsvm._native.threads import ThreadPool
 from fastsvm._tiles.bounds import KernelBounds
+from fastsvm._tiles.coarse import CoarseEvaluator
 from fastsvm._tiles.duplicates import first_copies, may_have_copies
 from fastsvm._tiles.evaluator import Evaluator, RowSet, many_sums
 from fastsvm._tiles.kernel_spec import KINDS, KernelSpec
@@ -23,6 +26,7 @@ from fastsvm._tiles.quantisation import GRID_TOLERANCE
 
 _PROBED_ROWS = 64
 _MOST_WITHOUT_BLAS = 128  # features; its threads spin for longer than so small a product takes, and slow down ours
+_LEAST_COARSE_ROWS, _LEAST_COARSE_VECTORS = 512, 1024  # with fewer, rounding them costs more than it saves
 _AFFORDABLE_SUMS = 8  # this many more sums for each batch add little, even to the cheapest kernel
 
 _Arithmetic = Literal["int16", "float32", "float64"]
@@ -60,6 +64,7 @@ class TilePredictor(Predictor):
         self._packed: dict[_Arithmetic, tuple[Evaluator, Packed]] = {}
         self.usual = self._quickest_safe_arithmetic(coef)
         self._packed = {self.usual: self._columns(self.usual)}  # drop the copies that were made only to compare
+        self._coarse: CoarsePredictor | None = None  # made when it is first of use
         self.row_ns = prediction_ns(count, self._packed[self.usual][0].value_ns, coef.nnz, self.n_problems)
 
     def most_rows(self, X: Data) -> int:
@@ -78,6 +83,19 @@ class TilePredictor(Predictor):
         if self.usual != "float64" and len(unusual := self._needing_float64(points, rows)):
             sums[:, unusual] = self._evaluate(points, unusual, "float64", pool)
         return sums
+
+    def labels(self, X: Data, finish: Callable[[Array], Array], are_sure: AreSure, pool: ThreadPool) -> Array:
+        if X.shape[0] < _LEAST_COARSE_ROWS or not self._has_coarse:
+            return self.map(X, finish, pool)
+        if self._coarse is None:
+            vectors = self._layout, self._bounds, self._points, self._distinct
+            self._coarse = CoarsePredictor(*vectors, self._weights, self.n_problems, self._allowed_error)
+        return self._coarse.labels_beside(self, X, finish, are_sure, pool)
+
+    @property
+    def _has_coarse(self) -> bool:
+        suits = self.usual != "float64" and self._by_pairs is None and len(self._distinct) >= _LEAST_COARSE_VECTORS
+        return suits and CoarseEvaluator.beats(self._columns(self.usual)[0], self._bounds, self._points)
 
     def _shuffling_is_cheap(self, coef: sp.csr_array) -> bool:
         """Each batch of vectors costs a sum for every problem that uses it, and a shuffled batch is used by all."""

@@ -103,6 +103,11 @@ _PROBE = """
 define <16 x float> @floats(<16 x float> %x) { %y = fadd <16 x float> %x, %x  ret <16 x float> %y }
 define <8 x i32> @integers(<8 x i32> %x) { %y = mul <8 x i32> %x, %x  ret <8 x i32> %y }
 define <8 x double> @conversion(<8 x i64> %x) { %y = sitofp <8 x i64> %x to <8 x double>  ret <8 x double> %y }
+declare i32 @llvm.vector.reduce.add.v32i32(<32 x i32>)
+define i32 @bytes(<32 x i8> %x, <32 x i8> %y) {
+  %u = zext <32 x i8> %x to <32 x i32>  %s = sext <32 x i8> %y to <32 x i32>  %p = mul <32 x i32> %u, %s
+  %sum = call i32 @llvm.vector.reduce.add.v32i32(<32 x i32> %p)  ret i32 %sum
+}
 """
 # Numba has no public name for the target that its settings lead to. Asking also fixes it for this process.
 _TRIPLE, _NAME, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
@@ -112,4 +117,5 @@ TARGET = f"{_NAME},{_FEATURES}"
 REGISTER_BYTES = 64 if "%zmm" in _ASSEMBLY else 32 if "%ymm" in _ASSEMBLY else 16
 REGISTER_COUNT = 32 if REGISTER_BYTES == 64 or _TRIPLE.startswith(("arm64", "aarch64")) else 16
 HAS_INT16_MULTIPLY_ADD = bool(re.search(r"vpmulld.*%ymm", _ASSEMBLY))  # AVX2
+HAS_INT8_MULTIPLY_ADD = "vpdpbusd" in _ASSEMBLY  # VNNI
 HAS_FLOAT_SCALING = bool(re.search(r"vcvtqq2pd.*%zmm", _ASSEMBLY))  # AVX-512DQ, which can split a power of two

@@ -52,7 +52,7 @@ def _vector_of(array: Any, registers: Any) -> _Vector:
 
 
 def _bits(vector: Any) -> int:
-    return 32 if isinstance(vector.type.element, ir.FloatType) else 64
+    return 64 if isinstance(vector.type.element, ir.DoubleType) else 32
 
 
 def _constant(kind: Any, value: float) -> Any:
@@ -245,12 +245,13 @@ def _exp2_by_scaling(builder: Any, power: Any) -> Any:
     return instruction("scalef", _series(builder, fraction, _EXP2_SERIES_FROM_ZERO), power, is_nonzero)
 
 
-def _by_register(builder: Any, operation: Callable[[Any, Any], Any], vector: Any) -> Any:
-    """Apply an operation that takes one register to a vector of several."""
-    count = vector.type.count
-    if count * _bits(vector) == 8 * REGISTER_BYTES:
-        return operation(builder, vector)
-    results = (_by_register(builder, operation, half) for half in _halves(builder, vector))
+def _by_register(builder: Any, operation: Callable[..., Any], *vectors: Any) -> Any:
+    """Apply an operation that takes single registers to vectors of several."""
+    count = vectors[0].type.count
+    if count * _bits(vectors[0]) == 8 * REGISTER_BYTES:
+        return operation(builder, *vectors)
+    halves = zip(*(_halves(builder, vector) for vector in vectors), strict=True)
+    results = (_by_register(builder, operation, *half) for half in halves)
     return builder.shuffle_vector(*results, _lane_numbers(range(count)))
 
 
@@ -292,6 +293,12 @@ def _add_pair_products(builder: Any, total: Any, x: Any, y: Any) -> Any:
     return builder.add(total, builder.add(even, odd))
 
 
+def _add_byte_products(builder: Any, *registers: Any) -> Any:
+    """Each 32-bit lane holds four bytes, which have a sign in y but not in x. Only a CPU with VNNI has this."""
+    return _call_named(builder, f"llvm.x86.avx512.vpdpbusd.{8 * REGISTER_BYTES}", registers)
+
+
+add_byte_products = _ternary(lambda builder, total, x, y: _by_register(builder, _add_byte_products, total, x, y))
 add_chi_squared = _ternary(_add_chi_squared)
 add_pair_products = _ternary(_add_pair_products)
 add_product = _ternary(lambda builder, total, x, y: _call(builder, "fmuladd", x, y, total))

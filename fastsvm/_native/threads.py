@@ -3,8 +3,9 @@
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cached_property
 from types import TracebackType
 from typing import Self
@@ -128,6 +129,15 @@ class ThreadPool:
         chunks = max(least_chunks, min(count // least, int(max(for_balance, total / LONGEST_CHUNK_NS))))
         chunks = min(count, -(-chunks // threads) * threads) if chunks > threads else chunks  # equal shares
         self.run(lambda chunk: task(chunk * count // chunks, (chunk + 1) * count // chunks), chunks)
+
+    @contextmanager
+    def lending_this_core(self) -> Iterator[None]:
+        """While this thread waits for others, one more thread may help them."""
+        self._count_busy(-1)
+        try:
+            yield
+        finally:
+            self._count_busy(+1)
 
     def _count_busy(self, change: int) -> None:
         with self._lock:

@@ -23,6 +23,7 @@ class Monitor:
     steps: int = 0  # of SMO and of Newton's method
     n_support: int = 0  # the number of nonzero variables
     work_ns: float = 0.0  # modelled and not timed, so that decisions that rest on it are repeatable
+    closing_ns: float = 0.0  # the work that the caller must still do once the solver has stopped
     trace: list[tuple[float, float, float]] = field(default_factory=list)  # of (seconds, steps, violation)
     _work_limit: tuple[float, Status] | None = None
     _began: float = field(default_factory=time.perf_counter)
@@ -49,11 +50,16 @@ class Monitor:
             return Status.OUT_OF_ITERATIONS
         if self._work_limit is not None and self.work_ns >= self._work_limit[0]:
             return self._work_limit[1]
-        if self.max_seconds < np.inf and self.steps:
-            elapsed, stopping_ns = time.perf_counter() - self._began, active.unshrink_ns(self.n_support)
-            if elapsed + stopping_ns * min(SLOWEST_PACE, elapsed / self.work_ns) >= self.max_seconds:
-                return Status.OUT_OF_TIME
+        if self.max_seconds < np.inf and self.steps and not self.has_time_for(active.unshrink_ns(self.n_support)):
+            return Status.OUT_OF_TIME
         return None
+
+    def has_time_for(self, work_ns: float) -> bool:
+        """Whether this much more work, and then `closing_ns`, would end in time at the pace so far."""
+        self.pool.raise_if_failed()
+        elapsed = time.perf_counter() - self._began
+        pace = min(SLOWEST_PACE, elapsed / max(1.0, self.work_ns))
+        return elapsed + (work_ns + self.closing_ns) * pace < self.max_seconds
 
     def steps_left(self, most: int) -> int:
         return int(min(most, self.max_steps - self.steps))

@@ -113,6 +113,7 @@ class Options:
     shrinking: bool = True
     max_steps: float = np.inf  # for each problem
     deadline: float = np.inf  # for all the problems of a fit, by time.perf_counter
+    is_screened: bool = False  # whether the problem is a part that `screening` chose, so that nearly all of it matters
 
 
 @dataclass

@@ -10,20 +10,31 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastsvm._gram.seam import Solving
-from fastsvm._native.arrays import spaced
+from fastsvm._native.arrays import Array, Index, spaced
 from fastsvm._solver.active_set import ActiveSet
 from fastsvm._solver.kkt import KKT, check_kkt
 from fastsvm._solver.monitor import Monitor
 from fastsvm._solver.rounding import RoundingErrors
 
 REDUCTION = 0.25  # a child reduces the violation by at least this factor before its parent checks again
-_REDUCTION_ALONE = 0.05  # or by this factor, if it has costly rows of its own, which are lost when it returns
 _WORK_BETWEEN_CHECKS = 0.5  # it also does at least this many times the work that the check will cost
 _SAMPLED_SIZE, _SAMPLE_RATIO = 8000, 8  # a cold start with this many variables begins on an eighth of them
 _HEADROOM = 1.5  # a child has this many variables for each one that is free or violates
 _MOST_SHRINKAGE = 4  # and at least a quarter of its parent's, so that a wrong guess is caught by a cheap check
-_SPARE, _SPARE_ALONE = 2.0, 1.3  # or, where spare variables are dear, this many times the size that it needs
+_SPARE = 2.0  # or, if it will be stored, this many times the size that it needs
 _SMALLEST, _SMALLEST_FOR_NEWTON = 128, 1500
+
+
+def sample_of(is_positive: Array, ratio: int) -> Index:
+    """One row in `ratio`. Problems on the same rows take the same ones, to share values. A rare class adds more."""
+    size = len(is_positive)
+    least = size // ratio**2
+    is_taken = np.zeros(size, bool)
+    is_taken[spaced(size, size // ratio)] = True
+    for side in (np.flatnonzero(is_positive), np.flatnonzero(~is_positive)):
+        if np.count_nonzero(is_taken[side]) < least:
+            is_taken[side[spaced(len(side), least)]] = True
+    return np.flatnonzero(is_taken)
 
 
 @dataclass
@@ -41,16 +52,10 @@ class Shrinker:
         outermost.is_new = True
         active = outermost
         while self.enabled and is_cold and active.size >= _SAMPLED_SIZE:
-            is_positive = active.variables.upper > 0
-            least = active.size // _SAMPLE_RATIO**2
-            # Problems on the same rows take the same eighth, and so share kernel values. A rare class adds more.
-            is_taken = np.zeros(active.size, bool)
-            is_taken[spaced(active.size, active.size // _SAMPLE_RATIO)] = True
-            for side in (np.flatnonzero(is_positive), np.flatnonzero(~is_positive)):
-                if np.count_nonzero(is_taken[side]) < least:
-                    is_taken[side[spaced(len(side), least)]] = True
             violation = check_kkt(active.variables, self.n_groups).violation
-            active = active.subset(np.flatnonzero(is_taken), max(tolerance, REDUCTION * violation))
+            active = active.subset(
+                sample_of(active.variables.upper > 0, _SAMPLE_RATIO), max(tolerance, REDUCTION * violation)
+            )
         return active
 
     def is_finished(self, active: ActiveSet, kkt: KKT, rounding: RoundingErrors) -> bool:
@@ -66,11 +71,8 @@ class Shrinker:
         smallest = _SMALLEST_FOR_NEWTON if newton_is_on else _SMALLEST
         needed = max(int(_HEADROOM * (kkt.n_free + n_violators)), smallest)
         least_kept = 0 if active.is_stored else active.size // _MOST_SHRINKAGE
-        costs = active.gram.traits.costs
-        # Spare variables are dear in a child that will be stored, or that must cache costly rows by itself.
-        is_alone = active.gram.traits.subsets_cache_alone
-        if is_alone or least_kept <= 2 * costs.largest_stored:
-            least_kept = min(least_kept, int((_SPARE_ALONE if is_alone else _SPARE) * needed))
+        if least_kept <= 2 * active.gram.traits.costs.largest_stored:  # spare variables are dear in a stored child
+            least_kept = min(least_kept, int(_SPARE * needed))
         wanted = max(needed, least_kept)
         if not self.enabled or wanted >= 0.6 * active.size:
             return None
@@ -81,7 +83,7 @@ class Shrinker:
             return None
         check_ns = active.catch_up_ns(len(keep), min(len(keep), self.monitor.n_support + 64) // 2)
         child = active.subset(keep, active.tolerance)
-        child.return_violation = (_REDUCTION_ALONE if is_alone else REDUCTION) * kkt.violation
+        child.return_violation = REDUCTION * kkt.violation
         child.return_ns = self.monitor.work_ns + _WORK_BETWEEN_CHECKS * check_ns
         return child
 

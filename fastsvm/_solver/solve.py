@@ -31,7 +31,7 @@ def solve(problem: Problem, gram: Gram, options: Options, monitor: Monitor) -> S
     is_small = gram.traits.costs.storage is Storage.BLOCK
     needs_stages = problem.relative_C > _EASY_RELATIVE_C and (problem.unbounded or not is_small)
     if gram.matrix is not None and not problem.unbounded and np.diff(problem.rows).all():
-        is_solved = solve_directly(problem, alpha, gram, options.tol, monitor)
+        is_solved = solve_directly(problem, alpha, gram, options, monitor)
         # Stages begin afresh, so they are worth it only if `max_iter` leaves as many steps as have been taken.
         needs_stages &= not is_solved and 2 * monitor.steps <= monitor.max_steps
         max_growth = 1.0

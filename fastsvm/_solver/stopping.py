@@ -37,6 +37,7 @@ class StoppingRule:
         self._float64 = outermost.gram.in_float64()
         self._known_tolerance = self._tolerance(np.full(problem.n_groups, np.inf))  # no biases are known
         self._n_corrections = 0
+        self._hidden_violation = 0.0  # what errors beyond ALLOWED_ERROR may add to the violation
 
     def begin_pass(self) -> float:
         """The violation that the next pass should reach."""
@@ -64,7 +65,7 @@ class StoppingRule:
         converged = max(kkt.violation, resolution) <= tolerance
         status = Status.CONVERGED if converged else stopped or Status.AT_ROUNDING_LIMIT
         self._monitor.report(kkt.violation)
-        violation = kkt.violation if resolution <= tolerance else max(kkt.violation, resolution)
+        violation = max(kkt.violation + self._hidden_violation, resolution if resolution > tolerance else -np.inf)
         errors = self._rounding.error_bounds
         gram = self._outermost.gram
         return QPSolution(self._variables, kkt.biases, violation, tolerance, self._monitor.steps, status, gram, errors)
@@ -84,6 +85,7 @@ class StoppingRule:
 
     def _correct_gradient(self, kkt: KKT, tolerance: float) -> bool:
         """Recompute in float64 each gradient whose error could hide a violation. Return whether there were any."""
+        self._hidden_violation = 0.0
         allowed = ALLOWED_ERROR * tolerance
         errors = self._rounding.error_bounds
         if errors.max() <= allowed:
@@ -96,7 +98,10 @@ class StoppingRule:
             # The error bounds are cautious, so first measure the true error where they are largest, and on a sample.
             largest = np.argpartition(errors[near], -n_largest)[-n_largest:]
             probed = near[np.union1d(largest, spaced(len(near), _PROBED_ROWS // 2))]
-            if np.abs(self._float64_gradient(probed) - self._variables.gradient[probed]).max() <= allowed / 2:
+            error = 2 * np.abs(self._float64_gradient(probed) - self._variables.gradient[probed]).max()
+            # A violation that is well under the tolerance leaves room for more error in the two gradients that set it.
+            if (hidden := 2 * (error - allowed)) <= tolerance - kkt.violation:
+                self._hidden_violation = max(0.0, hidden)
                 return False
         self._variables.gradient[near] = self._float64_gradient(near)
         errors[near] = 0.0

@@ -60,9 +60,12 @@ class KernelBounds:
 
         The solver can allow that, because it keeps account of each row's error and corrects the rows that need it.
         """
+        return replace(self, expands=self.is_mostly_compact(rows))
+
+    def is_mostly_compact(self, rows: Index | slice = slice(None)) -> bool:
+        """Whether most of these rows are within a few length scales of the centre, and none is very far."""
         squares = self.kernel.gamma * self.dense_squares[rows]
-        is_compact = squares.mean() <= _COMPACT and squares.max() <= _FARTHEST
-        return replace(self, expands=bool(is_compact))
+        return bool(squares.mean() <= _COMPACT and squares.max() <= _FARTHEST)
 
     def take(self, rows: Index) -> "KernelBounds":
         """The bounds for a copy of some rows, under which they are evaluated to the same bits as here."""

@@ -7,7 +7,7 @@ from typing import Any
 from fastsvm._native import simd
 from fastsvm._native.arrays import BATCH, Array
 from fastsvm._native.jit import helper, specialised
-from fastsvm._native.machine import REGISTER_BYTES, REGISTER_COUNT
+from fastsvm._native.machine import HAS_INT8_MULTIPLY_ADD, REGISTER_BYTES, REGISTER_COUNT
 from fastsvm._native.simd import add_product, element, lanes, load, store
 from fastsvm._tiles import kernel_spec as kinds
 from fastsvm._tiles.kernel_spec import PRODUCTS, RBF, SIGMOID
@@ -66,6 +66,7 @@ REGISTER_BLOCKS = {
     kinds.PAIR_PRODUCTS: _register_block("pair_products", simd.add_pair_products),
     kinds.CHI_SQUARES: _register_block("chi_squares", simd.add_chi_squared),
 }
+COARSE_BLOCK = _register_block("coarse", simd.add_byte_products if HAS_INT8_MULTIPLY_ADD else simd.add_pair_products)
 
 
 @partial(helper, inline=True)

@@ -81,8 +81,6 @@ class Evaluator:
             n_factors = len(kernel.factors)
             self.value_ns = _costs.general_value_ns(self.value_ns, self._formula.passes, n_factors, dtype.itemsize)
         self.density = 1.0 if boxes is None else _costs.skipping_density(boxes.density)
-        # Even one panel of rows can take seconds against a large model, and Ctrl-C is noticed only between sweeps.
-        self._most_columns = BATCH * max(1, int(_costs.LONGEST_CHUNK_NS / (4 * PADDING * BATCH * self.value_ns)))
         self.row_bytes = int((self._depth + 1 + 2 * bounds.mean_nonzeros) * dtype.itemsize)
 
     def pack_rows(self, points: Points, indices: Index, pool: ThreadPool | None = None) -> Packed:
@@ -143,9 +141,9 @@ class Evaluator:
         """Store K[i, j] in out[out_rows[j], i], so that each column becomes a padded row of `out`."""
         self._sweep(rows, columns, pool, (out, out_rows, *_NO_SUMS))
 
-    def block(self, points: Points, indices: Index, pool: ThreadPool) -> Array:
+    def block(self, points: Points, indices: Index, pool: ThreadPool, out: Array | None = None) -> Array:
         """K[indices, indices], with padded rows."""
-        block = arrays.aligned_empty((len(indices), padded(len(indices))), self.dtype)
+        block = arrays.aligned_empty((len(indices), padded(len(indices))), self.dtype) if out is None else out
         outputs = block, arange(len(indices)), *_NO_SUMS
         # Costly values are computed for one triangle and copied to the other. That would change the bits of a
         # kernel whose sparse distance rounds differently for K[i, j] and K[j, i].
@@ -173,6 +171,8 @@ class Evaluator:
         weights = outputs[3].weights.astype(self.dtype, copy=False)
         shared = *outputs, weights, columns, self._formula or self._kernel, self._sparse_width, upper_only
 
+        # Even one panel of rows can take seconds against a large model, and Ctrl-C is noticed only between sweeps.
+        most_columns = BATCH * max(1, int(_costs.LONGEST_CHUNK_NS / (4 * PADDING * BATCH * self.value_ns)))
         panels = padded(count) // PADDING
         panel_ns = PADDING * (columns.size * self.density + 16) * self.value_ns
 
@@ -181,8 +181,8 @@ class Evaluator:
             packed = rows.packed or self.pack_rows(rows.points, rows.indices[begin:end])
             span = (begin, end, 0) if rows.packed else (0, end - begin, begin)
             run = max(1, min(4, (last - first) // (8 * n_threads)))
-            for start in range(0, columns.size, self._most_columns):
-                arguments = packed, *shared, *span, (start, start + self._most_columns), np.zeros(1, np.int64), run
+            for start in range(0, columns.size, most_columns):
+                arguments = packed, *shared, *span, (start, start + most_columns), np.zeros(1, np.int64), run
                 pool.together(partial(sweep.sweep_for(*self._variant), *arguments), n_threads)
 
         # Threads that share one call pass the GIL between them less often, but they cannot share the packing.

@@ -13,7 +13,7 @@ threads nor the state of a cache can change a bit of any result.
 """
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +23,7 @@ from fastsvm._native.arrays import BATCH, PADDING, Array, Index, Vector
 from fastsvm._native.jit import compiled, helper, specialised
 from fastsvm._native.simd import add_product, element, lanes, load, store
 from fastsvm._tiles import general_tile
-from fastsvm._tiles.comparisons import PANEL, REGISTER_BLOCKS, add_sparse_parts, apply_kernel
+from fastsvm._tiles.comparisons import COARSE_BLOCK, PANEL, REGISTER_BLOCKS, add_sparse_parts, apply_kernel
 from fastsvm._tiles.kernel_spec import LAPLACIAN, PRODUCTS
 from fastsvm._tiles.packing import Packed
 
@@ -36,6 +36,12 @@ class SumWeights(NamedTuple):
     run_starts: Index  # the first weight of each run
     columns: Index  # the column of each weight, counted within its batch
     weights: Vector
+
+    def coordinates(self) -> tuple[Index, Index]:
+        """The output and the column of each weight."""
+        lengths = np.diff(self.run_starts)
+        batches = np.arange(len(self.batch_starts) - 1).repeat(np.diff(self.batch_starts))
+        return self.outputs.repeat(lengths), BATCH * batches.repeat(lengths) + self.columns
 
 
 @helper
@@ -57,11 +63,11 @@ def _expand_sparse_parts(rows: Packed, first_row: int, width: int, slots: Array,
             expanded[np.uint64(slots[feature] * width + lane)] = element(rows.values, entry)
 
 
-GENERAL = -1  # in place of a comparison, for the kernels of `general_tile`
+GENERAL, COARSE = -1, -2  # in place of a comparison, for the kernels of `general_tile` and the rows of `coarse`
 # `sweep_for` sets these in each variant.
 _compare_dense_parts = REGISTER_BLOCKS[PRODUCTS]
 _HAS_SPARSE_PARTS = True
-_IS_GENERAL = False
+_IS_GENERAL = _IS_COARSE = False
 
 
 @helper
@@ -74,6 +80,14 @@ def _add_sums(tile: Array, sums: SumWeights, weights: Array, batch: int, totals:
             values = load(tile, element(sums.columns, term) * width, PANEL)
             total = add_product(total, values, element(weights, term))
         simd.add_into(totals, element(sums.outputs, run) * totals.shape[1] + offset, total)
+
+
+@partial(helper, inline=True)
+def _add_coarse_products(x: Any, products: Any, row_terms: Array, first_row: int, terms: Array, column: int) -> Any:
+    """Add products of integers to x, in the steps of their rows and column. The terms come in three runs."""
+    run = len(terms) // 3
+    scaled = add_product(element(terms, 2 * run + column), products, element(terms, run + column))
+    return add_product(x, scaled, load(row_terms, len(row_terms) // 3 + first_row, PANEL))
 
 
 @helper
@@ -98,6 +112,9 @@ def sweep_for(comparison: int, has_sparse_parts: bool) -> Callable[..., None]:
     """`_sweep`, compiled with only the code that one kind of data needs."""
     if comparison == GENERAL:
         return compiled(dtype_args=2)(specialised(_sweep, "general", _IS_GENERAL=True))
+    if comparison == COARSE:
+        coarse = {"_compare_dense_parts": COARSE_BLOCK, "_HAS_SPARSE_PARTS": False, "_IS_COARSE": True}
+        return compiled(dtype_args=2)(specialised(_sweep, "coarse", **coarse))
     constants = {"_compare_dense_parts": REGISTER_BLOCKS[comparison], "_HAS_SPARSE_PARTS": has_sparse_parts}
     return compiled(dtype_args=2)(specialised(_sweep, f"{comparison}_{has_sparse_parts}", **constants))
 
@@ -185,7 +202,11 @@ def _sweep(
                     if _HAS_SPARSE_PARTS:
                         x = add_sparse_parts(x, columns, column, slots, expanded, kernel.kind == LAPLACIAN)
                     # The dense part comes last, or the sparse norms would round it off before they had cancelled.
-                    x = simd.add(x, load(tile, (column - first_column) * width, PANEL))
+                    dense = load(tile, (column - first_column) * width, PANEL)
+                    if _IS_COARSE:
+                        x = _add_coarse_products(x, dense, rows.norms, first_row, columns.norms, column)
+                    else:
+                        x = simd.add(x, dense)
                     x = apply_kernel(x, kernel.kind, kernel.gamma, kernel.coef0, kernel.degree)
                 if is_one_sum:
                     total = add_product(total, x, element(weights, column))

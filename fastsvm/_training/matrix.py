@@ -7,6 +7,8 @@ from fastsvm._backends.dataset import Dataset
 from fastsvm._costs import Storage
 from fastsvm._gram.budget import MemoryBudget
 from fastsvm._gram.lockstep import LockstepGram
+from fastsvm._gram.row_backend import RowBackend
+from fastsvm._gram.screen import Screen
 from fastsvm._gram.seam import Gram, StoredGram
 from fastsvm._native.arrays import FLOAT32, FLOAT64, Dtype, Index, Vector, arange
 from fastsvm._native.threads import ThreadPool
@@ -41,6 +43,7 @@ class KernelMatrix:
         self.is_reused = is_reused
         self.grams: dict[Storage | BinaryProblem, Gram] = {}
         self._dtype = FLOAT32 if allow_float32 and self.backend.fits_float32 else FLOAT64
+        self._screen: Screen | None = None
         self._lock = threading.Lock()
 
     def dtype(self, n_rows: float) -> Dtype:
@@ -62,6 +65,13 @@ class KernelMatrix:
         if self.is_reused and len(members) > TINY_ROWS and self.backend.budget.reserve(gram, size, size, 0.5) == size:
             return self.grams.setdefault(pair, gram)
         return gram
+
+    def screen(self, storage: Storage, n_problems: int) -> Screen:
+        """What screens the problems of this matrix, which may be pairs, in a fit and in the folds that calibrate it."""
+        assert isinstance(self.backend, RowBackend)
+        shared_rows = self.distinct.rows if storage is Storage.SCREENED else None
+        self._screen = self._screen or Screen(self.backend, shared_rows, n_problems)
+        return self._screen
 
     def _open(self, storage: Storage, indices: Index) -> Gram:
         backend = self.backend

@@ -7,9 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastsvm._backends.cpu.backend import CPULinearBackend
-from fastsvm._costs import LARGEST_SHARED_CACHE, LARGEST_STORED, PARALLEL_PROBLEMS_NS, UNCACHED_SEARCH_NS, Storage
-from fastsvm._native.arrays import Dtype, Index, padded, spaced
+from fastsvm._backends.cpu.backend import CPUBackend, CPULinearBackend
+from fastsvm._costs import (
+    LARGEST_SHARED_CACHE,
+    LARGEST_STORED,
+    LEAST_SCREENED,
+    PARALLEL_PROBLEMS_NS,
+    UNCACHED_SEARCH_NS,
+    Storage,
+)
+from fastsvm._native.arrays import FLOAT32, Dtype, Index, padded, spaced
 from fastsvm._native.jit import clock_without_compiling
 from fastsvm._solver.formulations import CClassification, EpsilonRegression
 from fastsvm._training.fit import Fit
@@ -30,6 +37,7 @@ class Schedule(NamedTuple):
     n_at_once: int  # problems under way: in lockstep, or else one for each thread
     bundles: list[Index]  # the numbers of small pairs that one compiled loop solves on one block
     starts_from_linear_solver: bool
+    screens: bool  # whether the problems that have enough rows are screened
 
     def __str__(self) -> str:
         parts = [f"Binary problems: {self.n_problems:,}"]
@@ -49,13 +57,15 @@ def choose_schedule(fit: Fit, matrix: KernelMatrix, members: Members) -> Schedul
     rows_each = members.class_sizes[members.pairs].sum() / count if in_pairs else n_rows
     dtype = matrix.dtype(rows_each)
     work_ns = count * rows_each**2 * matrix.backend.costs(dtype).value_ns
-    if storage is Storage.SWEEPS:
+    if storage.is_in_lockstep:
         n_at_once = math.ceil(count / math.ceil(count / _MOST_IN_LOCKSTEP))
     else:
         n_at_once = min(count, fit.pool.size) if matrix.backend.thread_safe and work_ns > PARALLEL_PROBLEMS_NS else 1
     has_bundles = in_pairs and fit.dataset.in_this_process and fit.offsets is None
     bundles = _bundles(members) if has_bundles else []
-    return Schedule(storage, dtype, count, n_at_once, bundles, _suits_linear_solver(fit, matrix))
+    largest_pair = members.class_sizes[members.pairs].sum(axis=1).max() if in_pairs else 0
+    screens = storage is Storage.SCREENED or _suits_screening(fit, matrix, largest_pair)
+    return Schedule(storage, dtype, count, n_at_once, bundles, _suits_linear_solver(fit, matrix), screens)
 
 
 def storage_for_one(matrix: KernelMatrix, n_rows: int) -> Storage:
@@ -79,8 +89,22 @@ def _shared_storage(fit: Fit, matrix: KernelMatrix) -> Storage:
             return Storage.WHOLE if Storage.WHOLE in matrix.grams or _has_time_for_whole(fit, matrix) else Storage.CACHE
     elif matrix.is_reused:  # one cache serves all the fits of a search
         return Storage.CACHE if costs.value_ns > UNCACHED_SEARCH_NS else Storage.NOTHING
-    # In lockstep a value is computed about three times, so a cache is quicker if it would hold half of the rows.
-    return Storage.SWEEPS if count > 2 and n_rows**2 > 2 * backend.cache_room(dtype) else Storage.CACHE
+    # Problems that share no values compute each about three times, so a cache is quicker if it holds half of the rows.
+    outgrows_cache = count > 2 and n_rows**2 > 2 * backend.cache_room(dtype)
+    if _suits_screening(fit, matrix, n_rows, outgrows_cache):
+        return Storage.SCREENED
+    return Storage.SWEEPS if outgrows_cache and not costs.is_costly else Storage.CACHE
+
+
+def _suits_screening(fit: Fit, matrix: KernelMatrix, n_rows: int, outgrows_cache: bool = False) -> bool:
+    """It is for a soft-margin C-SVC with a costly kernel. A search does better with one cache for all its fits."""
+    backend = matrix.backend
+    _, formulation, options, _ = fit.settings
+    if n_rows < LEAST_SCREENED or matrix.is_reused or not options.shrinking or not isinstance(backend, CPUBackend):
+        return False
+    is_soft = isinstance(formulation, CClassification) and math.isfinite(formulation.C)
+    is_costly = matrix.dtype(n_rows) == FLOAT32 and backend.costs(FLOAT32).is_costly
+    return is_soft and is_costly and (outgrows_cache or backend.has_coarse)
 
 
 def _has_time_for_whole(fit: Fit, matrix: KernelMatrix) -> bool:

@@ -5,19 +5,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastsvm._costs import Storage
-from fastsvm._gram.lockstep import asking_only, run_in_lockstep
+from fastsvm._costs import LEAST_SCREENED, Storage
+from fastsvm._gram.lockstep import answer_all, run_in_lockstep, sharing_sweeps
 from fastsvm._gram.seam import Request, Solving
 from fastsvm._native.arrays import FLOAT64, Array, Index, arange
 from fastsvm._solver.bundle import Bundle, solve_bundle
 from fastsvm._solver.formulations import BinaryModel, Convergence, TrainingRows
 from fastsvm._solver.monitor import Monitor
-from fastsvm._solver.problem import KnownProduct, Status
+from fastsvm._solver.problem import KnownProduct, Problem, QPSolution, Status
+from fastsvm._solver.screening import Screening
 from fastsvm._solver.solve import solve
 from fastsvm._training.fit import Fit, Start
 from fastsvm._training.linear.start import linear_starts
 from fastsvm._training.matrix import KernelMatrix
-from fastsvm._training.problems import IndicatorColumn, Members
+from fastsvm._training.problems import BinaryProblem, IndicatorColumn, Members
 from fastsvm._training.schedule import Timetable, choose_schedule, storage_for_one
 
 _MOST_KNOWN_VALUES = 1 << 21  # in the products that a search carries from one C to the next
@@ -38,6 +39,7 @@ class Solver:
         self._weights = matrix.distinct.merge(arange(len(fit.reduction.weights)), fit.reduction.weights)
         self._members = Members(fit.reduction.problems, matrix.labels)
         self.schedule = choose_schedule(fit, matrix, self._members)
+        self._screen = matrix.screen(self.schedule.storage, self.schedule.n_problems) if self.schedule.screens else None
         self._models = [_NOT_BEGUN] * self.schedule.n_problems
         self._starts = dict(enumerate(fit.starts or ()))
         self.known: dict[int, KnownProduct] = {}
@@ -59,12 +61,12 @@ class Solver:
         storage = self.schedule.storage
         n_at_once = self.schedule.n_at_once
         timetable = Timetable(fit.settings.options.deadline, len(numbers), n_at_once)
-        shared = None if storage is Storage.BY_PAIR else self._matrix.shared_gram(storage)
-        swept = shared if storage is Storage.SWEEPS else None
-        step = n_at_once if swept else len(numbers)
+        if storage not in (Storage.BY_PAIR, Storage.SCREENED):
+            self._matrix.shared_gram(storage)  # which all the threads can help with now
+        step = n_at_once if storage.is_in_lockstep else len(numbers)
         for first in range(0, len(numbers), step):
-            solvers = [asking_only(swept, self._take_turn(n, timetable)) for n in numbers[first : first + step]]
-            run_in_lockstep(solvers, lambda requests: requests[0].gram.answer(requests), fit.pool, n_at_once > 1)
+            solvers = [sharing_sweeps(self._take_turn(n, timetable)) for n in numbers[first : first + step]]
+            run_in_lockstep(solvers, answer_all, fit.pool, n_at_once > 1)
         unfinished = [n for n in timetable.given_less if self._models[n].convergence.status == Status.OUT_OF_TIME]
         for number in unfinished:
             model = self._models[number]
@@ -103,11 +105,7 @@ class Solver:
         if start := self._starts.get(number):
             formulation.warm_start(qp, distinct.merge(start.rows, start.coef)[used])
             qp.known, monitor.steps = start.known, start.steps
-        if self.schedule.storage is Storage.BY_PAIR:
-            gram = matrix.pair_gram(problem, storage_for_one(matrix, len(members)), members)
-        else:
-            gram = matrix.shared_gram(self.schedule.storage)
-        solution = yield from solve(qp, gram, options, monitor)
+        solution = yield from self._solve_qp(qp, problem, members, monitor)
 
         if matrix.is_reused and len(self._models) * len(matrix.labels) <= _MOST_KNOWN_VALUES:
             alpha, gradient = solution.variables[:2]
@@ -129,6 +127,20 @@ class Solver:
             objective = model.convergence.objective - constant * model.coef.sum() ** 2 / 2
             model.convergence = model.convergence._replace(objective=objective)
         return self._on_rows_of_X(number, model, support)
+
+    def _solve_qp(self, qp: Problem, problem: BinaryProblem, members: Index, monitor: Monitor) -> Solving[QPSolution]:
+        matrix = self._matrix
+        options = self._fit.settings.options
+        storage = self.schedule.storage
+        if self._screen is not None and self._screen.is_open and len(members) >= LEAST_SCREENED:
+            solution = yield from Screening(qp, self._screen, matrix.distinct.rows[members], options, monitor).solve()
+            if solution is not None:
+                return solution
+        if storage is Storage.BY_PAIR:
+            gram = matrix.pair_gram(problem, storage_for_one(matrix, len(members)), members)
+        else:
+            gram = matrix.shared_gram(Storage.CACHE if storage is Storage.SCREENED else storage)
+        return (yield from solve(qp, gram, options, monitor))
 
     def _solve_bundle(self, place: int) -> None:
         """Each pair starts cold. Any that is not solved, or not within `max_iter`, is left for the outer loop."""

@@ -17,6 +17,7 @@ from fastsvm._native.arrays import BATCH, FLOAT32, FLOAT64, PADDING, Array, Dtyp
 from fastsvm._native.threads import ThreadPool
 from fastsvm._tiles import weight_vector
 from fastsvm._tiles.boxes import MOST_DENSITY, find_boxes
+from fastsvm._tiles.coarse import CoarseEvaluator, CoarsePoints, product_errors
 from fastsvm._tiles.evaluator import Evaluator, RowSet, many_sums, single_sum
 from fastsvm._tiles.kd_order import kd_order, kd_tree
 from fastsvm._tiles.points import Points
@@ -31,8 +32,8 @@ class _TileBackend(BuiltInBackend):
         width = self.points.sparse_width
         self.evaluators = {dtype: Evaluator(self.bounds, width, dtype) for dtype in (FLOAT32, FLOAT64)}
 
-    def block(self, rows: Index, dtype: Dtype) -> Array:
-        return self.evaluators[dtype].block(self.points, rows, self.pool)
+    def block(self, rows: Index, dtype: Dtype, out: Array | None = None) -> Array:
+        return self.evaluators[dtype].block(self.points, rows, self.pool, out)
 
 
 class CPUBackend(_TileBackend, RowBackend):
@@ -77,6 +78,17 @@ class CPUBackend(_TileBackend, RowBackend):
         size = self.budget.size if self.budget.set_by_user else min(self.budget.size, LARGEST_SHARED_CACHE)
         return size // dtype.itemsize
 
+    @cached_property
+    def has_coarse(self) -> bool:
+        """Whether coarse values would be much quicker, and their rows would take little of the memory."""
+        size = len(self.points.dense) * CoarseEvaluator.bytes_for(self.points)
+        return size <= self.budget.size / 4 and CoarseEvaluator.beats(
+            self.evaluators[FLOAT32], self.bounds, self.points
+        )
+
+    def coarse(self) -> RowBackend:
+        return CoarseBackend(self) if self.has_coarse else self
+
     def products(self, rows: Index, columns: Index, weights: Array, dtype: Dtype) -> Array:
         totals = np.zeros((len(weights), padded(len(rows))))
         _TileSource(self, rows, self.evaluators[dtype], reused=True).add_products(columns, weights, totals)
@@ -84,6 +96,35 @@ class CPUBackend(_TileBackend, RowBackend):
 
     def costs(self, dtype: Dtype) -> GramCosts:
         return GramCosts(self.evaluators[dtype].value_ns, self.evaluators[dtype].density)
+
+
+class CoarseBackend(CPUBackend):
+    """The kernel of the rows as `_tiles.coarse` rounds them. Its float64 values are only copies of its float32 ones."""
+
+    points: CoarsePoints
+
+    def __init__(self, exact: CPUBackend) -> None:
+        RowBackend.__init__(self, exact.pool, exact.budget)
+        evaluator = CoarseEvaluator(exact.bounds, exact.points, self.pool)
+        self.bounds = exact.bounds
+        self.sqrt_diagonal = exact.sqrt_diagonal
+        self.evaluators = {FLOAT32: evaluator, FLOAT64: evaluator}
+        self.points = evaluator.points
+        self.budget.reserve(self, len(self.points.dense) * evaluator.row_bytes, 0, share=1.0)
+
+    def block(self, rows: Index, dtype: Dtype, out: Array | None = None) -> Array:
+        return super().block(rows, FLOAT32, out).astype(dtype, copy=False)
+
+    def gram(self, indices: Index, dtype: Dtype) -> Gram:
+        return CachedGram(self, indices, dtype) if dtype == FLOAT32 else Gram(self, indices, dtype)
+
+    def error_factors(self, dtype: Dtype) -> Vector:
+        return super().error_factors(FLOAT32)
+
+    def product_errors(self, rows: Index, weights: Vector, squared_norm: float) -> Vector:
+        deviations = self.points.deviations[rows]
+        of_rounding = product_errors(deviations, ((weights * deviations) ** 2).sum(), squared_norm)
+        return of_rounding + super().product_errors(rows, weights, squared_norm)
 
 
 class _TileSource(RowSource):

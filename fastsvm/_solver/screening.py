@@ -1,0 +1,238 @@
+"""Screening: for a costly kernel, coarse values find the support vectors, and exact ones are spent on little else.
+
+1. Solve a sample of the rows with coarse values, and estimate every other gradient from it.
+2. *Choose* the rows that violate most, and solve them with coarse values, as one block that is held in memory. Then
+   check a wider *pool*, whose violators take the places of rows that the block does not need, and solve again.
+   Estimate every other gradient again.
+3. Do the same with exact values, for the rows that are now on the margin or near it.
+4. Check all the other rows. One whose coarse gradient could hide a violation is *in doubt*, and gets its exact one.
+
+So only rows with a coefficient of zero are left with coarse gradients, and each is clear of the margin by more than
+its error. The estimates of steps 1, 2 and 4 are yielded, so that problems in lockstep share them.
+"""
+
+from contextlib import AbstractContextManager
+from dataclasses import replace
+
+import numpy as np
+
+from fastsvm._gram.cached import CachedGram
+from fastsvm._gram.lockstep import alone
+from fastsvm._gram.row_backend import RowBackend
+from fastsvm._gram.screen import Screen
+from fastsvm._gram.seam import Gram, Request, Solving
+from fastsvm._native.arrays import FLOAT32, Index, Vector, arange, scattered
+from fastsvm._solver.kkt import check_kkt
+from fastsvm._solver.monitor import Monitor
+from fastsvm._solver.problem import Options, Problem, QPSolution, Status, Variables
+from fastsvm._solver.shrinking import sample_of
+from fastsvm._solver.solve import solve
+
+# These set only the speed. Tolerances and slacks are in the units of the scores, in which the margin is 1.
+_SAMPLE_RATIO = 12
+_MANY_NEW = 0.02, 1.5, 1.5, 1.5  # step 2 runs, up to four times, while violators per support vector exceed this
+_CHOSEN, _POOLED = 0.9, 2.0  # the rows that it takes, for each support vector or violator
+_LEAST_CHOSEN = 1.3  # and for each support vector
+_FIRST_COARSE_TOL, _COARSE_TOL, _FIRST_EXACT_TOL = 0.8, 0.3, 0.03  # a first solve is only to see what must be exchanged
+_NEAR, _NEAR_ERRORS = 0.03, 0.2  # step 3 chooses the rows whose slack is under this, plus this share of their error
+_POOL, _POOL_ERRORS = 0.35, 0.7  # and likewise its pool
+_MOST_EXCHANGES = 6
+
+
+class Screening:
+    """Solves one C-SVC problem. `indices` are the training rows of the matrix that `problem.rows` refers to."""
+
+    def __init__(self, problem: Problem, screen: Screen, indices: Index, options: Options, monitor: Monitor) -> None:
+        self._problem = problem
+        self._screen = screen
+        self._options = options
+        self._monitor = monitor
+        self._exact_gram, self._coarse_gram = screen.grams(indices)
+        self._indices = indices[problem.rows]
+        self._alpha = problem.start.copy()
+        self._gradient = problem.linear.copy()
+        self._variables = Variables(self._alpha, self._gradient, problem.lower, problem.upper, problem.groups)
+        self._errors = np.zeros(len(self._alpha))  # bounds on those of the gradient
+        self._last: QPSolution | None = None  # of the variables that were chosen last
+
+    def solve(self) -> Solving[QPSolution | None]:
+        """The solution, or None if the problems of this fit have too many support vectors for screening to pay."""
+        screen = self._screen
+        sample = arange(0) if self._alpha.any() else sample_of(self._problem.upper > 0, _SAMPLE_RATIO)
+        if len(sample):
+            self._solve_coarsely(sample, sample[:0])
+        screen.report(np.count_nonzero(self._alpha) / (len(sample) or len(self._alpha)))
+        yield from self._estimate(self._all_but(sample))
+        if not (self._has_stopped() or screen.pays()):
+            return None
+        for many in _MANY_NEW:
+            slack = self._slack()
+            n_support = np.count_nonzero(self._alpha)
+            n_wanted = np.count_nonzero(slack < 0)
+            order = np.argsort(slack, kind="stable")
+            n_chosen = int(max(_CHOSEN * n_wanted, _LEAST_CHOSEN * n_support))
+            chosen, waiting = np.sort(order[:n_chosen]), np.sort(order[n_chosen : int(_POOLED * n_wanted)])
+            if n_wanted - n_support <= many * n_support or not self._may_solve(screen.coarse, chosen):
+                break
+            self._solve_coarsely(chosen, waiting)
+            yield from self._estimate(self._all_but(chosen))
+        yield from self._finish_exactly()
+        return self._solution()
+
+    def _solve_coarsely(self, chosen: Index, waiting: Index) -> None:
+        """Solve for `chosen`, and exchange some of them in place for any of the `waiting` variables that violate."""
+        with self._gram_of(self._screen.coarse, chosen) as gram:
+            if len(waiting) and gram.matrix is not None:
+                self._solve_part(chosen, gram, _FIRST_COARSE_TOL)
+                self._estimate_alone(waiting)
+                self._exchange(chosen, waiting, gram)
+            self._solve_part(chosen, gram, _COARSE_TOL)
+        self._errors[chosen] = self._bound(self._screen.coarse, self._alpha, self._problem.linear)[chosen]
+
+    def _finish_exactly(self) -> Solving[None]:
+        """Steps 3 and 4. They are seldom repeated, and then with more rows chosen, so they must end."""
+        chosen = unsure = arange(0)
+        while True:
+            slack = self._slack()
+            errors = self._bound(self._screen.coarse, self._alpha, self._problem.linear)
+            chosen = np.union1d(np.append(chosen, unsure), np.flatnonzero(slack < _NEAR + _NEAR_ERRORS * errors))
+            pool = np.union1d(chosen, np.flatnonzero(slack < _POOL + _POOL_ERRORS * errors))
+            if not self._screen.holds_whole(len(chosen)):  # rows cannot be exchanged in a cache
+                chosen = np.union1d(chosen, np.flatnonzero(slack < (_POOL + errors) / 2))
+                pool = chosen
+            if not self._may_solve(self._screen.exact, chosen):
+                return
+            waiting = self._solve_exactly(chosen, np.setdiff1d(pool, chosen))
+            others = self._all_but(np.append(chosen, waiting))
+            yield from self._estimate(others)
+            self._settle_doubts(others)
+            if not len(unsure := self._in_doubt(self._all_but(chosen))):
+                return
+
+    def _solve_exactly(self, chosen: Index, waiting: Index) -> Index:
+        """Solve for `chosen`, and exchange some of them in place for any of the `waiting` variables that matter.
+
+        Return the variables that are still waiting near the margin. Their gradients are up to date.
+        """
+        tol = self._options.tol
+        with self._gram_of(self._screen.exact, chosen) as gram:
+            self._solve_part(chosen, gram, max(tol, _FIRST_EXACT_TOL) if len(waiting) else tol)
+            if not len(waiting) or self._has_stopped():
+                return waiting[:0]
+            self._estimate_alone(waiting)
+            waiting = np.union1d(self._settle_doubts(waiting), waiting[self._slack()[waiting] < 3 * _NEAR])
+            for _ in range(_MOST_EXCHANGES):
+                self._exchange(chosen, waiting, gram)
+                alpha, gradient = self._alpha.copy(), self._gradient.copy()
+                self._solve_part(chosen, gram, tol)
+                self._catch_up(waiting, self._alpha - alpha, gradient)
+                self._settle_doubts(waiting)
+                if self._has_stopped() or not len(self._in_doubt(waiting)):
+                    break
+        return waiting
+
+    def _exchange(self, chosen: Index, waiting: Index, gram: CachedGram) -> None:
+        """Let waiting variables near the margin replace the chosen ones that are farthest from it, in all three."""
+        slack = self._slack()
+        entering = np.argsort(slack[waiting], kind="stable")[: len(chosen)]
+        leaving = np.argsort(-slack[chosen], kind="stable")[: len(entering)]
+        gains = (slack[waiting[entering]] < _NEAR) & (slack[chosen[leaving]] > _NEAR)
+        entering, leaving = entering[gains], leaving[gains]
+        chosen[leaving], waiting[entering] = waiting[entering], chosen[leaving]
+        gram.exchange(leaving, self._indices[chosen[leaving]])
+
+    def _gram_of(self, backend: RowBackend, chosen: Index) -> AbstractContextManager[CachedGram]:
+        self._monitor.work_ns += _block_ns(backend, chosen)
+        return self._screen.held(backend, self._indices[chosen])
+
+    def _may_solve(self, backend: RowBackend, chosen: Index) -> bool:
+        """Whether no limit has been reached, or would be while a block is computed, which nothing can interrupt."""
+        self._monitor.closing_ns = self._coarse_gram.traits.costs.product_ns(len(self._alpha), len(chosen) // 2)
+        if self._last is not None and not self._monitor.has_time_for(_block_ns(backend, chosen)):
+            self._last.status = Status.OUT_OF_TIME
+        return not self._has_stopped()
+
+    def _has_stopped(self) -> bool:
+        return self._last is not None and self._last.status in (Status.OUT_OF_ITERATIONS, Status.OUT_OF_TIME)
+
+    def _solve_part(self, chosen: Index, gram: Gram, tol: float) -> None:
+        """Solve for the `chosen` variables, which include all that are nonzero."""
+        alpha, _, lower, upper, groups = self._variables.take(chosen)
+        part = Problem(arange(len(chosen)), self._problem.linear[chosen], lower, upper, alpha, groups)
+        part.relative_C = 0.0 if alpha.any() else self._problem.relative_C
+        solution = alone(solve(part, gram, replace(self._options, tol=tol, is_screened=True), self._monitor))
+        self._last = replace(solution, gram=self._exact_gram)  # which lets go of the block
+        self._alpha[chosen], self._gradient[chosen] = solution.variables[:2]
+        self._errors[chosen] = solution.error_bounds
+
+    def _all_but(self, chosen: Index) -> Index:
+        return np.delete(arange(len(self._alpha)), chosen)
+
+    def _slack(self) -> Vector:
+        """See `Variables.slack`. It is minus infinity for a support vector, which must always be chosen."""
+        kkt = check_kkt(self._variables, 1)
+        slack = np.where(self._alpha == 0, self._variables.slack((self._last or kkt).biases), -np.inf)
+        if not kkt.n_free:  # then the bias lies half way between these two
+            slack[kkt.extremes[kkt.extremes >= 0]] = -np.inf
+        return slack
+
+    def _in_doubt(self, some: Index) -> Index:
+        """Those of these variables, which are all zero, whose gradients do not show that they should stay so."""
+        return some[~(self._slack()[some] > self._errors[some] + self._options.tol)]
+
+    def _bound(self, backend: RowBackend, delta: Vector, before: Vector) -> Vector:
+        """The errors of K @ delta on this back end, for a change in alpha before which the gradient was `before`."""
+        squared_norm = float((delta * (before - self._gradient)).sum())
+        return backend.product_errors(self._indices, delta, max(0.0, squared_norm))
+
+    def _terms(self, backend: RowBackend, weights: Vector, n_rows: int) -> tuple[Index, Vector]:
+        """The variables and the weights of a product, whose work is counted."""
+        used = np.flatnonzero(weights)
+        used = used[scattered(len(used))]  # rows that are sorted by class would make large partial sums
+        self._monitor.work_ns += backend.costs(FLOAT32).product_ns(n_rows, len(used))
+        return used, weights[used]
+
+    def _product(self, backend: RowBackend, weights: Vector, some: Index) -> Vector:
+        used, weights = self._terms(backend, weights, len(some))
+        return backend.product(self._indices[some], self._indices[used], weights, FLOAT32)
+
+    def _estimate(self, some: Index) -> Solving[None]:
+        """Give these variables coarse gradients."""
+        linear, rows = self._problem.linear, self._problem.rows
+        used, weights = self._terms(self._screen.coarse, self._alpha, len(some))
+        self._gradient[some] = linear[some] - (yield Request(self._coarse_gram, rows[used], weights, rows[some]))
+        self._errors[some] = self._bound(self._screen.coarse, self._alpha, linear)[some]
+
+    def _estimate_alone(self, some: Index) -> None:
+        """`_estimate`, for so few variables that a sweep for all the problems would be wasted."""
+        self._gradient[some] = self._problem.linear[some]
+        self._errors[some] = 0.0
+        self._catch_up(some, self._alpha, self._problem.linear)
+
+    def _catch_up(self, some: Index, delta: Vector, before: Vector) -> None:
+        """Update these gradients with coarse values. A small change in alpha adds only a small error."""
+        self._gradient[some] -= self._product(self._screen.coarse, delta, some)
+        self._errors[some] += self._bound(self._screen.coarse, delta, before)[some]
+
+    def _settle_doubts(self, some: Index) -> Index:
+        """Compute the exact gradient of each of these variables that is in doubt, and return those."""
+        exact, linear = self._screen.exact, self._problem.linear
+        doubtful = self._in_doubt(some)
+        if len(doubtful) and exact is not self._screen.coarse and not self._has_stopped():
+            self._gradient[doubtful] = linear[doubtful] - self._product(exact, self._alpha, doubtful)
+            self._errors[doubtful] = self._bound(exact, self._alpha, linear)[doubtful]
+        return doubtful
+
+    def _solution(self) -> QPSolution:
+        assert self._last is not None
+        kkt = check_kkt(self._variables, 1)
+        unknown = self._errors[kkt.extremes].sum() if self._has_stopped() else 0.0
+        violation = max(kkt.violation + unknown, self._last.violation)
+        status = self._last.status
+        gram = self._exact_gram
+        steps = self._monitor.steps
+        return QPSolution(self._variables, kkt.biases, violation, self._options.tol, steps, status, gram, self._errors)
+
+
+def _block_ns(backend: RowBackend, chosen: Index) -> float:
+    return backend.costs(FLOAT32).product_ns(len(chosen), len(chosen) // 2)
