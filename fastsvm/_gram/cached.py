@@ -80,11 +80,14 @@ class CachedGram(Gram):
             return self
 
     def exchange(self, places: Index, indices: Index) -> None:
-        """Put other training rows at some places of a matrix that is held whole."""
-        assert self.matrix is not None
+        """Put other training rows at some places. Unless the matrix is held whole, that empties the cache."""
         self.indices[places] = indices
-        self._backend.source(self.indices, self.dtype).fill(indices, self._values, places)
-        row_loops.copy_rows_to_columns(self._values, np.sort(places), self._backend.pool)
+        vars(self).pop("_source", None)
+        if self.matrix is None:
+            self.caching_in(self._values)
+        else:
+            self._backend.source(self.indices, self.dtype).fill(indices, self.matrix, places)
+            row_loops.copy_rows_to_columns(self.matrix, np.sort(places), self._backend.pool)
 
     def block(self, rows: Index) -> Array:
         if not any(lru.vacancies < lru.capacity for lru in self._caches_to_copy_from()):

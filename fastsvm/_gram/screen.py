@@ -14,6 +14,7 @@ from fastsvm._native.arrays import FLOAT32, Array, Index, padded
 from fastsvm._native.threads import ThreadPool
 
 _ARENA_SHARE = 0.75  # of the memory budget
+_MOST_SHARE = 0.7  # of a sample that are support vectors; beyond this, there is little to screen out
 _MOST_SQUARED_SHARES = 2.0  # beyond this, the problems' own blocks cost more than the matrix of all the rows
 
 
@@ -79,15 +80,14 @@ class Screen:
         """Note the share of a sample that one problem needs. Problems in lockstep all do so before any asks `pays`."""
         self._support_shares.append(support_share)
 
-    def pays(self) -> bool:
-        """Whether screening is likely to beat one cache for all the problems. If not, it frees its memory for that."""
+    def pays(self, support_share: float) -> bool:
+        """Whether screening is likely to beat a cache. If not, problems in lockstep all give it up, for one cache."""
+        if self._in_lockstep is None:
+            return support_share <= _MOST_SHARE
         mean = math.fsum(share**2 for share in self._support_shares) / len(self._support_shares)
-        if self._in_lockstep is not None and self._n_problems * mean > _MOST_SQUARED_SHARES:
+        if mean > min(_MOST_SHARE**2, _MOST_SQUARED_SHARES / self._n_problems):
             self._arena = None
         return self.is_open
-
-    def holds_whole(self, n_rows: int) -> bool:
-        return self._arena is not None and n_rows * padded(n_rows) <= self._arena.size
 
     @contextmanager
     def held(self, backend: RowBackend, indices: Index) -> Iterator[CachedGram]:

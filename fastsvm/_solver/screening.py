@@ -11,6 +11,7 @@ So only rows with a coefficient of zero are left with coarse gradients, and each
 its error. The estimates of steps 1, 2 and 4 are yielded, so that problems in lockstep share them.
 """
 
+import math
 from contextlib import AbstractContextManager
 from dataclasses import replace
 
@@ -28,15 +29,16 @@ from fastsvm._solver.problem import Options, Problem, QPSolution, Status, Variab
 from fastsvm._solver.shrinking import sample_of
 from fastsvm._solver.solve import solve
 
-# These set only the speed. Tolerances and slacks are in the units of the scores, in which the margin is 1.
+# These set only the speed. Tolerances and slacks are multiples of `Screening._unit`.
 _SAMPLE_RATIO = 12
 _MANY_NEW = 0.02, 1.5, 1.5, 1.5  # step 2 runs, up to four times, while violators per support vector exceed this
 _CHOSEN, _POOLED = 0.9, 2.0  # the rows that it takes, for each support vector or violator
 _LEAST_CHOSEN = 1.3  # and for each support vector
 _FIRST_COARSE_TOL, _COARSE_TOL, _FIRST_EXACT_TOL = 0.8, 0.3, 0.03  # a first solve is only to see what must be exchanged
 _NEAR, _NEAR_ERRORS = 0.03, 0.2  # step 3 chooses the rows whose slack is under this, plus this share of their error
-_POOL, _POOL_ERRORS = 0.35, 0.7  # and likewise its pool
+_POOL, _POOL_ERRORS = 0.3, 0.7  # and likewise its pool
 _MOST_EXCHANGES = 6
+_USELESS_ERROR = 2.0  # in margins
 
 
 class Screening:
@@ -54,6 +56,7 @@ class Screening:
         self._variables = Variables(self._alpha, self._gradient, problem.lower, problem.upper, problem.groups)
         self._errors = np.zeros(len(self._alpha))  # bounds on those of the gradient
         self._last: QPSolution | None = None  # of the variables that were chosen last
+        self._unit = 1.0  # the margin, or less if most rows crowd around it, as they do against a rare class
 
     def solve(self) -> Solving[QPSolution | None]:
         """The solution, or None if the problems of this fit have too many support vectors for screening to pay."""
@@ -61,9 +64,12 @@ class Screening:
         sample = arange(0) if self._alpha.any() else sample_of(self._problem.upper > 0, _SAMPLE_RATIO)
         if len(sample):
             self._solve_coarsely(sample, sample[:0])
-        screen.report(np.count_nonzero(self._alpha) / (len(sample) or len(self._alpha)))
+        # The errors grow with the root of the rows. If they would put most rows in doubt, coarse values are no help.
+        error = self._errors[sample].mean() * math.sqrt(_SAMPLE_RATIO) if len(sample) else 0.0
+        share = 1.0 if error > _USELESS_ERROR else np.count_nonzero(self._alpha) / (len(sample) or len(self._alpha))
+        screen.report(share)
         yield from self._estimate(self._all_but(sample))
-        if not (self._has_stopped() or screen.pays()):
+        if not (self._has_stopped() or screen.pays(share)):
             return None
         for many in _MANY_NEW:
             slack = self._slack()
@@ -82,11 +88,11 @@ class Screening:
     def _solve_coarsely(self, chosen: Index, waiting: Index) -> None:
         """Solve for `chosen`, and exchange some of them in place for any of the `waiting` variables that violate."""
         with self._gram_of(self._screen.coarse, chosen) as gram:
-            if len(waiting) and gram.matrix is not None:
-                self._solve_part(chosen, gram, _FIRST_COARSE_TOL)
+            if len(waiting):
+                self._solve_part(chosen, gram, _FIRST_COARSE_TOL * self._unit)
                 self._estimate_alone(waiting)
                 self._exchange(chosen, waiting, gram)
-            self._solve_part(chosen, gram, _COARSE_TOL)
+            self._solve_part(chosen, gram, _COARSE_TOL * self._unit)
         self._errors[chosen] = self._bound(self._screen.coarse, self._alpha, self._problem.linear)[chosen]
 
     def _finish_exactly(self) -> Solving[None]:
@@ -95,11 +101,10 @@ class Screening:
         while True:
             slack = self._slack()
             errors = self._bound(self._screen.coarse, self._alpha, self._problem.linear)
-            chosen = np.union1d(np.append(chosen, unsure), np.flatnonzero(slack < _NEAR + _NEAR_ERRORS * errors))
-            pool = np.union1d(chosen, np.flatnonzero(slack < _POOL + _POOL_ERRORS * errors))
-            if not self._screen.holds_whole(len(chosen)):  # rows cannot be exchanged in a cache
-                chosen = np.union1d(chosen, np.flatnonzero(slack < (_POOL + errors) / 2))
-                pool = chosen
+            chosen = np.union1d(
+                np.append(chosen, unsure), np.flatnonzero(slack < _NEAR * self._unit + _NEAR_ERRORS * errors)
+            )
+            pool = np.union1d(chosen, np.flatnonzero(slack < _POOL * self._unit + _POOL_ERRORS * errors))
             if not self._may_solve(self._screen.exact, chosen):
                 return
             waiting = self._solve_exactly(chosen, np.setdiff1d(pool, chosen))
@@ -116,11 +121,11 @@ class Screening:
         """
         tol = self._options.tol
         with self._gram_of(self._screen.exact, chosen) as gram:
-            self._solve_part(chosen, gram, max(tol, _FIRST_EXACT_TOL) if len(waiting) else tol)
+            self._solve_part(chosen, gram, _FIRST_EXACT_TOL * self._unit if len(waiting) else tol)
             if not len(waiting) or self._has_stopped():
                 return waiting[:0]
             self._estimate_alone(waiting)
-            waiting = np.union1d(self._settle_doubts(waiting), waiting[self._slack()[waiting] < 3 * _NEAR])
+            waiting = np.union1d(self._settle_doubts(waiting), waiting[self._slack()[waiting] < 3 * _NEAR * self._unit])
             for _ in range(_MOST_EXCHANGES):
                 self._exchange(chosen, waiting, gram)
                 alpha, gradient = self._alpha.copy(), self._gradient.copy()
@@ -134,9 +139,10 @@ class Screening:
     def _exchange(self, chosen: Index, waiting: Index, gram: CachedGram) -> None:
         """Let waiting variables near the margin replace the chosen ones that are farthest from it, in all three."""
         slack = self._slack()
+        near = _NEAR * self._unit + self._options.tol
         entering = np.argsort(slack[waiting], kind="stable")[: len(chosen)]
         leaving = np.argsort(-slack[chosen], kind="stable")[: len(entering)]
-        gains = (slack[waiting[entering]] < _NEAR) & (slack[chosen[leaving]] > _NEAR)
+        gains = (slack[waiting[entering]] < near) & (slack[chosen[leaving]] > near)
         entering, leaving = entering[gains], leaving[gains]
         chosen[leaving], waiting[entering] = waiting[entering], chosen[leaving]
         gram.exchange(leaving, self._indices[chosen[leaving]])
@@ -160,7 +166,8 @@ class Screening:
         alpha, _, lower, upper, groups = self._variables.take(chosen)
         part = Problem(arange(len(chosen)), self._problem.linear[chosen], lower, upper, alpha, groups)
         part.relative_C = 0.0 if alpha.any() else self._problem.relative_C
-        solution = alone(solve(part, gram, replace(self._options, tol=tol, is_screened=True), self._monitor))
+        options = replace(self._options, tol=max(tol, self._options.tol), is_screened=True)
+        solution = alone(solve(part, gram, options, self._monitor))
         self._last = replace(solution, gram=self._exact_gram)  # which lets go of the block
         self._alpha[chosen], self._gradient[chosen] = solution.variables[:2]
         self._errors[chosen] = solution.error_bounds
@@ -202,6 +209,7 @@ class Screening:
         used, weights = self._terms(self._screen.coarse, self._alpha, len(some))
         self._gradient[some] = linear[some] - (yield Request(self._coarse_gram, rows[used], weights, rows[some]))
         self._errors[some] = self._bound(self._screen.coarse, self._alpha, linear)[some]
+        self._unit = min(1.0, 2 * float(np.median(np.abs(self._slack()))))
 
     def _estimate_alone(self, some: Index) -> None:
         """`_estimate`, for so few variables that a sweep for all the problems would be wasted."""

@@ -91,7 +91,9 @@ def _shared_storage(fit: Fit, matrix: KernelMatrix) -> Storage:
         return Storage.CACHE if costs.value_ns > UNCACHED_SEARCH_NS else Storage.NOTHING
     # Problems that share no values compute each about three times, so a cache is quicker if it holds half of the rows.
     outgrows_cache = count > 2 and n_rows**2 > 2 * backend.cache_room(dtype)
-    if _suits_screening(fit, matrix, n_rows, outgrows_cache):
+    # The folds that calibrate probabilities would each be screened again, but find their rows in a cache.
+    folds_prefer_cache = fit.random is not None and n_rows**2 * dtype.itemsize <= 2 * backend.budget.size
+    if (outgrows_cache or not folds_prefer_cache) and _suits_screening(fit, matrix, n_rows, outgrows_cache):
         return Storage.SCREENED
     return Storage.SWEEPS if outgrows_cache and not costs.is_costly else Storage.CACHE
 
