@@ -7,7 +7,8 @@ Changing one that the solver reads changes the last bits of its results, but not
 
 To measure them again:
 
-    tile_value_ns                 pytest benchmarks/hot_loops -k kernel_tile
+    tile_value_ns, coarse_value_ns
+                                  pytest benchmarks/hot_loops -k kernel_tile
     smo_ns                        pytest benchmarks/hot_loops -k smo_steps
     newton_ns, FLOP_NS            pytest benchmarks/hot_loops -k newton
     round_overhead_ns             pytest benchmarks/hot_loops -k selection, for the part that grows with the variables;

@@ -6,8 +6,10 @@ import textwrap
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import fastsvm
+from fastsvm._native.machine import HAS_INT16_MULTIPLY_ADD
 
 ESTIMATORS = ["SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM"]
 KERNELS = {
@@ -17,6 +19,7 @@ KERNELS = {
     "sigmoid": {"kernel": "sigmoid", "gamma": 0.01},
     "laplacian": {"kernel": "laplacian"},
 }
+needs_coarse_values = pytest.mark.skipif(not HAS_INT16_MULTIPLY_ADD, reason="this processor has no coarse values")
 
 
 def rows(count=300, width=5, density=1.0, seed=0):
@@ -25,6 +28,15 @@ def rows(count=300, width=5, density=1.0, seed=0):
     X = rng.standard_normal((count, width))
     X[:, 2:] *= rng.random((count, max(0, width - 2))) < density
     return X, X[:, 0] + X[:, 1] ** 2 - 1 + 0.3 * rng.standard_normal(count)
+
+
+def embeddings(count, width, n_classes=2):
+    """Wide rows near a space of eight dimensions, in which two clusters of each class overlap a little."""
+    rng = np.random.default_rng(0)
+    centres, embedding = rng.standard_normal((2 * n_classes, 8)), rng.standard_normal((8, width)) / 4
+    cluster = rng.integers(len(centres), size=count)
+    X = (centres[cluster] + 0.7 * rng.standard_normal((count, 8))) @ embedding
+    return X + 0.3 * rng.standard_normal(X.shape), cluster % n_classes
 
 
 def classes(target, count=2):

@@ -15,6 +15,7 @@ from fastsvm._solver.problem import Variables
 from fastsvm._solver.selection import take_best
 from fastsvm._solver.smo import smo
 from fastsvm._tiles.bounds import KernelBounds
+from fastsvm._tiles.coarse import CoarseEvaluator
 from fastsvm._tiles.evaluator import Evaluator, RowSet, single_sum
 from fastsvm._tiles.points import Points
 from fastsvm._tiles.weight_vector import project
@@ -27,7 +28,11 @@ def rbf_evaluator(count, features, dtype=FLOAT32):
     bounds = KernelBounds.measure(
         _checks.kernel_spec("rbf", 1 / features, 0.0, 3), points, np.arange(count), centred=True
     )
-    return Evaluator(bounds, 0, dtype), points
+    if dtype is not None:
+        return Evaluator(bounds, 0, dtype), points
+    with ThreadPool(1) as pool:
+        coarse = CoarseEvaluator(bounds, points, pool)
+    return coarse, coarse.points
 
 
 def fresh_variables(count):
@@ -46,7 +51,7 @@ def timed(benchmark, action, units):
 
 
 @pytest.mark.benchmark(group="kernel tile: 4096 x 256 values", max_time=0.3)
-@pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64], ids=["float32", "float64"])
+@pytest.mark.parametrize("dtype", [None, FLOAT32, FLOAT64], ids=["coarse", "float32", "float64"])
 @pytest.mark.parametrize("features", [8, 128, 784])
 def test_kernel_tile(benchmark, features, dtype):
     rows, columns = np.arange(4096), np.arange(256)

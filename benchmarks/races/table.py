@@ -9,11 +9,13 @@ from benchmarks.support import report
 OURS, OURS_OVO = "fastsvm", "fastsvm, one-vs-one"
 PEERS = [name for name in LIBRARIES if name != OURS]
 LABELS = [OURS, OURS_OVO, *PEERS]
+_SHORTEST_FIT = 0.2  # seconds, of a workload that counts in the means
 
 _METHOD = """\
 - fastsvm has its defaults and float64 input. The peers have a 2000 MB cache, and scikit-learn-intelex has float32 \
-input. With more than two classes, fastsvm's default is one-vs-rest and the peers solve one-vs-one. The rows marked \
-one-vs-one show fastsvm on the peers' own problems, and are not in the means.
+input. With more than two classes, the peers solve one-vs-one, and fastsvm's default, `"auto"`, is usually \
+one-vs-rest. The rows marked one-vs-one show fastsvm on the peers' own problems, and are not in the means.
+- The means leave out any workload that fastsvm fits in under 0.2 s, because nobody waits for it.
 - Each runs in a process of its own, after a warm-up. A time is the best of up to five runs; a fit of over 2 s is \
 timed once. "Over" marks a peer that was stopped; if that was in its fit, it has no predict time to compare.
 - Predict and score are on at most 10,000 held-out rows. The score is accuracy, R² for regression, or the share of \
@@ -41,15 +43,21 @@ def speed_up(results: dict[str, Figures], stage: str, ours: str = OURS) -> Ratio
     return Ratio(fastest / results[ours][stage], over)
 
 
+def _counted_ratios(record: dict[str, Any], stage: str) -> list[Ratio]:
+    results = [outcome["results"] for outcome in record["workloads"].values()]
+    waited_for = [each for each in results if each.get(OURS, {}).get("fit", 0) >= _SHORTEST_FIT]
+    return [ratio for each in waited_for if (ratio := speed_up(each, stage))]
+
+
 def mean_speed_up(record: dict[str, Any], stage: str) -> Ratio | None:
-    ratios = [ratio for outcome in record["workloads"].values() if (ratio := speed_up(outcome["results"], stage))]
+    ratios = _counted_ratios(record, stage)
     return Ratio(geometric_mean(r.value for r in ratios), any(r.is_bound for r in ratios)) if ratios else None
 
 
 def summary(record: dict[str, Any]) -> str:
     means, outcomes = [], record["workloads"].values()
     for stage in ("fit", "predict"):
-        if compared := sum(speed_up(outcome["results"], stage) is not None for outcome in outcomes):
+        if compared := len(_counted_ratios(record, stage)):
             means.append(f"{stage} {mean_speed_up(record, stage)} (on {compared} of {len(outcomes)} workloads)")
     return f"Speed against the faster peer, in geometric mean: {', '.join(means)}." if means else ""
 

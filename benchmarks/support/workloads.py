@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.datasets import load_svmlight_files
 from sklearn.feature_extraction.text import TfidfTransformer
-from sklearn.preprocessing import MinMaxScaler, StandardScaler
+from sklearn.preprocessing import MinMaxScaler, Normalizer, StandardScaler
 
 from benchmarks.support import generated
 
@@ -97,6 +97,21 @@ class FashionMnist:
         return [(X.reshape(len(X), -1) / 255, y.astype(int)) for X, y in (arrays[:2], arrays[2:])]
 
 
+class FashionEmbeddings:
+    name = "fashion-resnet18.npz"
+    model = "resnet18.a1_in1k"
+    origin = f"Fashion-MNIST, by Zalando Research, through {model} from timm, by Wightman, Touvron and Jégou"
+
+    def files(self, folder: Path | None) -> list[Path]:
+        if folder and (folder / self.name).is_file():
+            return [folder / self.name]
+        raise MissingData(f"the --data folder needs {self.name}, which python -m benchmarks.support.embed writes")
+
+    def read(self, folder: Path | None) -> list[generated.Rows]:
+        with np.load(self.files(folder)[0]) as stored:
+            return [(stored[f"X_{part}"].astype(float), stored[f"y_{part}"]) for part in ("train", "test")]
+
+
 def _read_idx(path: Path) -> np.ndarray:
     content = gzip.decompress(path.read_bytes())
     shape = np.frombuffer(content, ">u4", count=content[3], offset=4)
@@ -176,9 +191,15 @@ NU = {
     "cod-rna-one-class": Workload(_RNA, {"nu": 0.05, "gamma": 0.125}, "OneClassSVM", StandardScaler),
 }
 LARGE = {
-    "fashion-60k": _fashion,
     "covtype-93k": replace(_covtype, rows=92_962),
     "skin": Workload(_SKIN, {"C": 1, "gamma": 0.3}, scaler=StandardScaler),
+}
+_embedded = Workload(FashionEmbeddings(), {"C": 10, "gamma": 1 / 512}, scaler=StandardScaler)
+WIDE = {
+    "fashion-60k": _fashion,
+    "embedded-60k": _embedded,
+    "embedded-unit": replace(_embedded, params={"C": 1, "gamma": 2}, scaler=Normalizer, rows=30_000),
+    "embedded-even": replace(_embedded, rows=40_000, target=lambda y: y % 2),
 }
 
 _rings, _friedman = Generated(partial(generated.rings, 30_000)), Generated(partial(generated.friedman, 10_000))
@@ -213,8 +234,8 @@ LINEAR = {  # for benchmarks.races.linear
     "mixture-2m-linear": _linear(Workload(Generated(partial(generated.mixture, 2_000_000, 20)), {})),
 }
 
-GROUPS = {"core": CORE, "nu": NU, "large": LARGE, "generated": GENERATED, "generated-large": GENERATED_LARGE}
-GROUPS["linear"] = LINEAR
+GROUPS = {"core": CORE, "nu": NU, "large": LARGE, "wide": WIDE, "linear": LINEAR}
+GROUPS |= {"generated": GENERATED, "generated-large": GENERATED_LARGE}
 WORKLOADS = {name: workload for group in GROUPS.values() for name, workload in group.items()}
 
 

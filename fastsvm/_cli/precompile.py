@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from fastsvm._costs import LEAST_SCREENED
 from fastsvm._estimators.classifiers import SVC
 from fastsvm._estimators.linear import LinearSVC, LinearSVR
 from fastsvm._estimators.local import LocalSVC
@@ -65,6 +66,7 @@ def _fits() -> Iterator[tuple[str, Any, str, int, int]]:
             yield "narrow kernel", svc(gamma=300), form, _MANY, 2
             yield "many classes", svc(), form, _MANY, 5
             yield "many pairs", svc(multiclass="ovo"), form, _FEW, 50
+    yield "screening", SVC(), "embedded", LEAST_SCREENED + 10, 2
     yield "large C", SVR(kernel="poly", C=100, max_iter=100_000), "dense", _FEW, 2
     yield "local model", LocalSVC(cell_size=100), "dense", _MANY, 2
     for model in (LinearSVC(), LinearSVC(loss="hinge"), LinearSVC(penalty="l1"), LinearSVR()):
@@ -86,6 +88,8 @@ def _rows(form: str, count: int, random: np.random.Generator) -> Data:
     X: Data = random.standard_normal((count, {"wide": 4000, "very sparse": 1}.get(form, 6)))
     if "pixels" in form:
         X = random.integers(256, size=(count, 200)) / 255
+    if form == "embedded":
+        X = X @ random.standard_normal((6, 200))
     if "sparse" in form or form == "mostly zero":
         width = 200_000 if form == "very sparse" else 300
         nonzeros = 3 * count

@@ -32,7 +32,7 @@ class CommonParameters:
     shrinking : bool, default=True
         Set aside, for a while, the rows whose coefficients seem settled. This changes the time taken, not the optimum.
     cache_size : "auto" or float, default="auto"
-        Megabytes for cached kernel rows, which are taken only as needed. "auto" is a third of the memory that
+        Megabytes for stored kernel values, which are taken only as needed. "auto" is a third of the memory that
         this process may use, which fits that run side by side share.
     verbose : bool, default=False
         Show a progress bar. On large data it has an estimate of the time that is left.

@@ -37,18 +37,21 @@ def gather(matrix: Array, rows: Index, columns: Index, out: Array, out_rows: Ind
 
 
 def copy_rows_to_columns(matrix: Array, rows: Index, pool: ThreadPool) -> None:
-    """Make a padded square symmetric again after these rows, which are in increasing order, have been written."""
-    pool.split(partial(_copy_rows_to_columns, matrix, rows), len(matrix), len(rows) * COPY_NS, least=PADDING)
+    """Make a padded square of float32 symmetric again after these rows, in increasing order, have been written."""
+    is_stale = np.ones(len(matrix), bool)
+    is_stale[rows] = False  # other threads are reading those
+    pool.split(partial(_copy_rows_to_columns, matrix, rows, is_stale), len(matrix), len(rows) * COPY_NS, least=PADDING)
 
 
-@compiled(dtype_args=1)
-def _copy_rows_to_columns(matrix: Array, rows: Index, begin: int, end: int) -> None:
+@compiled()
+def _copy_rows_to_columns(matrix: Array, rows: Index, is_stale: Array, begin: int, end: int) -> None:
     stride = matrix.shape[1]
     for strip in range(begin, end, 16):  # which uses whole cache lines of `rows`
         for k in range(len(rows)):
             simd.prefetch_to_read(matrix, rows[min(k + 8, len(rows) - 1)] * stride + strip)
             for row in range(strip, min(strip + 16, end)):
-                matrix[np.uint64(row), np.uint64(rows[k])] = element(matrix, rows[k] * stride + row)
+                if is_stale[np.uint64(row)]:
+                    matrix[np.uint64(row), np.uint64(rows[k])] = element(matrix, rows[k] * stride + row)
 
 
 @compiled(dtype_args=1)

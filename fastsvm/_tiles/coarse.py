@@ -31,7 +31,8 @@ _MOST_STEPS = 127 if HAS_INT8_MULTIPLY_ADD else MOST_STEPS
 _OFFSET = 128 if HAS_INT8_MULTIPLY_ADD else 0  # the 8-bit instruction takes one factor without a sign
 _DEVIATIONS = 5.0  # in a bound on an error
 _LEAST_GAIN = 1.6  # in the speed of a value
-_SAMPLE_ROWS = 1024
+_LEAST_SAMPLE = 64  # rows
+_FARTHEST = 1024  # a squared length; beyond it, the square of a rounding error is no longer small
 _N_TERMS = 4
 
 
@@ -78,7 +79,7 @@ class CoarseEvaluator(Evaluator):
         self._variant = sweep.COARSE, False
         self._kernel = bounds.kernel._replace(gamma=1.0)
         width = self._depth * 4 // _INTEGER.itemsize
-        sampled = spaced(len(points.dense), _SAMPLE_ROWS)
+        sampled = spaced(len(points.dense), max(_LEAST_SAMPLE, chunk_rows(width)))
         sample = np.zeros((len(sampled), width))
         sample[:, : len(bounds.centre)] = points.dense[sampled]
         if points.sparse_width:
@@ -100,6 +101,7 @@ class CoarseEvaluator(Evaluator):
     def beats(cls, exact: Evaluator, bounds: KernelBounds, points: Points) -> bool:
         """Whether this kernel and this CPU have coarse values, and they are quick enough to be worth their errors."""
         suits = bounds.kernel.kind == RBF and bounds.fits_float32 and bounds.is_mostly_compact()
+        suits &= bounds.kernel.gamma * bounds.largest_square <= _FARTHEST
         least_ns = max(_costs.COSTLY_NS, _LEAST_GAIN * _costs.coarse_value_ns(cls.bytes_for(points)))
         return suits and HAS_INT16_MULTIPLY_ADD and exact.value_ns * exact.density >= least_ns
 

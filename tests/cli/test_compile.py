@@ -8,6 +8,7 @@ from samples import run
 import fastsvm
 from fastsvm._native.machine import HAS_INT16_MULTIPLY_ADD
 
+ONLY_WITH_INT16 = "pack_quantised", "_count_off_grid", "_round", "_interleave", "_copy_rows_to_columns"
 SOURCE = "\n".join(path.read_text(encoding="utf-8") for path in Path(fastsvm.__file__).parent.rglob("*.py"))
 
 
@@ -24,7 +25,7 @@ def test_it_calls_every_compiled_function_with_both_kinds_of_float():
         own = " ".join(
             name.removeprefix(function) for name in names if re.match(rf"{function}_(\d|u?int|float|$)", name)
         )
-        needs_int16 = function in ("pack_quantised", "_count_off_grid")  # which some processors never use
+        needs_int16 = function in ONLY_WITH_INT16
         has_all = own and (not has_dtypes or ("float32" in own and "float64" in own))
         assert has_all or (needs_int16 and not HAS_INT16_MULTIPLY_ADD), function
     kinds = {

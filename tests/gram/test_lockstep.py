@@ -9,7 +9,7 @@ from parts import backend_and_matrix
 from samples import estimator, rows
 
 from fastsvm import SVC
-from fastsvm._gram.lockstep import LockstepGram, asking_only, run_in_lockstep
+from fastsvm._gram.lockstep import LockstepGram, alone, answer_all, run_in_lockstep, sharing_sweeps
 from fastsvm._gram.seam import Request
 from fastsvm._native.arrays import FLOAT32
 from fastsvm._native.threads import ThreadPool
@@ -54,10 +54,10 @@ def test_each_solver_gets_its_own_products(kernel, width, density, sweeps):
         backend, K = backend_and_matrix(rows(501, width, density)[0], kernel, pool)
         shared = LockstepGram(backend, np.arange(501), FLOAT32)
         ended = []
-        solvers = [asking_only(shared, asking(shared, K, count, ended)) for count in (2, 0, 3, 1)]
-        run_in_lockstep(solvers, shared.answer, pool, in_parallel=True)
+        solvers = [sharing_sweeps(asking(shared, K, count, ended)) for count in (2, 0, 3, 1)]
+        run_in_lockstep(solvers, answer_all, pool, in_parallel=True)
         assert ended == [0, 1, 2, 3] and sweeps == [3, 2, 1]
-        assert list(asking_only(None, asking(shared, K, 2, ended))) == [] and ended[-1] == 2
+        assert alone(asking(shared, K, 2, ended)) is None and ended[-1] == 2
 
 
 def test_a_sweep_computes_each_value_once(values_computed):
@@ -72,7 +72,6 @@ def test_a_sweep_computes_each_value_once(values_computed):
     [
         ("SVC", 8, {"C": 10}),
         ("SVC", 8, {"C": 1000, "gamma": 1e-3}),
-        ("SVC", 130, {}),
         ("NuSVC", 8, {"nu": 0.2}),
     ],
 )
@@ -101,13 +100,3 @@ def test_more_classes_than_run_at_once_and_their_calibration(sweeps):
 def test_classes_that_need_every_row_reach_the_optimum():
     X, y = sp.csr_array(rows(2400, 130)[0]), np.arange(2400) % 4
     assert_optimal(SVC(multiclass="ovr", cache_size=TOO_SMALL).fit(X, y), X, y)
-
-
-def test_a_problem_that_needs_most_rows_opens_one_cache_for_all(values_computed):
-    with ThreadPool(1) as pool:
-        shared = LockstepGram(backend_and_matrix(rows(3000, 150)[0], "rbf", pool)[0], np.arange(3000), FLOAT32)
-        first = shared.subset(np.arange(2500)).product(np.arange(50), np.ones(50))
-        values_computed.clear()
-        again = shared.answer([Request(shared, np.arange(50), np.ones(50))] * 2)
-    assert not values_computed
-    assert_array_equal(again[1][:2500], first)

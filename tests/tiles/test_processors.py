@@ -11,20 +11,25 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from oracle import assert_optimal, gram
-from samples import rows, task
+from samples import embeddings, rows, task
+from test_coarse import check_bounds
 
 from fastsvm import SVC, NuSVC, _checks
+from fastsvm._model import tile_predictor
 from fastsvm._native import jit, machine
 from fastsvm._native.arrays import FLOAT32, FLOAT64, padded
 from fastsvm._native.threads import ThreadPool
 from fastsvm._tiles.bounds import KernelBounds
+from fastsvm._tiles.coarse import CoarseEvaluator
 from fastsvm._tiles.evaluator import Evaluator, RowSet, single_sum
 from fastsvm._tiles.kernel_spec import KERNEL_NAMES
 from fastsvm._tiles.points import Layout
+from fastsvm._training import schedule, solving
 
 # Given only a name, Numba would keep the host's features.
 X86_TARGETS = {
     "haswell": ("+avx,+avx2,+fma,+bmi2", 32),
+    "alderlake": ("+avx,+avx2,+fma,+bmi2,+avxvnni", 32),
     "skylake-avx512": ("+avx,+avx2,+fma,+bmi2,+avx512f,+avx512dq,+avx512bw,+avx512vl", 64),
 }
 needs_x86 = pytest.mark.skipif(platform.machine().lower() not in ("x86_64", "amd64"), reason="needs an x86 host")
@@ -82,6 +87,19 @@ def check_solvers():
     assert any("newton" in each.py_func.__module__ for each in jit.dispatchers)
 
 
+def check_screening():
+    """Without AVX2 there are no coarse values, and classes that outgrow the cache are screened with exact ones."""
+    schedule.LEAST_SCREENED = solving.LEAST_SCREENED = tile_predictor._LEAST_COARSE_VECTORS = 500
+    X, y = embeddings(2400, 160, 3)
+    model = SVC(C=10, cache_size=8).fit(X, y)
+    assert_optimal(model, X, y)
+    np.testing.assert_array_equal(model.predict(X), model.decision_function(X).argmax(axis=1))
+    compiled = " ".join(each.py_func.__qualname__ for each in jit.dispatchers)
+    assert "_copy_rows_to_columns" in compiled and ("_sweep_coarse" in compiled) == machine.HAS_INT16_MULTIPLY_ADD
+    if machine.HAS_INT16_MULTIPLY_ADD:
+        check_bounds()
+
+
 def compile_without_running():
     compile_for_real = jit._compile
 
@@ -95,6 +113,10 @@ def compile_without_running():
     for dtype, step in [(FLOAT32, 0.0), (FLOAT64, 0.0), (FLOAT32, 0.1)]:
         with ThreadPool(1) as pool:
             Evaluator(KernelBounds(spec, X[0], X[:, 0], X[:, 0], step=step), 0, dtype).block(points, everyone, pool)
+    if machine.HAS_INT16_MULTIPLY_ADD:
+        with ThreadPool(1) as pool:
+            coarse = CoarseEvaluator(KernelBounds(spec, X[0], X[:, 0], X[:, 0]), points, pool)
+            coarse.block(coarse.points, everyone, pool)
     assert len(signatures) >= 6
 
 
@@ -146,6 +168,7 @@ if __name__ == "__main__":
     if sys.argv[2] == "run":
         check_each_comparison()
         check_solvers()
+        check_screening()
     elif sys.argv[2] == "tile":
         check_tiles("rbf", 70, 1, FLOAT32)
     else:
