@@ -80,7 +80,7 @@ class CachedGram(Gram):
             return self
 
     def exchange(self, places: Index, indices: Index) -> None:
-        """Put other training rows at some places. Unless the matrix is held whole, that empties the cache."""
+        """Unless the matrix is held whole, that empties the cache."""
         self.indices[places] = indices
         vars(self).pop("_source", None)
         if self.matrix is None:

@@ -12,7 +12,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from fastsvm._gram.seam import Backend, Gram, Request, Result, Solving
+from fastsvm._gram.seam import Backend, Gram, Request, Solving
 from fastsvm._native.arrays import Dtype, Index, Vector, arange, scattered
 from fastsvm._native.threads import ThreadPool
 
@@ -55,18 +55,6 @@ class LockstepGram(Gram):
         totals = self._backend.products(self.indices[is_row], self.indices[columns], weights, self.dtype)
         row_of = is_row.cumsum(dtype=np.int64) - 1
         return [own if rows is None else own[row_of[rows]] for own, (*_, rows) in zip(totals, requests, strict=True)]
-
-
-def alone(solver: Solving[Result]) -> Result:
-    """Run a solver to its end, and compute its products on the spot."""
-    try:
-        request = next(solver)
-        while True:
-            product = request.gram.product(*request[1:])
-            del request  # the solver may be about to let go of that matrix and its cache
-            request = solver.send(product)
-    except StopIteration as end:
-        return cast(Result, end.value)
 
 
 def sharing_sweeps(solver: Solving[None]) -> Solving[None]:

@@ -8,10 +8,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastsvm._costs import Storage
 from fastsvm._gram import row_loops
 from fastsvm._gram.seam import Backend
-from fastsvm._native.arrays import BATCH, FLOAT32, Array, Dtype, Index, Vector, aligned_empty, arange, padded
+from fastsvm._native.arrays import BATCH, Array, Dtype, Index, Vector, aligned_empty, arange, padded
 from fastsvm._native.threads import ThreadPool
 
 _SCRATCH_VALUES = 1 << 21
@@ -37,11 +36,6 @@ class RowBackend(Backend):
     def coarse(self) -> "RowBackend":
         """A back end whose float32 values are less accurate but much quicker, or this one if there is none."""
         return self
-
-    def product_errors(self, rows: Index, weights: Vector, squared_norm: float) -> Vector:
-        """Bounds on the errors of K[rows, rows] @ weights in float32. `squared_norm` is weights'K weights."""
-        factors = self.traits(FLOAT32, Storage.NOTHING).error_factors[rows]
-        return np.asarray(factors * np.sqrt(((weights * factors) ** 2).sum()))
 
     def block(self, rows: Index, dtype: Dtype, out: Array | None = None) -> Array:
         block = aligned_empty((len(rows), padded(len(rows))), dtype) if out is None else out

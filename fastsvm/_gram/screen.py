@@ -57,20 +57,27 @@ class Screen:
 
     def __init__(self, exact: RowBackend, shared_rows: Index | None, n_problems: int) -> None:
         """Problems that all have the `shared_rows` must run in lockstep. Pairs of classes have none."""
-        self.exact = exact
-        self.coarse = exact.coarse()
+        self._exact = exact
+        self._coarse = exact.coarse()
         self._n_problems = n_problems
-        self._in_lockstep = None if shared_rows is None else self._grams(LockstepGram, shared_rows)
+        self._in_lockstep = None
+        if shared_rows is not None:
+            self._in_lockstep = {each: LockstepGram(each, shared_rows, FLOAT32) for each in (exact, self._coarse)}
         self._support_shares: list[float] = []
         count = len(exact.sqrt_diagonal)
         self._arena: _Arena | None = _Arena(exact.budget, (count * n_problems, padded(count)))
 
     def grams(self, indices: Index) -> tuple[Gram, Gram]:
         """The exact and the coarse Gram matrix of one problem's rows. They keep no values."""
-        return self._in_lockstep or self._grams(Gram, indices)
+        exact = Gram(self._exact, indices, FLOAT32)
+        return exact, exact if self._coarse is self._exact else Gram(self._coarse, indices, FLOAT32)
 
-    def _grams(self, kind: type[Gram], indices: Index) -> tuple[Gram, Gram]:
-        return kind(self.exact, indices, FLOAT32), kind(self.coarse, indices, FLOAT32)
+    def in_lockstep(self, gram: Gram) -> Gram:
+        """One of the `grams` in a form whose requests are shared with the other problems, if they have its rows."""
+        return gram if self._in_lockstep is None else self._in_lockstep[self._backend_of(gram)]
+
+    def _backend_of(self, gram: Gram) -> RowBackend:
+        return self._exact if gram._backend is self._exact else self._coarse
 
     @property
     def is_open(self) -> bool:
@@ -90,8 +97,9 @@ class Screen:
         return self.is_open
 
     @contextmanager
-    def held(self, backend: RowBackend, indices: Index) -> Iterator[CachedGram]:
-        """The Gram matrix of these rows, with all of its values if they fit, and otherwise with a cache."""
+    def held(self, like: Gram, indices: Index) -> Iterator[Gram]:
+        """A matrix `like` one of the `grams`, of these training rows. It has all its values or else a cache."""
+        backend = self._backend_of(like)
         assert self._arena is not None
         width = padded(len(indices))
         capacity = min(len(indices), self._arena.size // width)

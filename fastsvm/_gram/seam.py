@@ -9,7 +9,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -47,6 +47,18 @@ Result = TypeVar("Result")
 Solving: TypeAlias = Generator[Request, Vector, Result]  # a solver yields each large product, and is sent its value
 
 
+def alone(solver: Solving[Result]) -> Result:
+    """Run a solver to its end, and compute its products on the spot."""
+    try:
+        request = next(solver)
+        while True:
+            product = request.gram.product(*request[1:])
+            del request  # the solver may be about to let go of that matrix and its cache
+            request = solver.send(product)
+    except StopIteration as end:
+        return cast(Result, end.value)
+
+
 class Gram:
     """The kernel matrix K of the training rows `indices`, in one dtype.
 
@@ -76,6 +88,14 @@ class Gram:
         """K[rows, columns] @ weights as float64, by default for all the rows."""
         wanted = self.indices if rows is None else self.indices[rows]
         return self._backend.product(wanted, self.indices[columns], weights, self.dtype)
+
+    def product_errors(self, rows: Index, weights: Vector, squared_norm: float) -> Vector:
+        """Bounds on the errors of K[rows, rows] @ weights in float32. `squared_norm` is weights'K weights."""
+        return self._backend.product_errors(self.indices[rows], weights, squared_norm)
+
+    def exchange(self, places: Index, indices: Index) -> None:
+        """Put other training rows at some places. Only a matrix that a `Screen` holds allows it."""
+        raise NotImplementedError
 
     def subset(self, rows: Index) -> "Gram":
         """K[rows, rows] as a Gram matrix of its own, which is held as one block if it is small enough."""
@@ -152,6 +172,11 @@ class Backend(ABC):
     @abstractmethod
     def error_factors(self, dtype: Dtype) -> Vector:
         """See `Traits`."""
+
+    def product_errors(self, rows: Index, weights: Vector, squared_norm: float) -> Vector:
+        """See `Gram.product_errors`."""
+        factors = self.traits(FLOAT32, Storage.NOTHING).error_factors[rows]
+        return factors * math.sqrt(((weights * factors) ** 2).sum())
 
     def gram(self, indices: Index, dtype: Dtype) -> Gram:
         """The Gram matrix of rows that are too many for one block. A back end with a cache overrides this."""

@@ -67,6 +67,10 @@ class CoarsePredictor(Predictor):
             sums = found[:, :-1]
             errors = product_errors(found[:, -1:], self._variances, self._squared_norms) + 2 * self._exact_error
             if len(doubtful := np.flatnonzero(~are_sure(sums, errors))):
-                sums[doubtful] = exact.map(take_rows(piece, doubtful), np.asarray, pool)
+                settled = exact.map(take_rows(piece, doubtful), np.asarray, pool)
+                is_bounded = np.abs(settled - sums[doubtful]) <= errors[doubtful]
+                sums[doubtful] = settled
+                if not is_bounded.all():  # the bounds are statistical, so these rows test them
+                    sums = exact.map(piece, np.asarray, pool)
             pieces.append(finish(sums))
         return np.concatenate(pieces)

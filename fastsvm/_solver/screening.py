@@ -17,12 +17,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastsvm._gram.cached import CachedGram
-from fastsvm._gram.lockstep import alone
-from fastsvm._gram.row_backend import RowBackend
 from fastsvm._gram.screen import Screen
-from fastsvm._gram.seam import Gram, Request, Solving
-from fastsvm._native.arrays import FLOAT32, Index, Vector, arange, scattered
+from fastsvm._gram.seam import Gram, Request, Solving, alone
+from fastsvm._native.arrays import Index, Vector, arange, scattered
 from fastsvm._solver.kkt import check_kkt
 from fastsvm._solver.monitor import Monitor
 from fastsvm._solver.problem import Options, Problem, QPSolution, Status, Variables
@@ -49,13 +46,14 @@ class Screening:
         self._screen = screen
         self._options = options
         self._monitor = monitor
-        self._exact_gram, self._coarse_gram = screen.grams(indices)
+        self._exact, self._coarse = screen.grams(indices)  # which are one if there are no coarse values
         self._indices = indices[problem.rows]
         self._alpha = problem.start.copy()
         self._gradient = problem.linear.copy()
         self._variables = Variables(self._alpha, self._gradient, problem.lower, problem.upper, problem.groups)
         self._errors = np.zeros(len(self._alpha))  # bounds on those of the gradient
         self._last: QPSolution | None = None  # of the variables that were chosen last
+        self._trusts_bounds = True
         self._unit = 1.0  # the margin, or less if most rows crowd around it, as they do against a rare class
 
     def solve(self) -> Solving[QPSolution | None]:
@@ -78,7 +76,7 @@ class Screening:
             order = np.argsort(slack, kind="stable")
             n_chosen = int(max(_CHOSEN * n_wanted, _LEAST_CHOSEN * n_support))
             chosen, waiting = np.sort(order[:n_chosen]), np.sort(order[n_chosen : int(_POOLED * n_wanted)])
-            if n_wanted - n_support <= many * n_support or not self._may_solve(screen.coarse, chosen):
+            if n_wanted - n_support <= many * n_support or not self._may_solve(self._coarse, chosen):
                 break
             self._solve_coarsely(chosen, waiting)
             yield from self._estimate(self._all_but(chosen))
@@ -87,31 +85,30 @@ class Screening:
 
     def _solve_coarsely(self, chosen: Index, waiting: Index) -> None:
         """Solve for `chosen`, and exchange some of them in place for any of the `waiting` variables that violate."""
-        with self._gram_of(self._screen.coarse, chosen) as gram:
+        with self._gram_of(self._coarse, chosen) as gram:
             if len(waiting):
                 self._solve_part(chosen, gram, _FIRST_COARSE_TOL * self._unit)
                 self._estimate_alone(waiting)
                 self._exchange(chosen, waiting, gram)
             self._solve_part(chosen, gram, _COARSE_TOL * self._unit)
-        self._errors[chosen] = self._bound(self._screen.coarse, self._alpha, self._problem.linear)[chosen]
+        self._errors[chosen] = self._bound(self._coarse, self._alpha, self._problem.linear)[chosen]
 
     def _finish_exactly(self) -> Solving[None]:
         """Steps 3 and 4. They are seldom repeated, and then with more rows chosen, so they must end."""
         chosen = unsure = arange(0)
         while True:
             slack = self._slack()
-            errors = self._bound(self._screen.coarse, self._alpha, self._problem.linear)
-            chosen = np.union1d(
-                np.append(chosen, unsure), np.flatnonzero(slack < _NEAR * self._unit + _NEAR_ERRORS * errors)
-            )
+            errors = self._bound(self._coarse, self._alpha, self._problem.linear)
+            near = np.flatnonzero(slack < _NEAR * self._unit + _NEAR_ERRORS * errors)
+            chosen = np.union1d(np.append(chosen, unsure), near)
             pool = np.union1d(chosen, np.flatnonzero(slack < _POOL * self._unit + _POOL_ERRORS * errors))
-            if not self._may_solve(self._screen.exact, chosen):
+            if not self._may_solve(self._exact, chosen):
                 return
             waiting = self._solve_exactly(chosen, np.setdiff1d(pool, chosen))
-            others = self._all_but(np.append(chosen, waiting))
-            yield from self._estimate(others)
+            yield from self._estimate(self._all_but(np.append(chosen, waiting)))
+            others = self._all_but(chosen)
             self._settle_doubts(others)
-            if not len(unsure := self._in_doubt(self._all_but(chosen))):
+            if not len(unsure := self._in_doubt(others)):
                 return
 
     def _solve_exactly(self, chosen: Index, waiting: Index) -> Index:
@@ -120,7 +117,7 @@ class Screening:
         Return the variables that are still waiting near the margin. Their gradients are up to date.
         """
         tol = self._options.tol
-        with self._gram_of(self._screen.exact, chosen) as gram:
+        with self._gram_of(self._exact, chosen) as gram:
             self._solve_part(chosen, gram, _FIRST_EXACT_TOL * self._unit if len(waiting) else tol)
             if not len(waiting) or self._has_stopped():
                 return waiting[:0]
@@ -136,7 +133,7 @@ class Screening:
                     break
         return waiting
 
-    def _exchange(self, chosen: Index, waiting: Index, gram: CachedGram) -> None:
+    def _exchange(self, chosen: Index, waiting: Index, gram: Gram) -> None:
         """Let waiting variables near the margin replace the chosen ones that are farthest from it, in all three."""
         slack = self._slack()
         near = _NEAR * self._unit + self._options.tol
@@ -147,14 +144,14 @@ class Screening:
         chosen[leaving], waiting[entering] = waiting[entering], chosen[leaving]
         gram.exchange(leaving, self._indices[chosen[leaving]])
 
-    def _gram_of(self, backend: RowBackend, chosen: Index) -> AbstractContextManager[CachedGram]:
-        self._monitor.work_ns += _block_ns(backend, chosen)
-        return self._screen.held(backend, self._indices[chosen])
+    def _gram_of(self, gram: Gram, chosen: Index) -> AbstractContextManager[Gram]:
+        self._monitor.work_ns += _block_ns(gram, chosen)
+        return self._screen.held(gram, self._indices[chosen])
 
-    def _may_solve(self, backend: RowBackend, chosen: Index) -> bool:
+    def _may_solve(self, gram: Gram, chosen: Index) -> bool:
         """Whether no limit has been reached, or would be while a block is computed, which nothing can interrupt."""
-        self._monitor.closing_ns = self._coarse_gram.traits.costs.product_ns(len(self._alpha), len(chosen) // 2)
-        if self._last is not None and not self._monitor.has_time_for(_block_ns(backend, chosen)):
+        self._monitor.closing_ns = self._coarse.traits.costs.product_ns(len(self._alpha), len(chosen) // 2)
+        if self._last is not None and not self._monitor.has_time_for(_block_ns(gram, chosen)):
             self._last.status = Status.OUT_OF_TIME
         return not self._has_stopped()
 
@@ -168,7 +165,7 @@ class Screening:
         part.relative_C = 0.0 if alpha.any() else self._problem.relative_C
         options = replace(self._options, tol=max(tol, self._options.tol), is_screened=True)
         solution = alone(solve(part, gram, options, self._monitor))
-        self._last = replace(solution, gram=self._exact_gram)  # which lets go of the block
+        self._last = replace(solution, gram=self._exact)  # which lets go of the block
         self._alpha[chosen], self._gradient[chosen] = solution.variables[:2]
         self._errors[chosen] = solution.error_bounds
 
@@ -187,28 +184,29 @@ class Screening:
         """Those of these variables, which are all zero, whose gradients do not show that they should stay so."""
         return some[~(self._slack()[some] > self._errors[some] + self._options.tol)]
 
-    def _bound(self, backend: RowBackend, delta: Vector, before: Vector) -> Vector:
+    def _bound(self, gram: Gram, delta: Vector, before: Vector) -> Vector:
         """The errors of K @ delta on this back end, for a change in alpha before which the gradient was `before`."""
         squared_norm = float((delta * (before - self._gradient)).sum())
-        return backend.product_errors(self._indices, delta, max(0.0, squared_norm))
+        return gram.product_errors(self._problem.rows, delta, max(0.0, squared_norm))
 
-    def _terms(self, backend: RowBackend, weights: Vector, n_rows: int) -> tuple[Index, Vector]:
+    def _terms(self, gram: Gram, weights: Vector, n_rows: int) -> tuple[Index, Vector]:
         """The variables and the weights of a product, whose work is counted."""
         used = np.flatnonzero(weights)
         used = used[scattered(len(used))]  # rows that are sorted by class would make large partial sums
-        self._monitor.work_ns += backend.costs(FLOAT32).product_ns(n_rows, len(used))
+        self._monitor.work_ns += gram.traits.costs.product_ns(n_rows, len(used))
         return used, weights[used]
 
-    def _product(self, backend: RowBackend, weights: Vector, some: Index) -> Vector:
-        used, weights = self._terms(backend, weights, len(some))
-        return backend.product(self._indices[some], self._indices[used], weights, FLOAT32)
+    def _product(self, gram: Gram, weights: Vector, some: Index) -> Vector:
+        used, weights = self._terms(gram, weights, len(some))
+        return gram.product(self._problem.rows[used], weights, self._problem.rows[some])
 
     def _estimate(self, some: Index) -> Solving[None]:
         """Give these variables coarse gradients."""
         linear, rows = self._problem.linear, self._problem.rows
-        used, weights = self._terms(self._screen.coarse, self._alpha, len(some))
-        self._gradient[some] = linear[some] - (yield Request(self._coarse_gram, rows[used], weights, rows[some]))
-        self._errors[some] = self._bound(self._screen.coarse, self._alpha, linear)[some]
+        used, weights = self._terms(self._coarse, self._alpha, len(some))
+        shared = self._screen.in_lockstep(self._coarse)
+        self._gradient[some] = linear[some] - (yield Request(shared, rows[used], weights, rows[some]))
+        self._errors[some] = self._bound(self._coarse, self._alpha, linear)[some]
         self._unit = min(1.0, 2 * float(np.median(np.abs(self._slack()))))
 
     def _estimate_alone(self, some: Index) -> None:
@@ -219,16 +217,21 @@ class Screening:
 
     def _catch_up(self, some: Index, delta: Vector, before: Vector) -> None:
         """Update these gradients with coarse values. A small change in alpha adds only a small error."""
-        self._gradient[some] -= self._product(self._screen.coarse, delta, some)
-        self._errors[some] += self._bound(self._screen.coarse, delta, before)[some]
+        self._gradient[some] -= self._product(self._coarse, delta, some)
+        self._errors[some] += self._bound(self._coarse, delta, before)[some]
 
     def _settle_doubts(self, some: Index) -> Index:
         """Compute the exact gradient of each of these variables that is in doubt, and return those."""
-        exact, linear = self._screen.exact, self._problem.linear
-        doubtful = self._in_doubt(some)
-        if len(doubtful) and exact is not self._screen.coarse and not self._has_stopped():
-            self._gradient[doubtful] = linear[doubtful] - self._product(exact, self._alpha, doubtful)
-            self._errors[doubtful] = self._bound(exact, self._alpha, linear)[doubtful]
+        doubtful = self._in_doubt(some) if self._trusts_bounds else some
+        if len(doubtful) and self._coarse is not self._exact and not self._has_stopped():
+            linear = self._problem.linear
+            exact = linear[doubtful] - self._product(self._exact, self._alpha, doubtful)
+            errors = self._bound(self._exact, self._alpha, linear)[doubtful]
+            is_bounded = np.abs(exact - self._gradient[doubtful]) <= errors + self._errors[doubtful]
+            self._gradient[doubtful], self._errors[doubtful] = exact, errors
+            if self._trusts_bounds and not is_bounded.all():  # the bounds are statistical, so these rows test them
+                self._trusts_bounds = False
+                return self._settle_doubts(some)
         return doubtful
 
     def _solution(self) -> QPSolution:
@@ -237,10 +240,10 @@ class Screening:
         unknown = self._errors[kkt.extremes].sum() if self._has_stopped() else 0.0
         violation = max(kkt.violation + unknown, self._last.violation)
         status = self._last.status
-        gram = self._exact_gram
+        gram = self._screen.in_lockstep(self._exact)
         steps = self._monitor.steps
         return QPSolution(self._variables, kkt.biases, violation, self._options.tol, steps, status, gram, self._errors)
 
 
-def _block_ns(backend: RowBackend, chosen: Index) -> float:
-    return backend.costs(FLOAT32).product_ns(len(chosen), len(chosen) // 2)
+def _block_ns(gram: Gram, chosen: Index) -> float:
+    return gram.traits.costs.product_ns(len(chosen), len(chosen) // 2)

@@ -30,6 +30,7 @@ _INTEGER = np.dtype(np.int8 if HAS_INT8_MULTIPLY_ADD else np.int16)
 _MOST_STEPS = 127 if HAS_INT8_MULTIPLY_ADD else MOST_STEPS
 _OFFSET = 128 if HAS_INT8_MULTIPLY_ADD else 0  # the 8-bit instruction takes one factor without a sign
 _DEVIATIONS = 5.0  # in a bound on an error
+_ANGLE_SPREAD = 0.15  # radians
 _LEAST_GAIN = 1.6  # in the speed of a value
 _LEAST_SAMPLE = 64  # rows
 _FARTHEST = 1024  # a squared length; beyond it, the square of a rounding error is no longer small
@@ -59,11 +60,16 @@ def product_errors(row_deviations: Array, column_variance: Array | float, square
 
 
 class _Rounding(NamedTuple):
-    """A row x becomes (x - centre) * factors, goes through `n_passes` of Hadamard's transform, and is rounded."""
+    """A row x becomes (x - centre) * factors, is rotated, and is rounded.
+
+    Each pass of the rotation turns every pair of features that lie half a row apart, and then interleaves the halves,
+    as a Hadamard transform does. But the angles vary at random: if they were all 45 degrees, a row with one large
+    feature would become many of one size, and their rounding errors would be alike.
+    """
 
     centre: Vector
     factors: Vector
-    n_passes: int
+    turns: Array  # (passes, 2, pairs), with the cosines and the sines
     step: float  # of all the rows, or 0 if each has its own
     root_gamma: float
 
@@ -87,14 +93,18 @@ class CoarseEvaluator(Evaluator):
         root = math.sqrt(bounds.kernel.gamma)
         if HAS_INT8_MULTIPLY_ADD and np.ptp(sample, axis=0).max() < 255.5 * bounds.step:
             middle = sample.min(axis=0) + 128 * bounds.step
-            self._rounding = _Rounding(middle, np.full(width, root), 0, root * bounds.step, root)
+            self._rounding = _Rounding(
+                middle, np.full(width, root), np.zeros((0, 2, 0), FLOAT32), root * bounds.step, root
+            )
             self.points = self.rounded(points, pool)
             if np.isfinite(self.points.deviations).all():
                 return
-        n_passes = (width - 1).bit_length()
-        factors = np.random.default_rng(0).choice([-root, root], width) / math.sqrt(2**n_passes)
+        random = np.random.default_rng(0)
+        factors = random.choice([-root, root], width)
+        angles = np.pi / 4 + random.uniform(-_ANGLE_SPREAD, _ANGLE_SPREAD, ((width - 1).bit_length(), width // 2))
+        turns = np.stack([np.cos(angles), np.sin(angles)], axis=1).astype(FLOAT32)
         centre = np.append(bounds.centre, sample[:, len(bounds.centre) :].mean(axis=0))
-        self._rounding = _Rounding(centre, factors, n_passes, 0.0, root)
+        self._rounding = _Rounding(centre, factors, turns, 0.0, root)
         self.points = self.rounded(points, pool)
 
     @classmethod
@@ -166,7 +176,7 @@ def _round(
     terms: Array,
 ) -> None:
     """Round the points from number `first` on, whose dense parts are X[rows]."""
-    centre, factors, n_passes, common_step, root_gamma = rounding
+    centre, factors, turns, common_step, root_gamma = rounding
     width = len(centre)
     half = np.uint64(width // 2)
     whole = np.empty(width)
@@ -186,10 +196,11 @@ def _round(
                 whole[X.shape[1] + sparse.features[entry]] = sparse.values[entry]
         for feature in range(width):
             values[feature] = (whole[feature] - centre[feature]) * factors[feature]
-        for _ in range(n_passes):  # in this form, any even width will do
+        for turn in range(len(turns)):
             for k in range(half):
-                mixed[k + k] = values[k] + values[k + half]
-                mixed[k + k + np.uint64(1)] = values[k] - values[k + half]
+                cosine, sine = turns[turn, 0, k], turns[turn, 1, k]
+                mixed[k + k] = cosine * values[k] + sine * values[k + half]
+                mixed[k + k + np.uint64(1)] = sine * values[k] - cosine * values[k + half]
             values, mixed = mixed, values
 
         bits = np.int32(0)  # of the greatest magnitude, because a maximum of integers vectorises

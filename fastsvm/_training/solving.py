@@ -21,6 +21,7 @@ from fastsvm._training.matrix import KernelMatrix
 from fastsvm._training.problems import BinaryProblem, IndicatorColumn, Members
 from fastsvm._training.schedule import Timetable, choose_schedule, storage_for_one
 
+_ROUGH_SCORE = 0.02  # a bound on its error, which is about ten times the usual one
 _MOST_KNOWN_VALUES = 1 << 21  # in the products that a search carries from one C to the next
 
 # What stands for a problem that `max_time` left no time for. Its constant score loses to any class that has a claim.
@@ -115,6 +116,11 @@ class Solver:
         if fit.span is not None and self._scored is not None:  # the gradient has their scores
             own = np.searchsorted(positions, wanted)
             alpha, gradient = solution.variables.alpha[own], solution.variables.gradient[own]
+            if self._screen is not None:  # coarse scores would make the mix depend on the CPU and on `cache_size`
+                rough = np.flatnonzero((solution.error_bounds[own] > _ROUGH_SCORE) & (alpha == 0))
+                if len(rough):
+                    sums = yield Request(solution.gram, model.rows, model.coef, wanted[rough])
+                    gradient[rough] = qp.linear[own[rough]] - sums
             own_terms = (fit.span * alpha / np.maximum(data.weights[own], 1)).clip(-1, 1)
             model.scores = qp.linear[own] - gradient + model.intercept - own_terms
         elif self._scored is not None:

@@ -9,8 +9,8 @@ from parts import backend_and_matrix
 from samples import estimator, rows
 
 from fastsvm import SVC
-from fastsvm._gram.lockstep import LockstepGram, alone, answer_all, run_in_lockstep, sharing_sweeps
-from fastsvm._gram.seam import Request
+from fastsvm._gram.lockstep import LockstepGram, answer_all, run_in_lockstep, sharing_sweeps
+from fastsvm._gram.seam import Request, alone
 from fastsvm._native.arrays import FLOAT32
 from fastsvm._native.threads import ThreadPool
 

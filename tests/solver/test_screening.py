@@ -100,6 +100,24 @@ def test_the_final_check_mends_a_choice_that_missed_support_vectors(screened, mo
     assert screened == [0]
 
 
+def test_bounds_that_prove_wrong_are_no_longer_trusted(screened, monkeypatch):
+    monkeypatch.setattr("fastsvm._tiles.coarse._DEVIATIONS", 0.05)
+    monkeypatch.setattr("fastsvm._model.tile_predictor._LEAST_COARSE_VECTORS", 100)
+    X, y = embeddings(3600, 160)
+    model = SVC(C=100).fit(X, y)
+    assert screened == [0]
+    assert_optimal(model, X, y)
+    new = (X + np.roll(X, 1, axis=0)) / 2
+    assert_array_equal(model.predict(new), model.decision_function(new) > 0)
+
+
+def test_the_mix_of_classes_is_that_of_the_plain_solver(screened):
+    X, y = embeddings(3600, 160, 4)
+    model, plain = (SVC(C=30, cache_size=size).fit(X, y) for size in (NO_ROOM_FOR_WHOLE, "auto"))
+    assert screened == [0] * 4
+    assert_allclose(model.decision_function(X), plain.decision_function(X), atol=0.02)
+
+
 def test_most_values_are_coarse(monkeypatch):
     counts, sweep = {Evaluator: 0, CoarseEvaluator: 0}, Evaluator._sweep
 

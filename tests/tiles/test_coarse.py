@@ -69,6 +69,17 @@ def test_awkward_rows(form):
     assert (errors <= bounds).all() and np.median(bounds) < 0.5
 
 
+@pytest.mark.parametrize("width", [256, 300])
+@pytest.mark.parametrize("n_large", [1, 2, 5])
+def test_features_that_dwarf_the_others_do_not_err_together(n_large, width):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((1500, width))
+    X[:, :n_large] = 1e5 * rng.uniform(-1.7, 1.7, (1500, n_large))
+    for weights in (rng.standard_normal(1500), np.sign(np.sin(5e-5 * X[:, 0]))):
+        errors, bounds = errors_and_bounds(X, 1e-10 / n_large, weights=weights)
+        assert (errors <= bounds).all()
+
+
 def test_near_copies_of_one_sign_do_not_err_together():
     X, new = embeddings(420, 200)[0][[0, 1]], embeddings(420, 200)[0][2:]
     X = X.repeat(400, axis=0) + 1e-5 * np.random.default_rng(0).standard_normal((800, 200))
