@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastsvm._native import simd
-from fastsvm._native.arrays import BATCH, PADDING, Array, Index, Vector
+from fastsvm._native.arrays import BATCH, PADDING, Array, Index, Vector, arange
 from fastsvm._native.jit import compiled, helper, specialised
 from fastsvm._native.simd import add_product, element, lanes, load, store
 from fastsvm._tiles import general_tile
@@ -40,7 +40,7 @@ class SumWeights(NamedTuple):
     def coordinates(self) -> tuple[Index, Index]:
         """The output and the column of each weight."""
         lengths = np.diff(self.run_starts)
-        batches = np.arange(len(self.batch_starts) - 1).repeat(np.diff(self.batch_starts))
+        batches = arange(len(self.batch_starts) - 1).repeat(np.diff(self.batch_starts))
         return self.outputs.repeat(lengths), BATCH * batches.repeat(lengths) + self.columns
 
 

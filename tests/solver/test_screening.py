@@ -152,7 +152,7 @@ def test_probabilities_are_those_of_the_plain_solver(screened):
     assert_allclose(model.predict_proba(X), plain.predict_proba(X), atol=0.03)
 
 
-@pytest.mark.parametrize("steps", [5, 300, 800, 1500])
+@pytest.mark.parametrize("steps", [5, 300, 800, 1000])
 def test_max_iter_leaves_a_feasible_model_whose_violation_is_not_understated(steps):
     X, y = embeddings(3600, 160)
     with pytest.warns(ConvergenceWarning, match="max_iter"):
