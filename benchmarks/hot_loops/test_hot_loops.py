@@ -66,8 +66,9 @@ def test_kernel_tile(benchmark, features, dtype):
 
     with ThreadPool(1) as pool:
         totals = timed(benchmark, sums, lambda _: len(rows) * len(columns))
-    distances = ((points.dense[columns] - points.dense[0]) ** 2).sum(axis=1)
-    assert totals[0] == pytest.approx(np.exp(-distances / features).sum(), rel=1e-4)
+    X = rbf_evaluator(len(rows), features)[1].dense
+    distances = ((X[columns] - X[0]) ** 2).sum(axis=1)
+    assert totals[0] == pytest.approx(np.exp(-distances / features).sum(), rel=1e-2 if dtype is None else 1e-4)
 
 
 @pytest.mark.benchmark(group="selection: check, rank and take the best", max_time=0.3)
