@@ -37,14 +37,17 @@ GRID = {"Cs": [0.1, 10.0], "gammas": [0.05, 0.5], "kernels": ["rbf"]}
 def cluster():
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None, "memory_limit": None}
     # Even with no dashboard the scheduler serves health pages, by default on a fixed port.
-    with distributed.LocalCluster(n_workers=2, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}, **options) as up:
+    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
+    # By default the cluster gives up on a killed worker after 15 s, and a busy machine takes longer to restart one.
+    patience = {"distributed.deploy.lost-worker-timeout": "1h"}
+    with dask.config.set(patience), distributed.LocalCluster(n_workers=2, **options) as up:
         yield up
 
 
 @pytest.fixture
 def client(cluster):
     with distributed.Client(cluster) as client:
-        client.wait_for_workers(2, timeout=60)
+        client.wait_for_workers(2, timeout=180)
         yield client
 
 
