@@ -11,6 +11,7 @@ To measure them again:
                                   pytest benchmarks/hot_loops -k kernel_tile
     smo_ns                        pytest benchmarks/hot_loops -k smo_steps
     newton_ns, FLOP_NS            pytest benchmarks/hot_loops -k newton
+    TILE_FLOP_NS                  pytest benchmarks/hot_loops -k cholesky
     round_overhead_ns             pytest benchmarks/hot_loops -k selection, for the part that grows with the variables;
                                   ROUND_NS is the time that cProfile shows in `outer_loop` outside compiled code
     READ_NS, COPY_NS, STORE_NS    pytest benchmarks/hot_loops -k stored_rows
@@ -37,6 +38,8 @@ COSTLY_NS = 3.0  # a kernel value that takes this long is worth caching the firs
 VERY_COSTLY_NS = 30.0  # and one that takes this long is worth any memory that `cache_size` allows
 UNCACHED_SEARCH_NS = 0.75  # one this quick is sooner computed than read, when every core is reading a cache
 FLOP_NS = 0.25  # one multiply-add in Newton's method
+TILE_FLOP_NS = 0.04  # one in the tiles of a Cholesky factor
+PROXIMAL_ROUND_NS = 5e6  # the Python in one round of the proximal Newton method
 ROUND_NS = 200e3  # the Python in one round of the outer loop
 PROBLEM_NS = 10e6  # the blocks and the Python of one easy problem of a few thousand rows
 DASK_CALL_NS = 20e6  # one request to the workers
@@ -49,6 +52,8 @@ SLOWEST_PACE = 2e-9  # seconds for each modelled nanosecond; anything slower was
 POLISHED_PASS_NS = 20e3  # a linear problem whose passes are this quick is solved far beyond its tolerance
 
 LARGEST_FACTORISED = 3072  # the side of a linear solver's Hessian; Ctrl-C must wait for its factorisation
+PROXIMAL_BYTES = 16  # that the proximal Newton method usually needs, times the square of its number of variables
+PROXIMAL_PIECE = 512  # rows, and columns, of the kernel values that it fetches at a time
 LARGEST_STORED = 2048  # rows in a Gram matrix that is held as one block
 LARGEST_SHARED_CACHE = 2 << 30  # bytes that the problems of one fit may be expected to fill
 LEAST_SCREENED = 10_000  # rows; with fewer, the rounds of screening cost more than they save
@@ -198,6 +203,12 @@ def smo_ns(steps: int, size: int, itemsize: int) -> float:
 def newton_ns(size: int, free: int, steps: float) -> float:
     """Newton's method on a working set with `free` free variables: one factorisation, and then its steps."""
     return FLOP_NS * (free**3 / 24 + steps * (free + 8) * (size + 3 * free))
+
+
+def factor_ns(old_size: int, size: int, value_ns: float, call_ns: float) -> float:
+    """Extending a Cholesky factor of a kernel matrix. Each piece of it is a quarter of the block that is fetched."""
+    values = (size**2 - old_size**2) / 2
+    return (size**3 - old_size**3) / 6 * TILE_FLOP_NS + values * (4 * value_ns + call_ns / PROXIMAL_PIECE**2)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from fastsvm._gram import row_loops
 from fastsvm._gram.lru import LRUIndex
 from fastsvm._native.arrays import FLOAT32, FLOAT64, padded
 from fastsvm._native.threads import ThreadPool
+from fastsvm._solver.cholesky import Cholesky
 from fastsvm._solver.kkt import check_kkt, rank_variables
 from fastsvm._solver.newton import newton
 from fastsvm._solver.problem import Variables
@@ -129,6 +130,22 @@ def test_newton(benchmark):
         return newton(block, variables, 1, 1e-9, 100, np.inf, lambda: True)
 
     assert timed(benchmark, steps, lambda result: result[1] / FLOP_NS)[0] == 100
+
+
+@pytest.mark.benchmark(group="Cholesky: 2,048 rows, in multiply-adds", max_time=0.3)
+def test_cholesky(benchmark):
+    evaluator, points = rbf_evaluator(2048, 8, FLOAT64)
+    rows = np.arange(2048)
+    with ThreadPool(1) as pool:
+        block = evaluator.block(points, rows, pool)
+
+        def factorise():
+            factor = Cholesky(pool)
+            factor.grow(len(rows))
+            factor.write(0, 0, block, rows, rows)
+            return factor.factorise(1e-6, lambda: True)
+
+        assert timed(benchmark, factorise, lambda _: len(rows) ** 3 / 6)
 
 
 @pytest.mark.benchmark(group="stored rows: 256 of 32,768 values", max_time=0.3)

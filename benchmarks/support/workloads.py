@@ -194,6 +194,11 @@ LARGE = {
     "covtype-93k": replace(_covtype, rows=92_962),
     "skin": Workload(_SKIN, {"C": 1, "gamma": 0.3}, scaler=StandardScaler),
 }
+STIFF = {
+    "cadata-C1000": replace(_cadata, params={"C": 1000, "gamma": 0.25}),
+    "a9a-C1000": Workload(_ADULT, {"C": 1000, "gamma": 0.05}),
+    "covtype-C10000": replace(_covtype, params={"C": 10_000, "gamma": 2}, rows=30_000),
+}
 _embedded = Workload(FashionEmbeddings(), {"C": 10, "gamma": 1 / 512}, scaler=StandardScaler)
 WIDE = {
     "fashion-60k": _fashion,
@@ -234,7 +239,7 @@ LINEAR = {  # for benchmarks.races.linear
     "mixture-2m-linear": _linear(Workload(Generated(partial(generated.mixture, 2_000_000, 20)), {})),
 }
 
-GROUPS = {"core": CORE, "nu": NU, "large": LARGE, "wide": WIDE, "linear": LINEAR}
+GROUPS = {"core": CORE, "nu": NU, "large": LARGE, "wide": WIDE, "stiff": STIFF, "linear": LINEAR}
 GROUPS |= {"generated": GENERATED, "generated-large": GENERATED_LARGE}
 WORKLOADS = {name: workload for group in GROUPS.values() for name, workload in group.items()}
 

@@ -56,11 +56,17 @@ _HARD = {
     "large C": _workload(generated.rings, 5_000, C=1000, gamma=0.5),
     "narrow kernel": _workload(partial(generated.rings, features=4), 30_000, C=10, gamma=30),
 }
+_LARGE_C = {  # with thousands of free support vectors
+    "regression": _workload(generated.friedman, 10_000, "SVR", C=1000, gamma=0.5),
+    "many features": _workload(partial(generated.rings, features=24), 25_000, C=1000, gamma=0.25),
+    "many rows": _workload(generated.rings, 80_000, C=300, gamma=2),
+}
 _THREADS = {
     "binary": _workload(generated.rings, 50_000, C=10, gamma=1),
     "one-vs-rest": _workload(partial(generated.mixture, classes=10), 25_000, multiclass="ovr", gamma=1 / 32),
+    "large C": _LARGE_C["regression"],
 }
-_CASES: dict[Any, Workload] = _DENSE | _SPARSE | _MULTICLASS | _ESTIMATORS | _ROWS | _CLASSES | _HARD
+_CASES: dict[Any, Workload] = _DENSE | _SPARSE | _MULTICLASS | _ESTIMATORS | _ROWS | _CLASSES | _HARD | _LARGE_C
 
 
 @cache
@@ -151,6 +157,10 @@ class Classes(_Fit):
 
 class Hard(_Fit):
     param_names, params = ["problem"], [list(_HARD)]
+
+
+class LargeC(_Fit):
+    param_names, params = ["problem"], [list(_LARGE_C)]
 
 
 class Threads:

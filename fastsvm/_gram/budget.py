@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 
 from fastsvm._native.arrays import Array, aligned_empty
 from fastsvm._native.machine import address_space_left, memory_bytes, memory_share_bytes
+from fastsvm._native.threads import ThreadPool
 
 _AUTO_SHARE, _LARGEST_SHARE = 1 / 3, 3 / 4  # of the memory
 
@@ -20,7 +21,8 @@ class MemoryBudget:
 
     def __init__(self, size: int, set_by_user: bool = True) -> None:
         self.size = size
-        self._reserved = 0
+        self._reserved = self._borrowed = 0
+        self._repaid = threading.Condition()
         self._most_at_once = math.inf
         self.set_by_user = set_by_user  # as opposed to worked out from this machine's memory
 
@@ -59,6 +61,18 @@ class MemoryBudget:
         weakref.finalize(owner, self._release, granted)
         return granted
 
+    def borrow(self, owner: object, size: int, pool: ThreadPool) -> None:
+        """Take working memory for as long as `owner` lives. Wait while other threads have too much of it.
+
+        Unlike a cache, it changes the result. So a refusal would make that depend on the threads, and waiting does not.
+        """
+        with pool.lending_this_core(), self._repaid:
+            while self._borrowed and self._borrowed + size > self.size // 2:
+                pool.raise_if_failed()
+                self._repaid.wait(0.05)
+            self._borrowed += size
+        weakref.finalize(owner, self._repay, size)
+
     def allocate_rows(self, owner: object, shape: tuple[int, int], dtype: Any, least: int, share: float) -> Array:
         """An uninitialised array with as many of the rows of `shape` as can be had, or with none if not `least`."""
         row_bytes = shape[1] * dtype.itemsize
@@ -73,6 +87,11 @@ class MemoryBudget:
     def _release(self, size: int) -> None:
         with self._lock:
             self._reserved -= size
+
+    def _repay(self, size: int) -> None:
+        with self._repaid:
+            self._borrowed -= size
+            self._repaid.notify_all()
 
     @classmethod
     def _forget_other_threads(cls) -> None:

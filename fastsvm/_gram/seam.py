@@ -9,6 +9,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -30,6 +31,7 @@ class Traits:
     float64_value_ns: float  # the cost of one value for Newton's method, which always works in float64
     costly_in_float32: bool
     memory_bytes: int  # what `cache_size` allows
+    borrow: Callable[[object, int], None]  # see `MemoryBudget.borrow`
     kd_order: Callable[[Index], Index] | None  # a permutation of some of the matrix's rows that keeps neighbours close
     skips_tiles: bool  # whether products are much quicker if their columns stay in the order of the matrix
 
@@ -210,6 +212,7 @@ class Backend(ABC):
                 float64_value_ns=self.costs(FLOAT64).value_ns,
                 costly_in_float32=self.costs(FLOAT32).is_costly,
                 memory_bytes=self.budget.size,
+                borrow=partial(self.budget.borrow, pool=self.pool),
                 kd_order=self.kd_order,
                 skips_tiles=self.row_order is not None,
             )

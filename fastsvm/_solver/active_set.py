@@ -150,6 +150,11 @@ class ActiveSet:
             self.parent.pass_alpha_up()
 
     @cached_property
+    def in_outermost(self) -> Index:
+        """The positions of these variables among all of them."""
+        return arange(self.size) if self.parent is None else self.parent.in_outermost[self.in_parent]
+
+    @cached_property
     def in_kd_order(self) -> Index | None:
         """The variables with neighbours in feature space together, if the back end knows such an order."""
         order = self.gram.traits.kd_order

@@ -7,11 +7,13 @@ from fastsvm._solver.kkt import check_kkt
 from fastsvm._solver.monitor import Monitor
 from fastsvm._solver.planning import Planner
 from fastsvm._solver.problem import Options, Problem, QPSolution, Status
+from fastsvm._solver.proximal import ProximalNewton
 from fastsvm._solver.selection import WorkingSetSelector
 from fastsvm._solver.shrinking import Shrinker
 from fastsvm._solver.start import initialise
 from fastsvm._solver.stopping import StoppingRule
 from fastsvm._solver.subproblem import solve_subproblems
+from fastsvm._solver.switching import ProximalSwitch
 
 
 def outer_loop(
@@ -30,6 +32,8 @@ def outer_loop(
     stopping = StoppingRule(problem, outermost, rounding, options, monitor)
     planner = Planner(gram.traits, monitor)
     selector = WorkingSetSelector(gram.traits)
+    proximal = ProximalNewton(outermost, monitor)
+    switch = ProximalSwitch(gram.traits, monitor)
     stopped: Status | None = None
     while True:
         is_cold = selector.n_rounds == 0 and monitor.n_support == 0
@@ -37,24 +41,34 @@ def outer_loop(
         while active is not None:
             kkt = check_kkt(active.variables, problem.n_groups)  # 3
             if stopped is not None or shrinker.is_finished(active, kkt, rounding):  # 4
+                if active.parent is not None:
+                    proximal.forget_factor()  # other problems may need its memory while this one waits for a sweep
                 active = yield from shrinker.unshrink(active)
                 continue
             monitor.report(kkt.violation)
             n_violators = active.rank(kkt)  # 5
-            if (smaller := shrinker.shrink(active, kkt, n_violators, planner.newton_is_on)) is not None:  # 6
+            switch.assess(active, kkt, n_violators)
+            if switch.is_on and shrinker.recall(active, switch.least_size):  # 6
+                continue
+            least_size = max(switch.least_size, planner.least_size)
+            if (smaller := shrinker.shrink(active, kkt, n_violators, least_size)) is not None:
                 active = smaller
                 continue
             if (stopped := monitor.limit_reached(active)) is not None:  # 7
                 continue
-            round_plan = planner.plan(active, kkt, n_violators)  # 8
-            working_sets = selector.select(active, kkt, n_violators, round_plan)  # 9
-            update = solve_subproblems(active, working_sets, kkt, round_plan, rounding, monitor)  # 10
+            round_plan = planner.plan(active, kkt, n_violators, not switch.is_in_charge)  # 8
+            if switch.is_on:
+                update = proximal.solve(active, kkt, n_violators)  # 9
+            else:
+                working_sets = selector.select(active, kkt, n_violators, round_plan)  # 10
+                update = solve_subproblems(active, working_sets, kkt, round_plan, rounding, monitor)
             update, improvement, best_step_size = active.apply(update, kkt.biases)  # 11
             monitor.record(update)  # 12
             rounding.record(update, active)
             selector.record(update, best_step_size, n_violators, round_plan)
             planner.record(update, improvement, round_plan)
-            if rounding.prevents_progress(improvement, planner.idle_rounds, active.tolerance):  # 13
+            switch.record(update)
+            if rounding.prevents_progress(improvement, planner.idle_rounds, active.tolerance, kkt.violation):  # 13
                 if gram.dtype == FLOAT32:
                     active.pass_alpha_up()
                     return None

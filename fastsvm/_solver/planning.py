@@ -12,6 +12,7 @@ from fastsvm._solver.kkt import KKT
 from fastsvm._solver.monitor import Monitor
 
 _SMALLEST_SET, _LARGEST_USUAL_SET, _LARGEST_SET = 128, 2048, 4096
+_SMALLEST_FOR_NEWTON = 1500
 _CHEAP_PATIENCE, _COSTLY_PATIENCE = 4, 16
 
 
@@ -65,13 +66,14 @@ class Planner:
         self.idle_rounds = 0  # in a row, in which the objective did not measurably improve
 
     @property
-    def newton_is_on(self) -> bool:
-        return self._patience == 0
+    def least_size(self) -> int:
+        """Of an active set. If the problem is ill-conditioned, small gradients say little about what is settled."""
+        return _SMALLEST_FOR_NEWTON if self._patience == 0 else _SMALLEST_SET
 
-    def plan(self, active: ActiveSet, kkt: KKT, n_violators: int) -> RoundPlan:
+    def plan(self, active: ActiveSet, kkt: KKT, n_violators: int, may_try_newton: bool) -> RoundPlan:
         self._note_progress(kkt.violation)
         usual = usual_size(active)
-        if (newton_plan := self._newton_plan(active, kkt.n_free, usual)) is not None:
+        if may_try_newton and (newton_plan := self._newton_plan(active, kkt.n_free, usual)) is not None:
             return newton_plan
         # Near the end, one block for all the free variables does in a few rounds what small ones do in dozens.
         size = min(active.size, kkt.n_free + min(kkt.n_free // 4, 2 * n_violators) + 64)

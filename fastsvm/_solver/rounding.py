@@ -17,6 +17,7 @@ FLOAT_SPACING = 4e-16  # two float64 values that differ by this share are within
 _IDLE_ROUNDS_FLOAT32, _IDLE_ROUNDS_FLOAT64 = 10, 40
 _SUMMATION_SHARE = 1 / 16  # rounding a sum is taken to cost a quarter of the error of its kernel values
 _TOLERABLE_ERROR = 200  # times the tolerance; the estimate is cautious, and the stopping rule corrects what remains
+_STEERING_ERROR = 0.2  # or times the violation, as float32 is twice as quick for as long as it can steer
 
 
 class RoundingErrors:
@@ -58,12 +59,13 @@ class RoundingErrors:
         of_products = 0.0 if self._in_float32 else self._largest_factor * math.sqrt(self._variance)
         return max(of_products, FLOAT_SPACING * max(map(abs, biases.tolist())))
 
-    def prevents_progress(self, improvement: float, idle_rounds: int, tolerance: float) -> bool:
-        """Whether this dtype has become too coarse to reach `tolerance`."""
+    def prevents_progress(self, improvement: float, idle_rounds: int, tolerance: float, violation: float) -> bool:
+        """Whether this dtype has become too coarse to make headway from `violation` towards `tolerance`."""
         if not self._in_float32:
             return idle_rounds > _IDLE_ROUNDS_FLOAT64
         error = self._mean_factor * math.sqrt(self._variance + self._summation_variance)
-        return improvement < 0 or idle_rounds > _IDLE_ROUNDS_FLOAT32 or not error <= _TOLERABLE_ERROR * tolerance
+        tolerable = max(_TOLERABLE_ERROR * tolerance, _STEERING_ERROR * violation)
+        return improvement < 0 or idle_rounds > _IDLE_ROUNDS_FLOAT32 or not error <= tolerable
 
     def _error_since(self, earlier: Vector, variance: float) -> Vector:
         """A bound on the error of the products that have changed the gradient since it was `earlier`."""

@@ -22,7 +22,6 @@ _SAMPLED_SIZE, _SAMPLE_RATIO = 8000, 8  # a cold start with this many variables 
 _HEADROOM = 1.5  # a child has this many variables for each one that is free or violates
 _MOST_SHRINKAGE = 4  # and at least a quarter of its parent's, so that a wrong guess is caught by a cheap check
 _SPARE = 2.0  # or, if it will be stored, this many times the size that it needs
-_SMALLEST, _SMALLEST_FOR_NEWTON = 128, 1500
 
 
 def sample_of(is_positive: Array, ratio: int) -> Index:
@@ -65,11 +64,16 @@ class Shrinker:
         is_due = kkt.violation <= active.return_violation and self.monitor.work_ns >= active.return_ns
         return is_due and not active.is_new
 
-    def shrink(self, active: ActiveSet, kkt: KKT, n_violators: int, newton_is_on: bool) -> ActiveSet | None:
+    def recall(self, active: ActiveSet, least_size: int) -> bool:
+        """Make a child due for its parent's check if it is far too small, and has done the work to pay for one."""
+        if active.parent is None or 2 * active.size >= least_size or self.monitor.work_ns < active.return_ns:
+            return False
+        active.return_violation = np.inf
+        return True
+
+    def shrink(self, active: ActiveSet, kkt: KKT, n_violators: int, least_size: int) -> ActiveSet | None:
         """A child with the best-ranked variables, or None if that would not be much smaller."""
-        # If the problem is ill-conditioned, small gradients move alpha far, and say little about what is settled.
-        smallest = _SMALLEST_FOR_NEWTON if newton_is_on else _SMALLEST
-        needed = max(int(_HEADROOM * (kkt.n_free + n_violators)), smallest)
+        needed = max(int(_HEADROOM * (kkt.n_free + n_violators)), least_size)
         least_kept = 0 if active.is_stored else active.size // _MOST_SHRINKAGE
         if least_kept <= 2 * active.gram.traits.costs.largest_stored:  # spare variables are dear in a stored child
             least_kept = min(least_kept, int(_SPARE * needed))

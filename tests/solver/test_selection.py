@@ -96,11 +96,11 @@ def test_time_spent_on_costly_rows_is_not_taken_for_a_stall(width, tried):
         traits = backend_and_matrix(rows(50, width)[0], "rbf", pool, 1 << 33)[0].traits(FLOAT32, Storage.NOTHING)
     active, monitor = SimpleNamespace(size=10_000, is_stored=False, gram=SimpleNamespace(traits=traits)), Monitor(pool)
     planner, kkt = Planner(traits, monitor), KKT(1.0, 3000, np.zeros(1), np.zeros(2, int))
-    first = planner.plan(active, kkt, 5000)
+    first = planner.plan(active, kkt, 5000, True)
     monitor.work_ns = 8 * newton_ns(3750, 3000, 3750 / 4)
-    assert not first.newton_budget_ns and bool(planner.plan(active, kkt, 5000).newton_budget_ns) == tried
+    assert not first.newton_budget_ns and bool(planner.plan(active, kkt, 5000, True).newton_budget_ns) == tried
     planner.record(SimpleNamespace(solved=False, n_switched=1000), 1.0, first)
-    plan = planner.plan(active, kkt, 5000)
+    plan = planner.plan(active, kkt, 5000, True)
     assert plan.newton_budget_ns and plan.size == 3750
 
 
