@@ -40,6 +40,7 @@ UNCACHED_SEARCH_NS = 0.75  # one this quick is sooner computed than read, when e
 FLOP_NS = 0.25  # one multiply-add in Newton's method
 TILE_FLOP_NS = 0.04  # one in the tiles of a Cholesky factor
 PROXIMAL_ROUND_NS = 5e6  # the Python in one round of the proximal Newton method
+SHAPLEY_NS = 1.5  # one feature and support vector, for one row that is explained against one background row
 ROUND_NS = 200e3  # the Python in one round of the outer loop
 PROBLEM_NS = 10e6  # the blocks and the Python of one easy problem of a few thousand rows
 DASK_CALL_NS = 20e6  # one request to the workers

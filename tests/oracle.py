@@ -113,6 +113,18 @@ def _one_class(model, coef, fitted, y, w):
     return _gap(coef, 0 * w, w, -fitted)
 
 
+def quantile_violations(model, X, y, weights):
+    """As `violations`, for each quantile of a QuantileSVR."""
+    K, found = model_gram(model, dense(X), weights), []
+    for quantile, own in zip(np.ravel(model.quantile), dense(model.dual_coef_), strict=True):
+        coef, size = np.bincount(model.support_, own, len(y)), model.C * weights
+        assert abs(coef.sum()) <= 1e-9 * np.abs(coef).sum() and not coef[weights == 0].any()
+        found.append(
+            _gap(*(each[weights > 0] for each in (coef, (quantile - 1) * size, quantile * size, y - K @ coef)))
+        )
+    return np.array(found)
+
+
 _VIOLATION = {"SVC": _svc, "NuSVC": _nu_svc, "SVR": _svr, "NuSVR": _nu_svr, "OneClassSVM": _one_class}
 
 

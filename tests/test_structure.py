@@ -13,10 +13,8 @@ import fastsvm
 PACKAGE = Path(fastsvm.__file__).parent
 MANUAL = (Path(__file__).parent.parent / "docs" / "solver.md").read_text("utf-8")
 # From the top down. A part may import only from the parts after it.
-LAYERS = (
-    "__main__ _cli __init__ plot _plot io _estimators _search kernels _training _model _backends _linear _solver _gram"
-)
-LAYERS = [*LAYERS.split(), "_checks", "_tiles", "_native", "_costs"]
+LAYERS = "__main__ _cli __init__ plot _plot _explain io _estimators _search kernels _training _model _backends"
+LAYERS = [*LAYERS.split(), "_linear", "_solver", "_gram", "_checks", "_tiles", "_native", "_costs"]
 SOURCES = {path.relative_to(PACKAGE): path.read_text("utf-8") for path in PACKAGE.rglob("*.py")}
 
 

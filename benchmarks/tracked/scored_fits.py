@@ -1,6 +1,7 @@
 """For asv: time, memory and held-out error of the fits whose optimality `fits.py` cannot recompute.
 
-They are the local estimators, the default searches, other kernels, many outputs, and a fit that runs out of time.
+They are the local estimators, the default searches, other kernels, many outputs, quantiles, and a fit that runs out of
+time. Explanations are timed here too.
 """
 
 import time
@@ -36,7 +37,18 @@ _SEARCHES = {
 }
 _KERNELS = {name: (partial(case.make, 16_000), precomputed.ours(name)) for name, case in precomputed.CASES.items()}
 _OUTPUTS = {"8 labels": (partial(_many_labels, 18_000), fastsvm.SVC(gamma=1 / 32))}
-_CASES = _LOCAL | _SEARCHES | _KERNELS | _OUTPUTS
+_QUANTILES = {
+    "median": (partial(generated.friedman, 20_000), fastsvm.QuantileSVR(C=3, gamma=0.5)),
+    "3 quantiles": (
+        partial(generated.friedman, 20_000),
+        fastsvm.QuantileSVR(quantile=[0.05, 0.5, 0.95], C=3, gamma=0.5),
+    ),
+}
+_EXPLAINED = {
+    "8 features": (partial(generated.rings, 15_000), fastsvm.SVC(C=10, gamma=1)),
+    "256 features": (partial(generated.mixture, 12_000, 256, 4), fastsvm.SVC(gamma=1 / 256)),
+}
+_CASES = _LOCAL | _SEARCHES | _KERNELS | _OUTPUTS | _QUANTILES | _EXPLAINED
 
 
 @cache
@@ -93,6 +105,29 @@ class OtherKernels(_Fit):
 
 class ManyOutputs(_Fit):
     param_names, params = ["outputs"], [list(_OUTPUTS)]
+
+
+class Quantiles(_Fit):
+    param_names, params = ["quantiles"], [list(_QUANTILES)]
+
+
+class Explain:
+    """20 rows against a background of 50."""
+
+    param_names, params = ["problem"], [list(_EXPLAINED)]
+
+    def setup(self, errors: dict[str, float], case: str) -> None:
+        _warm_up(errors, case)
+        self.model, (self.X, _), _ = _problem(case)
+        fastsvm.explain(self.model, self.X[:1], self.X[:1])
+
+    def time_explain(self, errors: dict[str, float], case: str) -> None:
+        fastsvm.explain(self.model, self.X[:20], self.X[-50:])
+
+    def peakmem_explain(self, errors: dict[str, float], case: str) -> None:
+        self.time_explain(errors, case)
+
+    time_explain.repeat = 2, 5, 5.0
 
 
 class OutOfTime:

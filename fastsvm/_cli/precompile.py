@@ -17,6 +17,7 @@ from fastsvm._estimators.classifiers import SVC
 from fastsvm._estimators.linear import LinearSVC, LinearSVR
 from fastsvm._estimators.local import LocalSVC
 from fastsvm._estimators.regressors import SVR
+from fastsvm._explain import explain
 from fastsvm._linear.dual_descent import shuffle_rows
 from fastsvm._native import jit
 from fastsvm._native.arrays import FLOAT32, FLOAT64, Array, Data, Dtype, arange
@@ -50,6 +51,7 @@ def run(options: Namespace) -> None:
 def _jobs() -> Iterator[tuple[str, Callable[[], Any]]]:
     yield "reading data files", partial(scan, "1 1:1")
     yield "linear model", partial(shuffle_rows, arange(2), np.ones(1, np.uint64))  # only a long fit calls it
+    yield "explanations", lambda: explain(SVR().fit(np.eye(2), [0, 1]), np.eye(2), np.eye(2))
     for dtype, (name, *job) in product((FLOAT64, FLOAT32), _fits()):
         yield f"{name}, {job[1]} {dtype}", partial(_fit, dtype, *job)
 

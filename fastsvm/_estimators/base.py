@@ -1,4 +1,4 @@
-"""What the five exact kernel estimators share: warm starts, devices and the user's own kernels."""
+"""What the exact kernel estimators share: warm starts, devices and the user's own kernels."""
 
 import math
 from dataclasses import replace

@@ -141,10 +141,13 @@ class RegressorMethods(RegressorMixin, PredictingEstimator):
         count = len(reduction.problems)
         used = np.flatnonzero(reduction.weights)
         rows = used[spaced(len(used), _CHECKED_ROWS)]
+        quantiles = np.broadcast_to(getattr(self, "quantile", 0.5), count)
         Cs, epsilons = (np.broadcast_to(getattr(self, key, 0), count) for key in ("C", "epsilon"))
+        remedy = "C and epsilon are in the units of y: raise them"
+        remedy = remedy if hasattr(self, "epsilon") else "C is in the units of y: raise it"
         predicted = None
         for number, problem in enumerate(reduction.problems):
-            column = f"column {number} of y" if count > 1 else "y"
+            column = f"column {number} of y" if reduction.targets.outputs is not None else "y"
             targets = problem.targets(reduction.labels[rows])
             if 0 < (span := np.ptp(problem.targets(reduction.labels[used]))) <= 2 * epsilons[number]:
                 warnings.warn(
@@ -158,22 +161,22 @@ class RegressorMethods(RegressorMixin, PredictingEstimator):
             if is_in_doubt and Cs[number] * reduction.weights[used].mean() < _SMALL_C * np.abs(targets).mean():
                 if predicted is None:
                     predicted = self._map_chunk(np.asarray, dataset.take(rows))
-                if _is_held_back(predicted[:, number], targets, epsilons[number]):
+                if _is_held_back(predicted[:, number], targets, epsilons[number], quantiles[number]):
                     size = np.abs(targets - np.median(targets)).mean() or np.abs(targets).mean()
                     warnings.warn(
                         f"{name} has learnt little, because C={Cs[number]:g} is far too small for {column}, which "
-                        f"varies by about {size:.3g} around {np.median(targets):.3g}. C and epsilon are in the units "
-                        "of y: raise them, or standardise y as TransformedTargetRegressor can.",
+                        f"varies by about {size:.3g} around {np.median(targets):.3g}. {remedy}, or standardise y as "
+                        "TransformedTargetRegressor can.",
                         stacklevel=depth_of_caller(),
                     )
 
 
-def _is_held_back(predicted: Vector, targets: Vector, epsilon: float) -> bool:
+def _is_held_back(predicted: Vector, targets: Vector, epsilon: float, quantile: float) -> bool:
     """Whether stretching and shifting the predictions would lower their loss by much. That is not so for noise."""
 
-    def loss(errors: Vector) -> float:
-        return float((np.abs(errors) - epsilon).clip(0).sum())
+    def loss(errors: Vector, epsilon: float = epsilon) -> float:
+        return float((np.abs(errors) + (2 * quantile - 1) * errors - epsilon).clip(0).sum())
 
     stretched = (targets - factor * predicted for factor in _STRETCHES)
-    gain = loss(targets - predicted) - min(loss(errors - np.median(errors)) for errors in stretched)
-    return gain > _LEAST_GAIN * max(loss(targets - predicted), np.abs(targets - np.median(targets)).sum())
+    gain = loss(targets - predicted) - min(loss(errors - np.quantile(errors, quantile)) for errors in stretched)
+    return gain > _LEAST_GAIN * max(loss(targets - predicted), loss(targets - np.quantile(targets, quantile), 0.0))

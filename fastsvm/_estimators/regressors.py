@@ -1,22 +1,26 @@
 """Support vector regression."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
+from sklearn.metrics import d2_pinball_score
 from sklearn.utils import Tags
 
 from fastsvm import _checks
 from fastsvm._estimators.base import BaseSVM
 from fastsvm._estimators.docstrings import documented
-from fastsvm._estimators.inputs import has_many_columns, output_targets
+from fastsvm._estimators.inputs import has_many_columns, on_host, output_targets
 from fastsvm._estimators.methods import RegressorMethods
 from fastsvm._estimators.parameters import with_parameters
-from fastsvm._solver.formulations import EpsilonRegression, Formulation, NuRegression
-from fastsvm._training.reduction import Targets
+from fastsvm._native.arrays import Array, Vector
+from fastsvm._solver.formulations import EpsilonRegression, Formulation, NuRegression, QuantileRegression
+from fastsvm._training.problems import Output
+from fastsvm._training.reduction import Reduction, Targets
 
 
 def _for_each_column(name: str, value: Any, **limits: Any) -> Any:
-    """A number, or the tuple that `Column.formulation` picks from."""
+    """A number, or the tuple that `Output.formulation` picks from."""
     if np.ndim(value) == 1:
         return tuple(_checks.number(name, each, **limits) for each in value)
     return _checks.number(name, value, **limits)
@@ -102,3 +106,57 @@ class NuSVR(RegressorMethods, BaseSVM):
 
     def _formulation(self) -> Formulation:
         return NuRegression(_checks.number("C", self.C, above=0), _checks.number("nu", self.nu, above=0, most=1))
+
+
+@documented
+@with_parameters
+class QuantileSVR(RegressorMethods, BaseSVM):
+    """Support vector regression of a quantile of y, by the pinball loss. Two quantiles make a prediction interval.
+
+    Nearly every row is a support vector, because this loss has no tube in which errors cost nothing.
+
+    Parameters
+    ----------
+    quantile : float in (0, 1) or sequence, default=0.5
+        The share of the targets that should lie below the prediction. For a rising sequence, `predict` has a column
+        for each, and they share their kernel values.
+    C : float, default=1.0
+        The penalty on errors, in the units of y. It must be finite.
+    {parameters}
+
+    Attributes
+    ----------
+    {attributes}
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastsvm import QuantileSVR
+    >>> X, noise = np.random.default_rng(0).uniform(0, 1, (2, 2000, 1))
+    >>> QuantileSVR(quantile=[0.1, 0.9]).fit(X, (X + noise).ravel()).predict([[0.5]]).round(1)
+    array([[0.6, 1.4]])
+    """
+
+    quantile: Any = 0.5
+    C: float = 1.0
+
+    def predict(self, X: Any) -> Array:
+        """The quantile of each row, or a column for each quantile. Where their curves cross, they are sorted."""
+        if np.size(self.quantile) != len(self._fitted().intercepts):
+            raise ValueError("quantile has changed in length since the fit. Fit again.")
+        return self._map_scores(X, partial(np.sort, axis=1)) if np.ndim(self.quantile) else super().predict(X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of the best constant's pinball loss that the model removes, on average over the quantiles."""
+        y, predicted = on_host(y), on_host(self.predict(X))
+        columns = zip(np.ravel(self.quantile), predicted.reshape(len(predicted), -1).T, strict=True)
+        return float(np.mean([d2_pinball_score(y, own, sample_weight=sample_weight, alpha=q) for q, own in columns]))
+
+    def _formulation(self) -> Formulation:
+        quantile = _for_each_column("quantile", self.quantile, above=0, most=1)
+        if not np.size(quantile) or (np.diff(np.append(quantile, 1)) <= 0).any():
+            raise ValueError(f"quantile must be below 1, and a sequence of them must rise; got {self.quantile!r}.")
+        return QuantileRegression(_checks.number("C", self.C, above=0), quantile)
+
+    def _reduction(self, targets: Targets, weights: Vector) -> Reduction:
+        return Reduction(list(map(Output, range(np.size(self.quantile)))), targets, weights, weights)

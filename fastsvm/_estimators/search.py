@@ -1,6 +1,7 @@
 """Choosing the kernel, C and gamma by cross-validation."""
 
 import time
+from abc import abstractmethod
 from itertools import groupby
 from numbers import Integral
 from typing import Any, ClassVar, Self
@@ -21,7 +22,7 @@ from fastsvm._estimators.classifiers import SVC
 from fastsvm._estimators.docstrings import documented
 from fastsvm._estimators.parameters import ClassifierParameters, CommonParameters, DeviceParameter, with_parameters
 from fastsvm._estimators.predicting import all_or_nothing
-from fastsvm._estimators.regressors import SVR
+from fastsvm._estimators.regressors import SVR, QuantileSVR
 from fastsvm._estimators.search_data import SearchData
 from fastsvm._native.arrays import Array, Vector
 from fastsvm._search.candidates import Candidate, as_list, is_default_range, make_candidates, rounded, spread
@@ -74,7 +75,6 @@ class _Search(BaseEstimator, CommonParameters, DeviceParameter):
     """
 
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}  # as scikit-learn's group splitters do
-    _plain: ClassVar[type[BaseSVM]]
     Cs: Any = None
     gammas: Any = None
     kernels: Any = ("linear", "rbf")
@@ -84,6 +84,10 @@ class _Search(BaseEstimator, CommonParameters, DeviceParameter):
     cv: Any = None
     scoring: Any = None
     refit: Any = True
+
+    @property
+    @abstractmethod
+    def _plain(self) -> type[BaseSVM]: ...
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -156,7 +160,7 @@ class _Search(BaseEstimator, CommonParameters, DeviceParameter):
             others = list(ParameterGrid({} if self.param_grid is None else self.param_grid)) or [{}]
         except TypeError as error:
             raise ValueError(f"param_grid must be a dict of lists, or a list of those. {error}") from error
-        allowed = sorted(set(self._plain().get_params()) - {*_SEARCHED_BY, *_NOT_OF_THE_MODEL})
+        allowed = sorted(set(self._plain().get_params()) - {*_SEARCHED_BY, *_NOT_OF_THE_MODEL, "quantile"})
         for name in (name for other in others for name in other if name not in allowed):
             remedy = f"Use {_SEARCHED_BY[name]}." if name in _SEARCHED_BY else f"It may have {', '.join(allowed)}."
             raise ValueError(f"param_grid cannot have {name!r}. {remedy}")
@@ -202,8 +206,11 @@ class _Search(BaseEstimator, CommonParameters, DeviceParameter):
 
     def _estimator(self, **changes: Any) -> BaseSVM:
         options = {name: value for name, value in self.get_params(deep=False).items() if name not in _SEARCH_PARAMETERS}
-        if options.get("epsilon", 0) is None:  # it waits for `_defaults_from`
-            del options["epsilon"]
+        for name in ("epsilon", "quantile"):  # the first may be waiting for `_defaults_from`
+            if options.get(name, 0) is None:
+                del options[name]
+        if {"epsilon", "quantile"} <= options.keys():
+            raise ValueError("The pinball loss of a quantile has no epsilon. Leave out one of the two.")
         estimator = self._plain(**options | changes)
         estimator._check_parameters()
         return estimator
@@ -302,6 +309,8 @@ class SVRCV(RegressorMixin, _Search):
         The spread is the standard deviation, but no more than the 98th percentile of the deviations from the median.
         The default `Cs` are multiplied by it too, so the search does not depend on the unit of y. If y has many
         columns, each has its own spread, and so its own C and epsilon.
+    quantile : float, sequence or None, default=None
+        If it is given, the plain estimator is a `QuantileSVR` for it, which is scored by its pinball loss.
     {parameters}
 
     Attributes
@@ -317,10 +326,14 @@ class SVRCV(RegressorMixin, _Search):
     'rbf'
     """
 
-    _plain = SVR
     score = _Search.score  # in place of the mixin's
     epsilon: float | None = None
+    quantile: Any = None
+
+    @property
+    def _plain(self) -> type[BaseSVM]:
+        return SVR if self.quantile is None else QuantileSVR
 
     def _defaults_from(self, y: Vector, weights: Vector) -> tuple[Vector, Candidate]:
         units = np.array([spread(column, weights) for column in y.reshape(len(y), -1).T])
-        return units, {"epsilon": rounded(units / 10)} if self.epsilon is None else {}
+        return units, {"epsilon": rounded(units / 10)} if self.epsilon is None and self.quantile is None else {}

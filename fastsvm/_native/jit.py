@@ -24,7 +24,7 @@ from fastsvm._native.machine import TARGET
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PACKAGE = Path(__file__).parent.parent
-_ABOVE_COMPILED_CODE = {"_cli", "_estimators", "_model", "_plot", "_search", "_training"}  # not in the digest
+_ABOVE_COMPILED_CODE = {"_cli", "_estimators", "_explain.py", "_model", "_plot", "_search", "_training"}  # not digested
 
 
 def _digest(parts: Iterable[bytes]) -> str:

@@ -12,7 +12,8 @@ from fastsvm import _checks
 from fastsvm._estimators.inputs import on_host, target_column
 from fastsvm._model.pairs import class_pairs
 from fastsvm._native.arrays import Array, Data, Vector, spaced, to_dense
-from fastsvm._plot.common import MOST_LEGEND_ENTRIES, axes_or_new, colours, unwrapped
+from fastsvm._plot.common import MOST_LEGEND_ENTRIES, axes_or_new, colours, literal
+from fastsvm.io._assembly import unwrapped
 
 _GRID_SIDE = 300
 _MOST_SCORES = 2e7
@@ -51,7 +52,7 @@ def decision_boundary(model: Any, X: Any, y: Any = None, *, ax: Any = None) -> A
     if classes and not set(y.tolist()) & set(classes):
         raise ValueError(f"y holds none of the model's labels, which are {classes}.")
     ax = axes_or_new(ax)
-    names = [str(name) for name in getattr(X, "columns", ["feature 1", "feature 2"])]
+    names = [literal(str(name)) for name in getattr(X, "columns", ["feature 1", "feature 2"])]
     size = float(np.clip(4000 / len(points), 3, 22))
     if points.shape[1] == 1:
         _draw_curve(ax, scene, y, size)
@@ -60,7 +61,7 @@ def decision_boundary(model: Any, X: Any, y: Any = None, *, ax: Any = None) -> A
         _draw_surface(ax, scene, y, size)
     else:
         _draw_regions(ax, scene, classes)
-        legend = [str(label) for label in classes] if is_classifier(svm) else ["inlier", "outlier"]
+        legend = [literal(str(label)) for label in classes] if is_classifier(svm) else ["inlier", "outlier"]
         _draw_labelled(ax, points, y, classes, legend, size)
     if points.shape[1] == 2:
         _ring(ax, scene.vectors[:, 0], scene.vectors[:, 1], size)

@@ -7,10 +7,10 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from fastsvm._model.pairs import class_pairs
 from fastsvm._native.arrays import Array, Index, arange
-from fastsvm._plot.common import MOST_LEGEND_ENTRIES, axes_or_new, colours, unwrapped
+from fastsvm._plot.common import MOST_LEGEND_ENTRIES, axes_or_new, colours, literal
 from fastsvm._search.candidates import has_gamma
+from fastsvm.io._assembly import problem_names, unwrapped
 
 _MOST_WRITTEN_SCORES = 10  # across or down
 
@@ -163,7 +163,9 @@ def convergence(model: Any, *, ax: Any = None) -> Any:
     floor = svm._model.tolerance / 1000  # a gap of zero has no place on a logarithmic axis
     few = len(traces) <= MOST_LEGEND_ENTRIES
     palette = colours(len(traces)) if few else colours(1) * len(traces)
-    for trace, name, colour in zip(traces, _problem_names(svm), palette, strict=True):
+    rival = " vs rest" * (hasattr(svm, "classes_") and not (svm._model.has_many_outputs or svm._classes().pairwise))
+    names = [literal(name) + rival for name in problem_names(svm)] if len(traces) > 1 else [""]
+    for trace, name, colour in zip(traces, names, palette, strict=True):
         style = {"label": name, "linewidth": 1.4} if few else {"alpha": 0.35, "linewidth": 0.8}
         marked = None if few and len(trace) <= 30 else [-1] if len(trace) else None
         ax.plot(
@@ -178,14 +180,3 @@ def convergence(model: Any, *, ax: Any = None) -> Any:
     ax.grid(alpha=0.25)
     ax.legend(loc="best", fontsize="small")
     return ax
-
-
-def _problem_names(svm: Any) -> list[str | None]:
-    if len(svm.intercept_) == 1:
-        return [None]
-    if svm._model.has_many_outputs:
-        return [f"output {column}" for column in range(len(svm.intercept_))]
-    if svm._classes().pairwise:
-        sides = (svm.classes_[side] for side in class_pairs(len(svm.classes_)))
-        return [f"{first} vs {second}" for first, second in zip(*sides, strict=True)]
-    return [f"{label} vs rest" for label in svm.classes_]

@@ -1,11 +1,8 @@
-"""What the pictures share: axes, colours, and finding the model inside a search or a pipeline."""
+"""What the pictures share: axes, colours and text."""
 
 from typing import Any
 
 import numpy as np
-from sklearn.pipeline import Pipeline
-
-from fastsvm.io._assembly import plain_estimator
 
 MOST_LEGEND_ENTRIES = 10
 
@@ -30,11 +27,6 @@ def colours(count: int) -> list[Any]:
     return [tuple(colour) for colour in colormaps["turbo"](np.linspace(0.05, 0.95, count))]
 
 
-def unwrapped(model: Any) -> tuple[list[Any], Any]:
-    """The transformers that rows pass through, and the fitted fastsvm estimator that they reach."""
-    if isinstance(model, Pipeline):
-        inner, svm = unwrapped(model[-1])
-        return [step for _, step in model.steps[:-1] if step not in (None, "passthrough")] + inner, svm
-    if hasattr(model, "best_estimator_"):
-        return unwrapped(model.best_estimator_)
-    return [], plain_estimator(model)
+def literal(text: str) -> str:
+    """Matplotlib would read what lies between two dollar signs as mathematics."""
+    return text.replace("$", r"\$")

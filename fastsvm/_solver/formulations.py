@@ -46,13 +46,13 @@ class Convergence(NamedTuple):
 class BinaryModel:
     """The function K[:, rows] @ coef + intercept, where |coef| <= bound * weight.
 
-    A formulation numbers `rows` as in the Gram matrix. `BinaryTrainer` renumbers them as in X, and fills in the rest.
+    A formulation numbers `rows` as in the Gram matrix. `Solver` renumbers them as in X, and fills in the rest.
     """
 
     rows: Index
     coef: Vector
     intercept: float
-    bound: float
+    bound: float | Vector  # one for all the coefficients, or one for each
     convergence: Convergence
     is_constant: bool = False  # whether the optimum has w = 0, as far as the tolerance can show
     midpoint: float = 0.0  # of a classifier: half way between the mean scores of its two classes' training rows
@@ -62,6 +62,11 @@ class BinaryModel:
 
 class Formulation(ABC):
     sums_to_zero = True  # whether the coefficients do
+
+    @property
+    def tilt(self) -> float:
+        """A score that is too low costs 1 + tilt for each unit, and one that is too high 1 - tilt."""
+        return 0.0
 
     @abstractmethod
     def to_problem(self, data: TrainingRows) -> Problem: ...
@@ -85,7 +90,8 @@ class Formulation(ABC):
         if (nonzero := alpha != 0).any():
             problem.relative_C = 0.0
             if self.sums_to_zero and problem.n_groups == 1:  # C may have grown
-                problem.max_growth = float(((problem.lower + problem.upper)[nonzero] / alpha[nonzero]).min())
+                bounds = np.where(alpha > 0, problem.upper, problem.lower)
+                problem.max_growth = float((bounds[nonzero] / alpha[nonzero]).min())
 
 
 @dataclass
@@ -165,9 +171,7 @@ class _Regression(Formulation):
     C: float
 
     def _with_tube(self, data: TrainingRows, epsilon: float) -> Problem:
-        centred = data.targets - np.median(data.targets)
-        # This is about a standard deviation, but a few outliers cannot inflate it.
-        scale = 1.5 * float(np.median(np.abs(centred[centred != 0]))) if centred.any() else 1.0
+        centred, scale = _centred(data.targets)
         bounds, relative_C = _bounds(data, self.C, scale)
         signs = np.tile([1.0, -1.0], len(bounds))
         problem = _signed_box(data.rows.repeat(2), signs, centred.repeat(2) - signs * epsilon, bounds.repeat(2))
@@ -210,6 +214,33 @@ class NuRegression(_Regression):
 
 
 @dataclass
+class QuantileRegression(Formulation):
+    """Maximise y'a - a'Ka / 2 subject to C * (quantile - 1) * w <= a <= C * quantile * w and sum(a) = 0."""
+
+    C: float
+    quantile: float
+
+    @property
+    def tilt(self) -> float:
+        return 2 * self.quantile - 1
+
+    def to_problem(self, data: TrainingRows) -> Problem:
+        centred, scale = _centred(data.targets)
+        widths, relative_C = _bounds(data, self.C, scale)
+        problem = _signed_box(data.rows, np.ones(len(widths)), centred, self.quantile * widths)
+        return replace(problem, lower=(self.quantile - 1) * widths, scale=lambda _: scale, relative_C=relative_C / 2)
+
+    def to_model(self, data: TrainingRows, problem: Problem, solution: QPSolution) -> BinaryModel:
+        intercept = np.median(data.targets) + solution.biases[0]
+        model = _model(data, problem, solution, solution.variables.alpha, intercept, self.C)
+        model.bound = self.C * np.where(model.coef > 0, self.quantile, 1 - self.quantile)
+        return model
+
+    def lossless_range(self, targets: Vector) -> tuple[Vector, Vector]:
+        return targets, targets
+
+
+@dataclass
 class OneClass(Formulation):
     """Minimise a'Ka / 2 subject to 0 <= a <= w and sum(a) = nu * W."""
 
@@ -243,6 +274,12 @@ def _midpoint(data: TrainingRows, values: Vector) -> float:
     sides = (data.targets > 0).astype(np.int64)
     totals = np.maximum(np.bincount(sides, data.weights, 2), np.finfo(float).tiny)
     return float((np.bincount(sides, data.weights * values, 2) / totals).mean())
+
+
+def _centred(targets: Vector) -> tuple[Vector, float]:
+    """Regression targets less their median, and their scale: about a standard deviation, but robust to outliers."""
+    centred = targets - np.median(targets)
+    return centred, 1.5 * float(np.median(np.abs(centred[centred != 0]))) if centred.any() else 1.0
 
 
 def _bounds(data: TrainingRows, C: float, scale: float) -> tuple[Vector, float]:

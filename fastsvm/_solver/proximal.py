@@ -98,7 +98,7 @@ class ProximalNewton:
             return 0.0
         n_old = len(self._members)
         new = candidates[: padded(count)]
-        self._members = np.concatenate([self._members, new, np.full(padded(count) - len(new), -1)])
+        self._members = np.append(self._members, np.pad(new, (0, padded(count) - len(new)), constant_values=-1))
         if not self._extend(self._system.factor, lambda: not self._monitor.limit_reached(active)):
             self.forget_factor()
         traits = active.gram.traits
@@ -124,7 +124,7 @@ class ProximalNewton:
 
     def _member_variables(self, active: ActiveSet, kkt: KKT) -> tuple[Index, Variables]:
         """The members' positions in `active`, and their variables, with each gradient measured from its bias."""
-        positions = np.full(self._outermost.size + 1, -1)
+        positions = np.full(self._outermost.size + 1, -1, dtype=np.int64)
         positions[active.in_outermost] = arange(active.size)
         chosen = positions[self._members]
         alpha, gradient, lower, upper, groups = active.variables.take(chosen)

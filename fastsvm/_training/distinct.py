@@ -40,7 +40,7 @@ class DistinctRows:
         """For each distinct row, the sum of the `values` that belong to its copies among these `rows` of X."""
         return np.bincount(self.index_of[rows] + 1, values, len(self.rows) + 1)[1:].astype(float, copy=False)
 
-    def share_out(self, distinct: Index, coef: Vector, bound: float, weights: Vector) -> tuple[Index, Vector]:
+    def share_out(self, distinct: Index, coef: Vector, bound: float | Vector, weights: Vector) -> tuple[Index, Vector]:
         """Turn coefficients of some distinct rows into rows of X and their coefficients.
 
         Each goes to as few copies of its row as |coef| <= bound * weight allows.
@@ -58,11 +58,13 @@ class DistinctRows:
         fraction = own / total[owner]
         before = fraction.cumsum() - fraction
         before -= before[starts][owner]
-        if np.isinf(bound * float(total.max())):
+        if np.isinf(float(np.max(bound)) * float(total.max())):
             shares = np.where((before < 1e-9) & (own > 0), size[owner], 0.0)
             shares *= (size / np.bincount(owner, shares))[owner]
         else:
             filled = size / (bound * total)
             left = np.where(filled > 1 - 1e-14, np.inf, filled)[owner] - before
-            shares = bound * np.where(left >= fraction, own, np.maximum(left, 0) * total[owner])
+            shares = np.broadcast_to(bound, len(coef))[owner] * np.where(
+                left >= fraction, own, np.maximum(left, 0) * total[owner]
+            )
         return rows[shares > 0], (shares * np.sign(coef)[owner])[shares > 0]

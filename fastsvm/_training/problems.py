@@ -28,7 +28,8 @@ class BinaryProblem:
 
     def margin(self, labels: Vector, formulation: Formulation) -> "Margin":
         rows = self.rows(labels)
-        return Margin(rows, *self.formulation(formulation).lossless_range(self.targets(labels[rows])))
+        own = self.formulation(formulation)
+        return Margin(rows, *own.lossless_range(self.targets(labels[rows])), own.tilt)
 
 
 @dataclass(frozen=True)
@@ -48,15 +49,21 @@ class ClassPair(ClassAgainstRest):
 
 
 @dataclass(frozen=True)
-class Column(BinaryProblem):
-    """One of many columns of regression targets."""
+class Output(BinaryProblem):
+    """One of several problems whose parameters may differ, such as the quantiles of one target."""
 
-    values: Array = field(compare=False)  # that column of `Targets.outputs`
     number: int
 
     def formulation(self, common: Formulation) -> Formulation:
-        """A parameter that is a tuple has a value for each column."""
+        """A parameter that is a tuple has a value for each output."""
         return replace(common, **{key: own[self.number] for key, own in vars(common).items() if type(own) is tuple})  # type: ignore[type-var]
+
+
+@dataclass(frozen=True)
+class Column(Output):
+    """One of many columns of regression targets."""
+
+    values: Array = field(compare=False)  # that column of `Targets.outputs`
 
     def targets(self, labels: Vector) -> Vector:
         return self.values[labels.astype(np.int64)]
@@ -107,14 +114,16 @@ class Margin(NamedTuple):
     rows: Index
     low: Vector
     high: Vector
+    tilt: float  # see `Formulation.tilt`
 
     def shortfalls(self, scores: Vector) -> Vector:
         """How far the score of each of `rows` would have to rise to have no loss. It is negative if it must fall."""
         return np.clip(scores[self.rows], self.low, self.high) - scores[self.rows]
 
     def loss(self, scores: Vector, weights: Vector) -> float:
-        """The hinge loss, or the epsilon-insensitive one."""
-        return float((np.abs(self.shortfalls(scores)) * weights[self.rows]).sum())
+        """The hinge loss, or the epsilon-insensitive one, or twice the pinball loss."""
+        shortfalls = self.shortfalls(scores)
+        return float(((np.abs(shortfalls) + self.tilt * shortfalls) * weights[self.rows]).sum())
 
     def lossless_shift(self, scores: Vector) -> float | None:
         """The smallest constant that can be added to all the scores to leave no loss, if there is one."""

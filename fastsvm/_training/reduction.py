@@ -102,7 +102,7 @@ def by_columns(targets: Targets, weights: Vector, class_weight: Any = None) -> R
         return Reduction([BinaryProblem()], targets, weights, weights)
     columns = np.ascontiguousarray(targets.outputs.T)
     if columns.dtype != bool:
-        return Reduction(list(map(Column, columns, range(len(columns)))), targets, weights, weights)
+        return Reduction(list(map(Column, range(len(columns)), columns)), targets, weights, weights)
     if not isinstance(class_weight, str | None) and not set(class_weight) <= {0, 1}:
         raise ValueError(
             "With several columns in y, class_weight weighs the 0 and the 1 of every column, so those are its only "
@@ -115,7 +115,7 @@ def by_columns(targets: Targets, weights: Vector, class_weight: Any = None) -> R
         raise ValueError("class_weight gives no weight to 0 or to 1.")
     indicators = Indicators(arange(len(columns)), multipliers, pairwise=False)
     return Reduction(
-        list(map(IndicatorColumn, columns, range(len(columns)), multipliers)), targets, weights, weights, indicators
+        list(map(IndicatorColumn, range(len(columns)), columns, multipliers)), targets, weights, weights, indicators
     )
 
 

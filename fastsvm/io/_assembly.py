@@ -14,16 +14,30 @@ from fastsvm._estimators.linear import LinearSVC, LinearSVR
 from fastsvm._estimators.local import LocalSVC, LocalSVR
 from fastsvm._estimators.one_class import OneClassSVM
 from fastsvm._estimators.predicting import PredictingEstimator
-from fastsvm._estimators.regressors import SVR, NuSVR
+from fastsvm._estimators.regressors import SVR, NuSVR, QuantileSVR
 from fastsvm._estimators.search import SVCCV, SVRCV
 from fastsvm._model.expansion import KernelExpansion
 from fastsvm._model.model import Model
+from fastsvm._model.pairs import class_pairs
 from fastsvm._native.arrays import Data, Vector, arange
 from fastsvm.io._scaling import RangeScaler
 
 ESTIMATORS: dict[str, Any] = {
     kind.__name__: kind
-    for kind in (SVC, NuSVC, OneClassSVM, SVR, NuSVR, LinearSVC, LinearSVR, LocalSVC, LocalSVR, SVCCV, SVRCV)
+    for kind in (
+        SVC,
+        NuSVC,
+        OneClassSVM,
+        SVR,
+        NuSVR,
+        QuantileSVR,
+        LinearSVC,
+        LinearSVR,
+        LocalSVC,
+        LocalSVR,
+        SVCCV,
+        SVRCV,
+    )
 }
 
 
@@ -47,8 +61,32 @@ def plain_estimator(model: Any) -> Any:
     return model
 
 
+def unwrapped(model: Any) -> tuple[list[Any], Any]:
+    """The transformers that rows pass through, and the fitted fastsvm estimator that they reach."""
+    if isinstance(model, Pipeline):
+        inner, svm = unwrapped(model[-1])
+        return [step for _, step in model.steps[:-1] if step not in (None, "passthrough")] + inner, svm
+    if hasattr(model, "best_estimator_"):
+        return unwrapped(model.best_estimator_)
+    return [], plain_estimator(model)
+
+
+def problem_names(svm: Any) -> list[str]:
+    """What each score is of, for a model that has several."""
+    if isinstance(svm, QuantileSVR):
+        return [f"quantile {quantile:g}" for quantile in svm.quantile]
+    if svm._model.has_many_outputs:
+        return [f"output {column}" for column in range(len(svm.intercept_))]
+    if svm._classes().pairwise:
+        sides = (svm.classes_[side] for side in class_pairs(len(svm.classes_)))
+        return [f"{first} vs {second}" for first, second in zip(*sides, strict=True)]
+    return list(map(str, svm.classes_))
+
+
 def class_name(estimator: PredictingEstimator) -> str:
     """The name of the fastsvm class that an estimator is, or is derived from, for exporting it."""
+    if isinstance(estimator, QuantileSVR):  # which is the same sum of kernel values
+        return "SVR"
     if isinstance(estimator, LocalSVC | LocalSVR):
         raise ValueError(
             f"Other libraries have no model with cells, so a {type(estimator).__name__} cannot be exported. Use "
@@ -79,6 +117,8 @@ def assemble(name: str, parameters: dict[str, Any], attributes: dict[str, Any], 
         raise ValueError(f"{name} has no classes_")
     elif name == "SVR":  # which may have many outputs
         n_problems = max(1, len(_checked(attributes, "intercept_", "f", None)))
+    elif name == "QuantileSVR":
+        n_problems = np.size(estimator.quantile)
     _checked(attributes, "intercept_", "f", n_problems)
     if "mixing_" in attributes:
         if n_classes < 3 or details["pairwise"] or name.startswith("Linear"):
@@ -123,7 +163,7 @@ def assemble_search(estimator: str, parameters: dict[str, Any], attributes: dict
     lengths = {len(column) for column in attributes["cv_results_"].values()}
     if len(lengths) != 1 or not 0 <= attributes.get("best_index_", 0) < lengths.pop():
         raise ValueError("the columns of cv_results_ differ in length, or best_index_ is not among them")
-    if "best_estimator_" in attributes or not (best is None or f"{type(best).__name__}CV" == estimator):
+    if "best_estimator_" in attributes or not (best is None or type(best) is search._plain):
         raise ValueError(f"best_estimator_ is not what {estimator} fits")
     if best is not None:
         search.best_estimator_ = best

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from sklearn import svm
 from sklearn.base import clone, is_classifier
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.dummy import DummyRegressor
 from sklearn.ensemble import StackingClassifier, VotingClassifier
 from sklearn.linear_model import LogisticRegression, SGDClassifier
 from sklearn.multioutput import MultiOutputClassifier, MultiOutputRegressor
@@ -36,7 +38,8 @@ def to_sklearn(model: Any) -> Any:
     estimator
         A pipeline gives a pipeline. A model becomes the class of the same name in `sklearn.svm` or, if it has a kernel
         and is one-vs-rest on three or more classes, a `OneVsRestClassifier`. One with many outputs becomes a
-        `MultiOutputClassifier` or a `MultiOutputRegressor`.
+        `MultiOutputClassifier` or a `MultiOutputRegressor`. A `QuantileSVR` becomes an `SVR` or, for a sequence
+        of quantiles, a `TransformedTargetRegressor` that sorts the predictions of a `MultiOutputRegressor`.
 
         Those classes cannot predict the most probable class, and skl2onnx ignores their `break_ties`. So a classifier
         with ``probability=True``, or with pairs and ``break_ties=True``, becomes a `StackingClassifier`, a
@@ -51,6 +54,8 @@ def to_sklearn(model: Any) -> Any:
         return to_sklearn(model.best_estimator_)
     estimator = plain_estimator(model)
     is_linear = class_name(estimator).startswith("Linear")  # which refuses what cannot be exported
+    if np.ndim(getattr(estimator, "quantile", 0)):
+        return _sorted(_by_output(estimator))
     if estimator._model.has_many_outputs:
         return _by_output(estimator)
     classes = estimator._model.classes
@@ -157,12 +162,21 @@ def _by_output(estimator: Any) -> Any:
     return with_inputs(result, members[0])
 
 
+def _sorted(members: MultiOutputRegressor) -> TransformedTargetRegressor:
+    """Quantiles that cannot cross. Fitting sets up the rest of its state, and what it fits is then replaced."""
+    result = TransformedTargetRegressor(DummyRegressor(), func=np.asarray, inverse_func=np.sort, check_inverse=False)
+    result.fit(np.zeros((1, 1)), np.zeros((1, len(members.estimators_))))
+    result.regressor, result.regressor_ = clone(members), members
+    return result
+
+
 def _one_output(estimator: Any, number: int) -> Any:
     """The estimator that one column of y would have given alone."""
     coef = to_dense(estimator.dual_coef_[[number]])
     sides = [np.flatnonzero(coef < 0), np.flatnonzero(coef > 0)]
     chosen = np.concatenate(sides)
     own = vars(estimator) | {"support_": estimator.support_[chosen], "dual_coef_": coef[:, chosen]}
+    own["n_iter_"] = np.ravel(estimator.n_iter_)
     own |= {key: own[key][number : number + 1] for key in ("intercept_", "n_iter_", "probA_", "probB_") if key in own}
     if not estimator._is_precomputed():
         own["support_vectors_"] = take_rows(estimator.support_vectors_, chosen)
@@ -170,11 +184,9 @@ def _one_output(estimator: Any, number: int) -> Any:
         own |= {"classes_": arange(2), "class_weight_": estimator.class_weight_[number]}
         own["n_support_"] = np.array([len(side) for side in sides], np.int32)
     else:
-        own |= {"n_support_": np.array([len(chosen)], np.int32), "n_iter_": int(estimator.n_iter_[number])}
+        own |= {"n_support_": np.array([len(chosen)], np.int32), "n_iter_": int(own["n_iter_"][0])}
     single = copy.copy(estimator)
-    if not is_classifier(estimator):
-        single.C, single.epsilon = (
-            np.broadcast_to(each, len(estimator.intercept_))[number] for each in (single.C, single.epsilon)
-        )
+    for name in {"C", "epsilon", "quantile"} & vars(single).keys():
+        setattr(single, name, np.broadcast_to(getattr(single, name), len(estimator.intercept_))[number].item())
     single._adopt(single._from_plain(own, estimator._plain_details()))
     return single

@@ -39,6 +39,7 @@ def expected_failures(model):
         NuSVC(nu=0.2, **TIGHT),
         SVR(**TIGHT),
         NuSVR(**TIGHT),
+        fastsvm.QuantileSVR(C=10, **TIGHT),
         OneClassSVM(**TIGHT),
         SVCCV(**GRID, **TIGHT),
         SVRCV(**GRID, **TIGHT),

@@ -49,7 +49,7 @@ def test_labels_are_those_of_exact_scores_which_few_rows_need(n_classes, model, 
     model.fit(X, y)
     exact_rows.clear()
     labels = model.predict(new)
-    assert 0 < sum(exact_rows) < len(new) / 2
+    assert sum(exact_rows) < len(new) / 2  # the 12 bits of a CPU without VNNI may leave none in doubt
     assert_array_equal(labels, in_small_batches(model, new))
     assert_array_equal(labels, model.predict(sp.csr_array(new)))
 

@@ -92,9 +92,10 @@ def test_awkward_problems(eager, rounds, options):
     assert any(update.solved for update in rounds)
 
 
-def test_problems_in_lockstep_take_turns_with_the_memory(eager, rounds):
-    X, y = task("SVC", 24_000, 3, n_classes=4)
-    first, second = (SVC(C=100, multiclass="ovr", cache_size=0.01, n_jobs=n).fit(X, y) for n in (1, 4))
+def test_problems_in_lockstep_take_turns_with_the_memory(eager, rounds, capsys):
+    X, y = task("SVC", 6000, 3, n_classes=4)
+    first, second = (SVC(C=30, multiclass="ovr", cache_size=0.01, n_jobs=n, verbose=True).fit(X, y) for n in (1, 4))
+    assert "lockstep" in capsys.readouterr().err
     assert rounds and first.kkt_violation_.max() <= first.tol
     assert_array_equal(first.dual_coef_, second.dual_coef_)
 

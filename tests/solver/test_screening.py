@@ -43,7 +43,7 @@ def screened(monkeypatch):
         (2, {"C": 0.2}),
         (2, {"C": 10, "tol": 1e-5}),
         (2, {"C": 10, "tol": 0.1}),
-        (2, {"C": 10, "cache_size": 3}),
+        (2, {"C": 10, "cache_size": 5}),
         (2, {"class_weight": {0: 5}}),
         (3, {"C": 10, "multiclass": "ovo"}),
         (4, {"C": 10, "cache_size": NO_ROOM_FOR_WHOLE}),

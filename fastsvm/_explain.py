@@ -1,0 +1,139 @@
+"""`explain`: finds the score function inside a model, and names what its Shapley values belong to."""
+
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from fastsvm import _checks
+from fastsvm._estimators import inputs
+from fastsvm._model.local import LocalExpansion
+from fastsvm._model.shapley import ShapleyValues, split_kernel
+from fastsvm._model.weights import WeightVectors
+from fastsvm._native.arrays import Array, Data, arange, to_dense
+from fastsvm._native.threads import ThreadPool
+from fastsvm._training.progress import Progress
+from fastsvm.io._assembly import problem_names, unwrapped
+
+_ERROR_SHARE = 1e-3  # of the fit's tolerance
+
+
+@dataclass(frozen=True, eq=False)
+class Explanation:
+    """The fields that `shap.Explanation` takes, under the same names."""
+
+    values: Array
+    base_values: Array
+    data: Array
+    feature_names: list[str]
+    output_names: list[str] | None
+
+
+def explain(model: Any, X: Any, background: Any, *, verbose: bool = False) -> Any:
+    """Exact interventional Shapley values: how much each feature of each row moves the model's score.
+
+    A feature that is left out takes its value from each background row in turn. The score is `decision_function`, or
+    a regressor's `predict`. For one-vs-one it is that of each pair of classes, as votes are not sums of scores.
+
+    Parameters
+    ----------
+    model : fitted estimator
+        A fastsvm estimator, or a search or pipeline that ends in one. Earlier steps transform X and the background,
+        and the values are those of the features that they give. The kernel must be linear, a product of RBF,
+        Laplacian and chi-squared kernels, or a sum of those.
+    X : array-like or sparse matrix of shape (n_samples, n_features)
+        The rows to explain.
+    background : array-like or sparse matrix of shape (n_background, n_features)
+        The rows to compare them with. The time grows with their number, and 50 to 100 typical rows are usually enough.
+    verbose : bool, default=False
+        Show a progress bar, as a model with ``verbose=True`` does too.
+
+    Returns
+    -------
+    explanation
+        `values` has the shape (n_samples, n_features), or (n_samples, n_features, n_scores) with the `output_names`.
+        `base_values` is the background's mean score for each row, so that adding a row's values gives its score.
+        `data` has the features, and `feature_names` their names. If shap has been imported, this is a
+        `shap.Explanation`, which shap's plots insist on.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastsvm import SVR, explain
+    >>> X = np.random.default_rng(0).standard_normal((300, 3))
+    >>> found = explain(SVR(C=10).fit(X, X[:, 1] ** 2), X[:20], background=X[:50])
+    >>> found.feature_names[abs(found.values).mean(axis=0).argmax()]
+    'x1'
+    """
+    steps, svm = unwrapped(model)
+    svm._check_machine()
+    function = _without_cells(svm)
+    linear, products = (1.0, []) if isinstance(function, WeightVectors) else split_kernel(function.kernel)
+    rows, others = (_features(name, each, steps, svm) for name, each in (("X", X), ("background", background)))
+    mixing = getattr(svm, "mixing_", None)
+    n_outputs = len(svm.intercept_)
+    size = 8.0 * rows.shape[0] * rows.shape[1] * (n_outputs + 1)
+    _checks.fits_in_memory(size, "The explanation", "Explain fewer rows at a time.")
+    scores = svm._map(svm._model.function.predictor(0.0, False), others, np.asarray)
+    svm._map(svm._predictor(), rows, lambda own: own[:, :0])  # which refuses rows that the kernel cannot take
+
+    players = arange(rows.shape[1])
+    found = ShapleyValues(rows, others, players, np.zeros((rows.shape[0], len(players), n_outputs)))
+    if isinstance(function, WeightVectors):
+        found.add_linear(np.atleast_2d(to_dense(function.coef)))
+    elif linear:
+        found.add_linear(linear * to_dense(function.coefficients() @ function.vectors))
+    is_shown = (_checks.flag("verbose", verbose) or bool(svm.verbose)) and bool(products)
+    n_pairs = len(products) * rows.shape[0] * others.shape[0]
+    with ThreadPool(svm.n_jobs) as pool, Progress(is_shown, n_pairs, "explain", "pair") as progress:
+        for weight, gammas in products if n_outputs else []:
+            coef = sp.csr_array(weight * function.coefficients())
+            found.add_product(function.vectors, coef, gammas, _ERROR_SHARE * svm._model.tolerance, pool, progress)
+
+    values, base = found.values, scores.mean(axis=0)
+    if mixing is not None:
+        values, base = np.einsum("rfp,pc->rfc", values, mixing[:-1]), svm._classes().mixed(base[None])[0]
+    base_values = np.tile(base, (len(values), 1))
+    outputs = problem_names(svm) if n_outputs > 1 else None
+    if outputs is None:
+        values, base_values = values.sum(axis=2), base_values.sum(axis=1)
+    kind = getattr(sys.modules.get("shap"), "Explanation", Explanation)
+    names = _feature_names(X, steps, svm)
+    data = np.array(to_dense(rows), np.float64)
+    return kind(values=values, base_values=base_values, data=data, feature_names=names, output_names=outputs)
+
+
+def _without_cells(svm: Any) -> Any:
+    if not isinstance(function := svm._model.function, LocalExpansion):
+        return function
+    if function.tree.n_cells > 1:
+        raise ValueError(
+            f"explain cannot give exact values for a {type(svm).__name__} with cells, whose score jumps at their "
+            "borders. Explain an exact model of a sample, or use shap's approximate explainers."
+        )
+    return function.part(0)
+
+
+def _features(name: str, X: Any, steps: list[Any], svm: Any) -> Data:
+    X = inputs.on_host(X)
+    try:
+        for step in steps:
+            X = step.transform(X)
+        return inputs.checked_rows(svm, X, for_function=False, reset=False)
+    except ValueError as error:
+        raise ValueError(f"The model cannot take {name}: {error}") from error
+
+
+def _feature_names(X: Any, steps: list[Any], svm: Any) -> list[str]:
+    """Each step names its features from those that it is given. After one that cannot, they are only numbered."""
+    names = getattr(svm, "feature_names_in_", None)
+    if names is None:
+        names = list(map(str, X.columns)) if hasattr(X, "columns") else None
+        for step in steps:
+            try:
+                names = step.get_feature_names_out(names)
+            except AttributeError:
+                names = None
+    return [f"x{column}" for column in range(svm.n_features_in_)] if names is None else list(map(str, names))
