@@ -1,19 +1,14 @@
 """Exact support vector machines for large data sets, compiled with Numba."""
 
-from fastsvm import io, kernels, plot
-from fastsvm._estimators.classifiers import SVC, NuSVC
-from fastsvm._estimators.linear import LinearSVC, LinearSVR
-from fastsvm._estimators.local import LocalSVC, LocalSVR
-from fastsvm._estimators.one_class import OneClassSVM
-from fastsvm._estimators.regressors import SVR, NuSVR, QuantileSVR
-from fastsvm._estimators.search import SVCCV, SVRCV
-from fastsvm._explain import explain
-from fastsvm.io._assembly import ESTIMATORS as _ESTIMATORS
-from fastsvm.io._model_file import load, save
+import importlib as _importlib
+import typing as _typing
+
+if _typing.TYPE_CHECKING:
+    from fastsvm._api import *  # noqa: F403
 
 __version__ = "0.2.0"
 
-__all__ = [
+__all__ = [  # noqa: F405
     "SVC",
     "SVCCV",
     "SVR",
@@ -26,6 +21,7 @@ __all__ = [
     "NuSVR",
     "OneClassSVM",
     "QuantileSVR",
+    "TableEncoder",
     "explain",
     "io",
     "kernels",
@@ -34,5 +30,15 @@ __all__ = [
     "save",
 ]
 
-for _estimator in _ESTIMATORS.values():
-    _estimator.__module__ = __name__  # so that pickles name the public class, and not the module that defines it
+
+def __getattr__(name: str) -> _typing.Any:
+    """Numba and scikit-learn take seconds to import, so they wait for the first name, which `--help` never asks for."""
+    if name not in __all__:
+        raise AttributeError(f"module 'fastsvm' has no attribute {name!r}")
+    is_module = name in ("io", "kernels", "plot")
+    module = _importlib.import_module(f"fastsvm.{name if is_module else '_api'}")
+    return globals().setdefault(name, module if is_module else getattr(module, name))
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -96,7 +96,11 @@ def matrix(X: Any, name: str = "X") -> Data:
     is_plain = isinstance(X, np.ndarray) and not isinstance(X, np.matrix | np.ma.MaskedArray)
     if not (is_plain and X.ndim == 2 and X.size and X.dtype.kind in "fiub"):
         unmasked(name, X)
-        X = check_array(X, accept_sparse=["csr"], dtype=[np.float64, np.float32], input_name=name)
+        try:
+            X = check_array(X, accept_sparse=["csr"], dtype=[np.float64, np.float32], input_name=name)
+        except (TypeError, ValueError):
+            _name_raw_column(X, name)
+            raise
         return matrix(X, name) if sp.issparse(X) else X
     X = np.asarray(X)
     if X.dtype.kind == "f":
@@ -106,6 +110,21 @@ def matrix(X: Any, name: str = "X") -> Data:
             if not np.isfinite(piece).all():
                 check_array(piece, input_name=name)  # raises scikit-learn's message
     return X
+
+
+def _name_raw_column(X: Any, name: str) -> None:
+    """Refuse the first column of a table that holds words, dates or gaps."""
+    for label in getattr(X, "columns", ()):
+        values = np.asarray(X[label])
+        try:
+            fault = "dates" if values.dtype.kind in "mM" else "gaps (NaN)" * bool(np.isnan(values.astype(float)).any())
+        except (TypeError, ValueError):
+            fault = "words, dates or gaps"
+        if fault:
+            raise ValueError(
+                f"The column {label!r} of {name} holds {fault}, and an SVM takes only numbers. Give the table to SVCCV "
+                'or SVRCV with preprocessor="auto", or put fastsvm.TableEncoder() before the model in a pipeline.'
+            ) from None
 
 
 def unmasked(name: str, values: Any) -> None:

@@ -9,10 +9,11 @@ import scipy.sparse as sp
 
 from fastsvm import _checks
 from fastsvm._estimators import inputs
+from fastsvm._estimators.table import TableEncoder
 from fastsvm._model.local import LocalExpansion
 from fastsvm._model.shapley import ShapleyValues, split_kernel
 from fastsvm._model.weights import WeightVectors
-from fastsvm._native.arrays import Array, Data, arange, to_dense
+from fastsvm._native.arrays import Array, Data, Index, arange, to_dense
 from fastsvm._native.threads import ThreadPool
 from fastsvm._training.progress import Progress
 from fastsvm.io._assembly import problem_names, unwrapped
@@ -41,8 +42,8 @@ def explain(model: Any, X: Any, background: Any, *, verbose: bool = False) -> An
     ----------
     model : fitted estimator
         A fastsvm estimator, or a search or pipeline that ends in one. Earlier steps transform X and the background,
-        and the values are those of the features that they give. The kernel must be linear, a product of RBF,
-        Laplacian and chi-squared kernels, or a sum of those.
+        and the values are those of the features that they give or, after a `TableEncoder`, of the table's columns. The
+        kernel must be linear, a product of RBF, Laplacian and chi-squared kernels, or a sum of those.
     X : array-like or sparse matrix of shape (n_samples, n_features)
         The rows to explain.
     background : array-like or sparse matrix of shape (n_background, n_features)
@@ -79,7 +80,7 @@ def explain(model: Any, X: Any, background: Any, *, verbose: bool = False) -> An
     scores = svm._map(svm._model.function.predictor(0.0, False), others, np.asarray)
     svm._map(svm._predictor(), rows, lambda own: own[:, :0])  # which refuses rows that the kernel cannot take
 
-    players = arange(rows.shape[1])
+    players, names, data = _players(X, rows, steps, svm)
     found = ShapleyValues(rows, others, players, np.zeros((rows.shape[0], len(players), n_outputs)))
     if isinstance(function, WeightVectors):
         found.add_linear(np.atleast_2d(to_dense(function.coef)))
@@ -96,12 +97,10 @@ def explain(model: Any, X: Any, background: Any, *, verbose: bool = False) -> An
     if mixing is not None:
         values, base = np.einsum("rfp,pc->rfc", values, mixing[:-1]), svm._classes().mixed(base[None])[0]
     base_values = np.tile(base, (len(values), 1))
-    outputs = problem_names(svm) if n_outputs > 1 else None
+    outputs = problem_names(svm) if n_outputs > 1 or np.ndim(getattr(svm, "quantile", 0)) else None
     if outputs is None:
         values, base_values = values.sum(axis=2), base_values.sum(axis=1)
     kind = getattr(sys.modules.get("shap"), "Explanation", Explanation)
-    names = _feature_names(X, steps, svm)
-    data = np.array(to_dense(rows), np.float64)
     return kind(values=values, base_values=base_values, data=data, feature_names=names, output_names=outputs)
 
 
@@ -122,18 +121,29 @@ def _features(name: str, X: Any, steps: list[Any], svm: Any) -> Data:
         for step in steps:
             X = step.transform(X)
         return inputs.checked_rows(svm, X, for_function=False, reset=False)
-    except ValueError as error:
-        raise ValueError(f"The model cannot take {name}: {error}") from error
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be rows that the model can predict. {error}") from error
 
 
-def _feature_names(X: Any, steps: list[Any], svm: Any) -> list[str]:
-    """Each step names its features from those that it is given. After one that cannot, they are only numbered."""
-    names = getattr(svm, "feature_names_in_", None)
+def _players(X: Any, rows: Data, steps: list[Any], svm: Any) -> tuple[Index, list[str], Array]:
+    """The first feature of each thing that gets a value, its name, and what it is in each row."""
+    if not (steps and isinstance(steps[-1], TableEncoder)):
+        return arange(rows.shape[1]), _names(X, steps, svm), np.array(to_dense(rows), np.float64)
+    names = _names(X, steps[:-1], steps[-1])
+    for step in steps[:-1]:
+        X = step.transform(X)
+    sizes = np.array(list(map(len, steps[-1]._names_by_column())), np.int64)
+    return sizes.cumsum() - sizes, names, np.array(X, object)
+
+
+def _names(X: Any, steps: list[Any], last: Any) -> list[str]:
+    """Those of the features that `last` takes. Each step makes its names from those that it is given, if it can."""
+    names = getattr(last, "feature_names_in_", None)
     if names is None:
         names = list(map(str, X.columns)) if hasattr(X, "columns") else None
         for step in steps:
             try:
-                names = step.get_feature_names_out(names)
+                names = step.get_feature_names_out(getattr(step, "feature_names_in_", names))
             except AttributeError:
                 names = None
-    return [f"x{column}" for column in range(svm.n_features_in_)] if names is None else list(map(str, names))
+    return [f"x{column}" for column in range(last.n_features_in_)] if names is None else list(map(str, names))

@@ -1,6 +1,7 @@
 """Naive float64 versions of everything that fastsvm computes quickly. They use only public attributes."""
 
 import copy
+import math
 from itertools import combinations, product
 
 import numpy as np
@@ -201,3 +202,16 @@ def qp_optimum(K, linear, start, lower, upper, groups):
         ):
             best = max(best, qp_objective(K, linear, alpha))
     return best
+
+
+def shapley_values(score, row, background):
+    """By their definition, which sums over every subset of the features."""
+    width = len(row)
+    worth = {kept: score(np.where(kept, row, background)).mean(axis=0) for kept in product([0, 1], repeat=width)}
+    values = [0.0] * width
+    for kept, j in product(worth, range(width)):
+        if not kept[j]:
+            values[j] += (worth[(*kept[:j], 1, *kept[j + 1 :])] - worth[kept]) / (
+                width * math.comb(width - 1, sum(kept))
+            )
+    return np.array(values)

@@ -13,8 +13,8 @@ import fastsvm
 PACKAGE = Path(fastsvm.__file__).parent
 MANUAL = (Path(__file__).parent.parent / "docs" / "solver.md").read_text("utf-8")
 # From the top down. A part may import only from the parts after it.
-LAYERS = "__main__ _cli __init__ plot _plot _explain io _estimators _search kernels _training _model _backends"
-LAYERS = [*LAYERS.split(), "_linear", "_solver", "_gram", "_checks", "_tiles", "_native", "_costs"]
+LAYERS = "__main__ _cli __init__ _api plot _plot _explain io _estimators _search kernels _training _model"
+LAYERS = [*LAYERS.split(), "_backends", "_linear", "_solver", "_gram", "_checks", "_tiles", "_native", "_costs"]
 SOURCES = {path.relative_to(PACKAGE): path.read_text("utf-8") for path in PACKAGE.rglob("*.py")}
 
 
@@ -68,7 +68,7 @@ def test_modelled_costs_are_defined_in_one_file():
 def test_the_manual_maps_every_part_in_order():
     rows = re.findall(r"^\| `([\w.]+)` \|", MANUAL.split("## A map of the code")[1].split("\n#")[0], re.M)
     assert [row.removesuffix(".py") for row in rows] == [
-        part for part in LAYERS if part not in ("__main__", "__init__", "plot")
+        part for part in LAYERS if part not in ("__main__", "__init__", "_api", "plot")
     ]
 
 

@@ -5,25 +5,25 @@ import sys
 
 timeout = 600
 
-_IMPORTS = "import fastsvm; from sklearn.datasets import load_digits; X, y = load_digits(return_X_y=True)"
+_IMPORTS = "import fastsvm.io; from sklearn.datasets import load_digits; X, y = load_digits(return_X_y=True)"
 _FIT = "fastsvm.SVC().fit(X, y).predict(X)"
+_SAVE = "fastsvm.save(fastsvm.SVC().fit(X, y), 'digits.fastsvm')"
 _NO_COMPILED_CODE = (
     "import os, tempfile; empty = tempfile.TemporaryDirectory(); os.environ['NUMBA_CACHE_DIR'] = empty.name"
 )
-
-
-def timeraw_import() -> str:
-    return "import fastsvm"
-
-
-timeraw_import.number, timeraw_import.repeat, timeraw_import.rounds = 1, 3, 1
 
 
 class ColdStart:
     number, repeat, rounds = 1, 3, 1
 
     def setup_cache(self) -> None:
-        subprocess.run([sys.executable, "-c", f"{_IMPORTS}; {_FIT}"], check=True)
+        subprocess.run([sys.executable, "-c", f"{_IMPORTS}; {_FIT}; {_SAVE}"], check=True)
+
+    def timeraw_import(self) -> str:
+        return "from fastsvm import SVC"
+
+    def time_help(self) -> None:
+        subprocess.run([sys.executable, "-m", "fastsvm", "train", "--help"], check=True, capture_output=True)
 
     def timeraw_first_fit(self) -> tuple[str, str]:
         """With the compiled code on disk."""
@@ -33,4 +33,8 @@ class ColdStart:
         """With compiling."""
         return _FIT, f"{_NO_COMPILED_CODE}; {_IMPORTS}"
 
-    timeraw_first_fit_ever.repeat = 1
+    def timeraw_first_predict_ever(self) -> tuple[str, str]:
+        """With compiling, in a service that only loads a model."""
+        return "model.predict(X[:1])", f"{_NO_COMPILED_CODE}; {_IMPORTS}; model = fastsvm.load('digits.fastsvm')"
+
+    timeraw_first_fit_ever.repeat = timeraw_first_predict_ever.repeat = 1

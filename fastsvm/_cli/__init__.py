@@ -3,26 +3,24 @@
 import sys
 import warnings
 from collections.abc import Sequence
+from importlib import import_module
 
-from fastsvm._cli import commands, demo, precompile
 from fastsvm._cli.arguments import UsageError, parse
 
-_COMMANDS = {
-    "train": commands.train,
-    "predict": commands.predict,
-    "tune": commands.tune,
-    "compile": precompile.run,
-    "demo": demo.run,
-}
+# The module and the function of each command. They take seconds to import, so that waits until the options are read.
+_COMMANDS = {"compile": ("precompile", "run"), "demo": ("demo", "run")}
+_COMMANDS |= {name: ("commands", name) for name in ("train", "predict", "tune")}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return the exit status."""
     try:
         options = parse(sys.argv[1:] if arguments is None else arguments)
+        module, name = _COMMANDS[options.command]
+        command = getattr(import_module(f"fastsvm._cli.{module}"), name)
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *place, **more: _tell("warning", message)
-            _COMMANDS[options.command](options)
+            command(options)
     except KeyboardInterrupt:
         _tell("error", "interrupted")
         return 130

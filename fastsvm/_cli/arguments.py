@@ -10,15 +10,15 @@ from fastsvm._tiles.kernel_spec import KINDS
 
 # The kernels and the first five types are in the order of svm-train's numbers.
 TYPES = {
-    "c-svc": fastsvm.SVC,
-    "nu-svc": fastsvm.NuSVC,
-    "one-class": fastsvm.OneClassSVM,
-    "epsilon-svr": fastsvm.SVR,
-    "nu-svr": fastsvm.NuSVR,
-    "linear-svc": fastsvm.LinearSVC,
-    "linear-svr": fastsvm.LinearSVR,
-    "local-svc": fastsvm.LocalSVC,
-    "local-svr": fastsvm.LocalSVR,
+    "c-svc": "SVC",
+    "nu-svc": "NuSVC",
+    "one-class": "OneClassSVM",
+    "epsilon-svr": "SVR",
+    "nu-svr": "NuSVR",
+    "linear-svc": "LinearSVC",
+    "linear-svr": "LinearSVR",
+    "local-svc": "LocalSVC",
+    "local-svr": "LocalSVR",
 }
 _KERNELS = ("linear", "poly", "rbf", "sigmoid", "precomputed", *(kind.name for kind in KINDS if not kind.in_libsvm))
 _LABEL = r"[+-]?\d+(?:\.0*)?"
@@ -66,15 +66,20 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
 
     add = command("train", "Fit a model and save it, or cross-validate.")
     _add_fitting(add, epsilon="0.1, or 0 for linear-svr", more_types=list(TYPES)[5:])
-    add("-t", "--kernel", type=_named(_KERNELS), help=f"{_listing(_KERNELS)} (default: rbf)")
-    add("-g", "--gamma", type=_gamma, help="a number, scale, or auto for 1 / features (default: auto)")
+    add("-t", "--kernel", type=_named(_KERNELS), help=f"the kernel: {_listing(_KERNELS)} (default: rbf)")
+    add(
+        "-g",
+        "--gamma",
+        type=_gamma,
+        help="the kernel's gamma: a number, scale, or auto for 1 / features (default: auto)",
+    )
     add("-c", "--cost", dest="C", type=float, help="the penalty C (default: 1)")
     add("-n", "--nu", type=float, help="nu of nu-svc, one-class and nu-svr (default: 0.5)")
     add("-v", "--folds", "--cv", type=_at_least(2), metavar="N", help="cross-validate on N folds, and save no model")
-    add("--loss", help="of linear-svc: squared_hinge or hinge; of linear-svr: [squared_]epsilon_insensitive")
-    add("--penalty", choices=["l2", "l1"], help="of linear-svc (default: l2)")
-    add("--intercept-scaling", type=float, metavar="S", help="of the linear types; inf for no penalty (default: 1)")
-    add("--cell-size", type=int, metavar="ROWS", help="of the local types; more is slower and closer (default: 8000)")
+    add("--loss", help="the loss: [squared_]hinge for linear-svc, or [squared_]epsilon_insensitive for linear-svr")
+    add("--penalty", choices=["l2", "l1"], help="of linear-svc; l1 sets many weights to zero (default: l2)")
+    add("--intercept-scaling", type=float, metavar="S", help="the linear types' constant feature; inf for no penalty")
+    add("--cell-size", type=int, metavar="ROWS", help="rows in a local cell; more is closer (default: 8000)")
 
     add = command("predict", "Predict the rows of a file, and score them if it has labels.")
     add("data", help="rows in LIBSVM's format, with or without labels")
@@ -84,10 +89,11 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
 
     add = command("tune", "Choose the kernel, C and gamma by cross-validation, and save the best model.")
     _add_fitting(add, epsilon="a tenth of the spread of the targets")
-    add("-t", "--kernels", "--kernel", type=_list_of(_named(_KERNELS)), metavar="K,K", help="(default: linear,rbf)")
-    add("-g", "--gammas", "--gamma", type=_list_of(_gamma), metavar="G,G", help="(default: a grid that suits the data)")
-    add("-c", "--costs", "--cost", dest="Cs", type=_list_of(float), metavar="C,C", help="(default: a logarithmic grid)")
-    add("-v", "--folds", "--cv", type=_at_least(2), default=5, metavar="N", help="(default: 5)")
+    kernels = _list_of(_named(_KERNELS))
+    add("-t", "--kernels", "--kernel", type=kernels, metavar="K,K", help="kernels to try (default: linear,rbf)")
+    add("-g", "--gammas", "--gamma", type=_list_of(_gamma), metavar="G,G", help="gammas to try (default: a grid)")
+    add("-c", "--costs", "--cost", dest="Cs", type=_list_of(float), metavar="C,C", help="Cs to try (default: a grid)")
+    add("-v", "--folds", "--cv", type=_at_least(2), default=5, metavar="N", help="folds to score on (default: 5)")
     add("--prune", action=argparse.BooleanOptionalAction, help="finish only the leaders (default: on the default grid)")
     add("--scoring", help="the name of a scikit-learn scorer (default: accuracy, or r2 for regression)")
 
@@ -103,10 +109,16 @@ def _add_fitting(add: Callable[..., Any], epsilon: str, more_types: Sequence[str
     add("data", help="training rows in LIBSVM's format")
     add("model", nargs="?", help="the file to write (default: the data's name with .model, in this folder)")
     types = _listing(list(TYPES)[:5], more_types)
-    add("-s", "--type", type=_named(list(TYPES)[:5], more_types), default="c-svc", help=f"{types} (default: c-svc)")
+    add(
+        "-s",
+        "--type",
+        type=_named(list(TYPES)[:5], more_types),
+        default="c-svc",
+        help=f"the model: {types} (default: 0)",
+    )
     add("--scale", action="store_true", help="scale each feature to [-1, 1], and store the scaling in the model")
     add("--test", metavar="FILE", help="also score the model on this file")
-    add("--multiclass", choices=["auto", "ovr", "ovo"], help="ovo is as in LIBSVM (default: auto; ovo for nu-svc)")
+    add("--multiclass", choices=["auto", "ovr", "ovo"], help="how classes are combined (default: auto; nu-svc: ovo)")
     add("-d", "--degree", type=int, help="degree of the poly kernel (default: 3)")
     add("-r", "--coef0", type=float, help="constant of the poly and sigmoid kernels (default: 0)")
     add("-p", "--epsilon", type=float, help=f"errors of epsilon-svr up to this size cost nothing (default: {epsilon})")
@@ -125,6 +137,7 @@ def _add_shared(add: Callable[..., Any], probability: str) -> None:
     add("-b", dest="probability", type=int, choices=[0, 1], help="1 is the same as --probability")
     add("--zero-based", action="store_const", const=True, help="DATA's indices start at 0, even if no 0 appears")
     add("--one-based", action="store_const", const=False, dest="zero_based", help="DATA's indices start at 1")
+    add("--multilabel", action="store_const", const=True, help="each row has a set of labels, as in 0,2")
     add("-j", "--jobs", dest="n_jobs", type=int, metavar="N", help="threads (default: all cores)")
     add("-q", "--quiet", action="store_true", help="print only errors, warnings and the results of -v, --test and tune")
 

@@ -5,21 +5,25 @@ import sys
 import time
 import warnings
 from argparse import Namespace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 from sklearn.base import is_classifier, is_regressor
 from sklearn.model_selection import KFold, StratifiedKFold, cross_val_predict
 
 import fastsvm
-from fastsvm._cli import files
+from fastsvm._cli import advice, files
 from fastsvm._cli.arguments import TYPES, UsageError
+from fastsvm._estimators.inputs import output_targets
 from fastsvm.io._assembly import plain_estimator
 from fastsvm.io._atomic import atomic_write
+from fastsvm.io._multilabel import label_words
 from fastsvm.io._scaling import RangeScaler, split_scaler, with_scaler
 
 _SEARCHES = {"c-svc": fastsvm.SVCCV, "epsilon-svr": fastsvm.SVRCV}
-_NOT_PARAMETERS = {"data", "model", "type", "scale", "test", "folds", "zero_based", "quiet"}
+_NOT_PARAMETERS = {"data", "model", "type", "scale", "test", "folds", "zero_based", "multilabel", "quiet"}
 _WITH_GAMMA = {"rbf", "poly", "sigmoid", "laplacian", "chi2"}
 _KERNELS_THAT_USE = {"degree": {"poly"}, "coef0": {"poly", "sigmoid"}, "gamma": _WITH_GAMMA, "gammas": _WITH_GAMMA}
 
@@ -40,7 +44,7 @@ def train(options: Namespace) -> None:
         raise UsageError("--loss, --penalty and --intercept-scaling need -s linear-svc or -s linear-svr")
     if not options.type.startswith("local") and options.cell_size is not None:
         raise UsageError("--cell-size needs -s local-svc or -s local-svr")
-    model = _estimator(TYPES[options.type], options)
+    model = _estimator(getattr(fastsvm, TYPES[options.type]), options)
     if options.folds and options.test:
         raise UsageError("-v cross-validates and makes no model, so it cannot be used with --test")
     if options.folds and options.model:
@@ -90,13 +94,20 @@ def predict(options: Namespace) -> None:
         raise ValueError(f"{options.model} has no class probabilities. Train a classifier with -b 1.")
     if options.zero_based and zero_based is False:
         raise ValueError(f"{options.model} was trained on indices that start at 1. Give --zero-based when training.")
+    has_many = model._fitted().has_many_outputs
+    takes_sets = has_many and is_classifier(model)
+    if options.multilabel and not takes_sets:
+        raise ValueError(f"{options.model} is not a multilabel model. Train one with --multilabel.")
+    has_sets = bool(options.multilabel) or (takes_sets and zero_based is not None)  # only `train` records an index base
     zero_based = zero_based if options.zero_based is None else options.zero_based
     width = getattr(model, "n_features_in_", 0)
-    X, y, _ = files.read_rows(options.data, zero_based, model._is_precomputed(), needs_labels=False, width=width)
+    X, y, _ = files.read_rows(options.data, zero_based, model._is_precomputed(), False, width, has_sets)
     if X.shape[0] > 1 and not X.nnz:
         warnings.warn(f"Every row of {options.data} is all zeros. A number alone on a line is a label.", stacklevel=1)
+    advice.compare_with_model(model, X, y, options.data)
     model, X = files.lined_up(scaler, model, X, options.data)
-    if (has_many := model._fitted().has_many_outputs) and y is not None:
+    is_scored = y is not None and has_many == has_sets
+    if y is not None and not is_scored:
         warnings.warn(f"{options.model} has many outputs, so the file's one label is not scored.", stacklevel=1)
     if options.probability and not has_many:
         probabilities = model.predict_proba(X)
@@ -106,9 +117,11 @@ def predict(options: Namespace) -> None:
         lines = [["labels", *files.words(model.classes_[order])], *([label, *row] for label, row in rows)]
     else:
         predicted = model.predict_proba(X) if options.probability else model.predict(X)
-        lines = list(map(files.words, predicted.reshape(X.shape[0], -1)))
+        if has_sets and not options.probability:
+            lines = [[words] for words in label_words(predicted)]
+        else:
+            lines = list(map(files.words, predicted.reshape(X.shape[0], -1)))
     text = (" ".join(line) + "\n" for line in lines)
-    is_scored = y is not None and not has_many
     if options.output:
         with atomic_write(options.output) as file:
             file.writelines(line.encode() for line in text)
@@ -164,10 +177,21 @@ def _read_training(options: Namespace, model: Any, precomputed: bool) -> _Traini
     """Read the training and test files, and give the model the class weights that suit their labels."""
     if precomputed and options.scale:
         raise UsageError("--scale is for features, and cannot be used with a precomputed kernel")
-    X, y, zero_based = files.read_rows(options.data, options.zero_based, precomputed)
-    test = files.read_rows(options.test, zero_based, precomputed)[:2] if options.test else None
+    if options.multilabel and options.type != "c-svc":
+        raise UsageError(f"--multilabel needs the type c-svc, and not {options.type}")
+    read = partial(files.read_rows, precomputed=precomputed, multilabel=bool(options.multilabel))
+    X, y, zero_based = read(options.data, options.zero_based)
+    test = read(options.test, zero_based)[:2] if options.test else None
     X, columns = files.square_kernel(X, options.data) if precomputed else (X, None)
-    if is_classifier(model):
+    kernels = set(getattr(model, "kernels", [getattr(model, "kernel", "linear")]))
+    if not (options.scale or options.quiet or kernels <= {"precomputed", "tanimoto", "chi2"}):
+        advice.suggest_scaling(X, options.data, getattr(model, "gamma", None) == "auto" and kernels != {"linear"})
+    if options.multilabel:
+        if y.shape[1] < 2:
+            raise ValueError(f"{options.data} has no label above 0, so it is not a multilabel file.")
+        y = output_targets(y, X.shape[0], are_indicators=True).as_given()
+        model.set_params(class_weight=_class_weights(options.weight or [], [0, 1]))
+    elif is_classifier(model):
         if (y % 1).any():
             raise ValueError(
                 f"{options.data} has the label {y[(y % 1).argmax()]}. For regression, use -s 3 or -s linear-svr."
@@ -188,7 +212,7 @@ def _class_weights(given: list[tuple[float, float]], labels: list[Any]) -> dict[
 
 
 def _splitter(options: Namespace, model: Any, y: Any) -> Any:
-    stratified = is_classifier(model) and np.unique(y, return_counts=True)[1].max() >= options.folds
+    stratified = is_classifier(model) and y.ndim == 1 and np.unique(y, return_counts=True)[1].max() >= options.folds
     kind = StratifiedKFold if stratified else KFold
     return kind(min(options.folds, len(y)), shuffle=True, random_state=options.seed or 0)
 
@@ -200,7 +224,8 @@ def _cross_validate(options: Namespace, model: Any, data: _Training) -> None:
         for name, value in _regression_scores(predicted, data.y).items():
             print(f"Cross Validation {name} = {value:g}")
     else:
-        print(f"Cross Validation Accuracy = {100 * np.mean(predicted == data.y):g}%")
+        is_right = (predicted == data.y).reshape(len(data.y), -1).all(axis=1)
+        print(f"Cross Validation Accuracy = {100 * is_right.mean():g}%")
 
 
 def _save_and_test(options: Namespace, path: str, scaler: RangeScaler | None, model: Any, data: _Training) -> None:
@@ -212,6 +237,7 @@ def _save_and_test(options: Namespace, path: str, scaler: RangeScaler | None, mo
     fastsvm.save(with_scaler(scaler, model), path)
     _say(options, f"Saved {path}")
     if data.test is not None:
+        advice.compare_with_model(plain_estimator(model), *data.test, options.test)
         model, X = files.lined_up(scaler, plain_estimator(model), data.test[0], options.test)
         print(*(f"{options.test}: {line}" for line in _scores(model, model.predict(X), data.test[1])), sep="\n")
 
@@ -220,6 +246,13 @@ def _scores(model: Any, predicted: Any, y: Any) -> list[str]:
     """The lines that report a score. They use svm-predict's words, because scripts look for those."""
     if is_regressor(model):
         return [f"{name} = {value:g} (regression)" for name, value in _regression_scores(predicted, y).items()]
+    if sp.issparse(y):  # `predicted` may be probabilities
+        width = max(y.shape[1], predicted.shape[1])
+        ours, theirs = (files.with_width(sp.csr_matrix(each, dtype=np.int64), width) for each in (predicted > 0.5, y))
+        correct = np.count_nonzero(np.diff((ours != theirs).indptr) == 0)
+        f1 = 2 * ours.multiply(theirs).sum() / max(1, ours.nnz + theirs.nnz)
+        exact = f"Accuracy = {100 * correct / y.shape[0]:g}% ({correct}/{y.shape[0]}) (whole sets of labels)"
+        return [exact, f"Micro-averaged F1 = {f1:g}"]
     if not all(isinstance(label, int | float) for label in np.unique(predicted).tolist()):
         return [f"Predicted {len(y)} rows. The model's labels are not numbers, so the file's cannot score them."]
     correct = np.count_nonzero(predicted == y)

@@ -13,7 +13,7 @@ import scipy.sparse as sp
 from fastsvm._native.arrays import Array, take_columns
 from fastsvm.io._assembly import plain_estimator
 from fastsvm.io._container import MAGIC
-from fastsvm.io._data import matrices, read_table
+from fastsvm.io._data import matrices, read_table, targets
 from fastsvm.io._libsvm_model import load_libsvm_model
 from fastsvm.io._model_file import load
 from fastsvm.io._scaling import RangeScaler, split_scaler
@@ -43,12 +43,17 @@ def read_model(path: str, zero_based: bool | None) -> tuple[RangeScaler | None, 
 
 
 def read_rows(
-    path: str, zero_based: bool | None, precomputed: bool, needs_labels: bool = True, width: int = 0
+    path: str,
+    zero_based: bool | None,
+    precomputed: bool,
+    needs_labels: bool = True,
+    width: int = 0,
+    multilabel: bool = False,
 ) -> tuple[Any, Any, bool]:
     """X, y or None, and whether the indices start at 0. If that is not given, a model's `width` must settle it."""
     if _first_bytes(path).startswith(_MODEL_STARTS):
         raise ValueError(f"{path} seems to be a model, and not data. {_ORDER}")
-    table = read_table(path, needs_labels)
+    table = read_table(path, needs_labels, multilabel)
     zero_at = table.place_of(0)
     if zero_at and zero_based is False and not precomputed:
         raise ValueError(
@@ -60,8 +65,8 @@ def read_rows(
             f"{path} has neither index 0 nor index {width}, and a model saved from Python does not say where indices "
             "start. Give --zero-based (as scikit-learn writes files) or --one-based (as LIBSVM does)."
         )
-    [X] = matrices([table], None, bool(precomputed or zero_based or zero_at))
-    return X, np.asarray(table.labels) if table.has_labels else None, table.zero_based
+    [X], [y] = matrices([table], None, bool(precomputed or zero_based or zero_at)), targets([table])
+    return X, y if needs_labels or (y.nnz if multilabel else table.has_labels) else None, table.zero_based
 
 
 def square_kernel(X: Any, path: str) -> tuple[Any, Any]:
@@ -80,17 +85,17 @@ def lined_up(scaler: RangeScaler | None, model: Any, X: Any, path: str) -> tuple
     if model._is_precomputed():
         if X.shape[1] - 1 < (needed := model.support_.max(initial=0) + 1):
             raise ValueError(f"{path} has kernel values for {X.shape[1] - 1} training rows; the model needs {needed}.")
-        return model, _with_width(X[:, 1:], width)
+        return model, with_width(X[:, 1:], width)
     if scaler is not None:  # as in svm-scale, a feature that was constant in training is dropped
-        return model, scaler.transform(_with_width(X, width))
+        return model, scaler.transform(with_width(X, width))
     if X.shape[1] > width and hasattr(model, "support_vectors_"):
         model = copy.copy(model)
-        model.support_vectors_ = _with_width(sp.csr_matrix(model.support_vectors_), X.shape[1])
+        model.support_vectors_ = with_width(sp.csr_matrix(model.support_vectors_), X.shape[1])
         model.n_features_in_ = X.shape[1]
-    return model, _with_width(X, model.n_features_in_)
+    return model, with_width(X, model.n_features_in_)
 
 
-def _with_width(X: Any, width: int) -> Any:
+def with_width(X: Any, width: int) -> Any:
     return X[:, :width] if X.shape[1] > width else sp.csr_matrix((X.data, X.indices, X.indptr), (X.shape[0], width))
 
 
@@ -118,7 +123,8 @@ def _holds_predictions(path: str, model: Any) -> bool:
         lines = iter(partial(file.readline, _LONGEST_PREDICTION), "")
         if re.fullmatch(f"labels(?: {label})+\n", first := next(lines, "")):
             return all(map(re.compile(f"{label}(?: {_NUMBER})+\n").fullmatch, lines))
-        row = re.compile(f"{label}(?:(?: {_NUMBER}){{{more}}})?\n")
+        label_set = r"|(?:\d+(?:,\d+)*)?" * bool(more)
+        row = re.compile(f"(?:{label}(?:(?: {_NUMBER}){{{more}}})?{label_set})\n")
         return not first or all(map(row.fullmatch, chain([first], lines)))
 
 

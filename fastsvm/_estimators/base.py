@@ -14,11 +14,14 @@ from fastsvm._estimators import inputs
 from fastsvm._estimators.kernel import KernelEstimator
 from fastsvm._estimators.parameters import DeviceParameter, with_parameters
 from fastsvm._model.linear_predictor import LinearPredictor
-from fastsvm._native.arrays import Data, frozen
-from fastsvm._training.driver import starts_from, train
+from fastsvm._native.arrays import Data, frozen, to_dense
+from fastsvm._training.driver import train
 from fastsvm._training.fit import Fit, Fitted
 from fastsvm._training.multiclass import choose_multiclass
+from fastsvm._training.warm_start import starts_from
 from fastsvm.kernels import _is_function
+
+_MOST_DENSE_WEIGHTS = 1 << 27
 
 
 @with_parameters
@@ -28,7 +31,7 @@ class BaseSVM(KernelEstimator, DeviceParameter):
     Parameters
     ----------
     warm_start : bool, default=False
-        Start from the previous fit's coefficients.
+        Start from the previous fit's coefficients. With a built-in kernel, its rows are found wherever they now are.
 
     Attributes
     ----------
@@ -43,8 +46,8 @@ class BaseSVM(KernelEstimator, DeviceParameter):
         shape (n_classes - 1, n_SV).
     intercept_ : ndarray of shape (n_problems,)
         The constant in each binary problem's score.
-    coef_ : ndarray or CSR of shape (n_problems, n_features)
-        The weight of each feature. Only a linear kernel has it.
+    coef_ : ndarray of shape (n_problems, n_features)
+        The weight of each feature. Only a linear kernel has it. Beyond 2**27 weights it is as sparse as X was.
     gamma_ : float
         The value of gamma that was used. Only a built-in kernel other than the linear one has it.
     kkt_violation_ : ndarray of shape (n_problems,)
@@ -64,7 +67,7 @@ class BaseSVM(KernelEstimator, DeviceParameter):
 
     def _run(self, fit: Fit) -> Fitted:
         fit = choose_multiclass(fit)
-        fitted = train(replace(fit, starts=starts_from(self._earlier_model(), fit.reduction)))
+        fitted = train(replace(fit, starts=starts_from(self._earlier_model(), fit)))
         fit.progress.report(max(each.violation for each in fitted.findings.solves), len(fitted.model.function.support))
         return fitted
 
@@ -75,8 +78,10 @@ class BaseSVM(KernelEstimator, DeviceParameter):
         if function.kernel.name != "linear":
             raise AttributeError("coef_ is only available when using a linear kernel")
         if isinstance(predictor := self._predictor(), LinearPredictor):
-            return frozen(predictor.weights())
-        return frozen(function.coefficients() @ function.vectors)
+            weights = predictor.weights()
+        else:
+            weights = function.coefficients() @ function.vectors
+        return frozen(to_dense(weights) if math.prod(weights.shape) <= _MOST_DENSE_WEIGHTS else weights)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -24,4 +24,5 @@ def documented(cls: type[T]) -> type[T]:
             entries.setdefault(entry.split(" :")[0], entry)
         sections[title.lower()] = "\n".join(entries.values())
     cls.__doc__ = f"{inspect.cleandoc(cls.__doc__ or '').format(**sections)}\n\n{_REFERENCES}"
+    cls.__module__ = "fastsvm"  # so that pickles name the public class, and not the module that defines it
     return cls

@@ -128,6 +128,7 @@ def output_targets(y: Any, count: int, are_indicators: bool) -> Targets:
     _checks.unmasked("y", y)
     if hasattr(y, "iloc"):  # pandas' nullable and mixed columns would become objects
         y = y.to_numpy(np.float64, na_value=np.nan)
+    _checks.fits_in_memory(8.0 * np.prod(np.shape(y), dtype=float), "y, made dense,", "Leave out its rarest columns.")
     y = _with_length(y.toarray() if sp.issparse(y) else np.asarray(y), count)
     if not are_indicators:
         outputs, labels = np.unique(regression_values(y), axis=0, return_inverse=True)

@@ -23,6 +23,9 @@ class OneClassSVM(OutlierMixin, BaseSVM):
     ----------
     nu : float in (0, 1], default=0.5
         At most this fraction of the rows are outliers, and at least this fraction are support vectors.
+    contamination : float in (0, 0.5] or None, default=None
+        If it is given, the threshold is moved so that this fraction of the training rows are outliers, and `nu` only
+        shapes the scores. A `nu` well above it ranks outliers best, because they then have little say in the model.
     {parameters}
 
     Attributes
@@ -41,6 +44,7 @@ class OneClassSVM(OutlierMixin, BaseSVM):
     """
 
     nu: float = 0.5
+    contamination: float | None = None
     _sums_to_zero = False
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -64,7 +68,9 @@ class OneClassSVM(OutlierMixin, BaseSVM):
         return frozen(-self._fitted().intercepts)
 
     def _formulation(self) -> Formulation:
-        return OneClass(_checks.number("nu", self.nu, above=0, most=1))
+        share = self.contamination
+        share = None if share is None else _checks.number("contamination", share, above=0, most=0.5)
+        return OneClass(_checks.number("nu", self.nu, above=0, most=1), share)
 
     def _targets(self, y: Any, count: int) -> Targets:
         return Targets(np.ones(count))

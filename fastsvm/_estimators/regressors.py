@@ -153,9 +153,12 @@ class QuantileSVR(RegressorMethods, BaseSVM):
         return float(np.mean([d2_pinball_score(y, own, sample_weight=sample_weight, alpha=q) for q, own in columns]))
 
     def _formulation(self) -> Formulation:
-        quantile = _for_each_column("quantile", self.quantile, above=0, most=1)
-        if not np.size(quantile) or (np.diff(np.append(quantile, 1)) <= 0).any():
-            raise ValueError(f"quantile must be below 1, and a sequence of them must rise; got {self.quantile!r}.")
+        quantile = _for_each_column(
+            "quantile",
+            self.quantile,
+        )
+        if not np.size(quantile) or (np.diff(np.hstack([0, quantile, 1])) <= 0).any():
+            raise ValueError(f"quantile must be between 0 and 1, or a rising sequence of such; got {self.quantile!r}.")
         return QuantileRegression(_checks.number("C", self.C, above=0), quantile)
 
     def _reduction(self, targets: Targets, weights: Vector) -> Reduction:

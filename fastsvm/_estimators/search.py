@@ -57,9 +57,9 @@ class _Search(BaseEstimator, CommonParameters, DeviceParameter):
     param_grid : dict, list of dicts or None, default=None
         Values for other parameters of the plain estimator, as in ``{"class_weight": [None, "balanced"]}``. Each
         combination is crossed with every kernel, C and gamma.
-    preprocessor : transformer or None, default=None
+    preprocessor : transformer, "auto" or None, default=None
         It is cloned and fitted once on each training fold, for all the candidates. `best_estimator_` is then a
-        `Pipeline` of it and the plain estimator.
+        `Pipeline` of it and the plain estimator. "auto" is a `TableEncoder`, which takes a raw DataFrame.
     prune : "auto" or bool, default="auto"
         Score the candidates on samples first, and finish only the leaders. "auto" does so if `Cs` and `gammas` are
         None, there are at least 1,000 rows, of which 100 are outside the largest class, and one named score decides.

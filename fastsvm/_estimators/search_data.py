@@ -13,6 +13,7 @@ from sklearn.utils import indexable
 from fastsvm._backends.dataset import Dataset
 from fastsvm._backends.function_rows import take_rows
 from fastsvm._estimators.kernel import resolved_gamma
+from fastsvm._estimators.table import TableEncoder
 from fastsvm._native.arrays import Index, arange
 from fastsvm._search.folds import Fold, HeldOut, TrainingData
 
@@ -25,15 +26,17 @@ class SearchData:
         self._X = X
         self._sample_weight = sample_weight
         self._first = search._estimator(kernel=search._kernels()[0])
+        is_auto = isinstance(search.preprocessor, str) and search.preprocessor == "auto"
+        self._preprocessor = TableEncoder() if is_auto else search.preprocessor
         if search.preprocessor is None:
             self._dataset = self._first._dataset(X)
             if not (self._dataset.in_this_process and hasattr(X, "columns")):
                 X = self._dataset.X if self._dataset.in_this_process else np.empty((self._dataset.shape[0], 0))
-        elif hasattr(search.preprocessor, "transform") and not isinstance(search.preprocessor, type):
+        elif hasattr(self._preprocessor, "transform") and not isinstance(search.preprocessor, type):
             X = self._X = indexable(X)[0]
         else:
             raise ValueError(
-                f"preprocessor must be a transformer, as StandardScaler() is; got {search.preprocessor!r}."
+                f'preprocessor must be a transformer, as StandardScaler() is, or "auto"; got {search.preprocessor!r}.'
             )
         everyone = arange(X.shape[0] if hasattr(X, "shape") else len(X))
         self.targets, self.weights = self._first._targets_and_weights(y, sample_weight, len(everyone))
@@ -74,14 +77,14 @@ class SearchData:
 
     @cached_property
     def _on_all_rows(self) -> tuple[Any, Any]:
-        preprocessor = clone(self._search.preprocessor)
+        preprocessor = clone(self._preprocessor)
         return preprocessor, _fit_transform(preprocessor, self._X, self.labels)
 
     @cached_property
     def _on_folds(self) -> list[tuple[Any, Any]]:
         transformed = []
         for train, test in self.splits:
-            preprocessor = clone(self._search.preprocessor)
+            preprocessor = clone(self._preprocessor)
             X = _fit_transform(preprocessor, take_rows(self._X, train), self.labels[train])
             transformed.append((X, preprocessor.transform(take_rows(self._X, test))))
         return transformed

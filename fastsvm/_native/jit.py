@@ -2,12 +2,13 @@
 
 Numba's disk cache misses edits to a callee in another file, and two processes that add different signatures
 to one function's index can corrupt it. So each signature is compiled from its own copy of the function, whose
-name carries a digest of the sources and one of the target. No index ever holds two entries or stale code.
+name carries a digest of the sources, and one of itself and the target. No index ever holds two entries or stale code.
 """
 
 import hashlib
 import pickle
 import time
+import warnings
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import update_wrapper
@@ -24,18 +25,18 @@ from fastsvm._native.machine import TARGET
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PACKAGE = Path(__file__).parent.parent
-_ABOVE_COMPILED_CODE = {"_cli", "_estimators", "_explain.py", "_model", "_plot", "_search", "_training"}  # not digested
+_ABOVE_COMPILED_CODE = {"_api.py", "_cli", "_estimators", "_explain.py", "_model", "_plot", "_search", "_training"}
 
 
 def _digest(parts: Iterable[bytes]) -> str:
-    return hashlib.sha256(b"\0".join(parts)).hexdigest()[:12]
+    return hashlib.sha256(b"\0".join(parts)).hexdigest()[:10]
 
 
 # Read at import, so that the digest describes the code in memory even if the files are upgraded later.
 _MODULES = (path for path in _PACKAGE.rglob("*.py") if path.stem.isidentifier())
 SOURCES = sorted(path for path in _MODULES if path.relative_to(_PACKAGE).parts[0] not in _ABOVE_COMPILED_CODE)
-_SOURCE_MARK = f"_source{_digest(path.read_bytes() for path in SOURCES)}"
-_TARGET_MARK = f"_target{_digest(part.encode() for part in (TARGET, numba.__version__, np.__version__))}"
+_SOURCE_MARK = f"s{_digest(path.read_bytes() for path in SOURCES)}"
+_TARGET = f"{TARGET},{numba.__version__},{np.__version__}"
 
 dispatchers: list[Any] = []  # every one in use, so that tests and benchmarks can count what was compiled
 
@@ -72,7 +73,8 @@ def _register(function: Function, allocates: bool, **flags: Any) -> Function:
     # Two helpers of one name could thus be called in each other's place.
     if "<locals>" in function.__qualname__:
         raise TypeError(f"{function.__qualname__} needs a name of its own. Make it with `specialised`.")
-    return cast(Function, register_jitable(error_model="numpy", _nrt=allocates, **flags)(function))  # no public flag
+    register = register_jitable(error_model="numpy", no_cfunc_wrapper=True, _nrt=allocates, **flags)  # no public flag
+    return cast(Function, register(function))
 
 
 def specialised(function: Function, label: str, **constants: Any) -> Function:
@@ -100,6 +102,8 @@ def compiled(dtype_args: int = 0, reorder_sums: bool = False) -> Callable[[Funct
         def call(*arguments: Any) -> Any:
             dtypes = tuple([argument.dtype for argument in arguments[:dtype_args]])
             if dtypes not in ready:
+                if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+                    raise RuntimeError("fastsvm's SIMD code cannot run as plain Python. Unset NUMBA_DISABLE_JIT.")
                 began = time.perf_counter()
                 label = "_".join(dtype.name for dtype in dtypes)
                 dispatcher = begun.setdefault(dtypes, _dispatcher(function, label, flags))
@@ -114,8 +118,9 @@ def compiled(dtype_args: int = 0, reorder_sums: bool = False) -> Callable[[Funct
 
 
 def _dispatcher(function: Any, label: str, flags: dict[str, Any]) -> Any:
-    copy = FunctionType(function.__code__, function.__globals__, function.__name__)
-    copy.__qualname__ = f"{function.__name__}_{label}{_SOURCE_MARK}{_TARGET_MARK}"
+    copy = FunctionType(function.__code__, function.__globals__, f"{function.__name__}_{label}")
+    # The name is short, because it is part of the cache's paths, and Windows allows those only 260 characters.
+    copy.__qualname__ = f"{_SOURCE_MARK}_t{_digest(part.encode() for part in (_TARGET, copy.__name__))}"
     try:
         return numba.njit(cache=bool(SOURCES), **flags)(copy)  # a zipped install has no sources to digest
     except RuntimeError:  # no writable folder: compile in each process
@@ -130,9 +135,15 @@ def _compile(dispatcher: Any, signature: tuple[Any, ...], flags: dict[str, Any])
             break
         except TimeoutError:  # an OSError, but from the caller's alarm
             raise
-        except (OSError, EOFError, pickle.UnpicklingError):  # a full disk, or a file cut short
+        except (OSError, EOFError, pickle.UnpicklingError) as error:  # a full disk, or a file cut short
+            cause = getattr(error, "strerror", None) or error
             _discard(dispatcher, lambda name: dispatcher.py_func.__qualname__ in name)
     else:
+        warnings.warn(
+            f"fastsvm cannot keep its compiled code ({cause}), so every process will compile it again. Set "
+            "NUMBA_CACHE_DIR to a short path on a disk with room.",
+            stacklevel=1,
+        )
         return numba.njit(**flags)(dispatcher.py_func)
     if dispatcher.stats.cache_misses:
         _discard(dispatcher, lambda name: _SOURCE_MARK not in name)
@@ -143,6 +154,6 @@ def _discard(dispatcher: Any, unwanted: Callable[[str], bool]) -> None:
     """Delete some of our own files from a dispatcher's cache folder. Numba does not promise the form of their names."""
     if folder := dispatcher.stats.cache_path:
         with suppress(OSError):
-            for path in Path(folder).glob("*_source*_target*.nb[ci]"):
+            for path in Path(folder).glob(f"*.s{'?' * 10}_t{'?' * 10}-*.nb[ci]"):
                 if unwanted(path.name):
                     path.unlink(missing_ok=True)

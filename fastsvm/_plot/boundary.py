@@ -31,9 +31,10 @@ def decision_boundary(model: Any, X: Any, y: Any = None, *, ax: Any = None) -> A
     Parameters
     ----------
     model : fitted estimator
-        A fastsvm estimator, or a search or pipeline that ends in one. A pipeline's support vectors are ringed
+        A fastsvm estimator, or a search or pipeline that ends in one. If X has more features, the pipeline's earlier
+        steps must reduce them to two, which are then the axes. Otherwise a pipeline's support vectors are ringed
         only if X is the training data. `LinearSVC` and `LinearSVR` keep none.
-    X : array-like or sparse matrix of shape (n_samples, 2)
+    X : array-like or sparse matrix of shape (n_samples, n_features)
         The rows to draw.
     y : array-like of shape (n_samples,), optional
         Their labels or targets. By default the model's predictions are drawn.
@@ -52,7 +53,7 @@ def decision_boundary(model: Any, X: Any, y: Any = None, *, ax: Any = None) -> A
     if classes and not set(y.tolist()) & set(classes):
         raise ValueError(f"y holds none of the model's labels, which are {classes}.")
     ax = axes_or_new(ax)
-    names = [literal(str(name)) for name in getattr(X, "columns", ["feature 1", "feature 2"])]
+    names = [literal(str(name)) for name in scene.names]
     size = float(np.clip(4000 / len(points), 3, 22))
     if points.shape[1] == 1:
         _draw_curve(ax, scene, y, size)
@@ -85,11 +86,17 @@ class _Scene:
         if self.svm._fitted().has_many_outputs:
             raise ValueError("decision_boundary draws one output, and this model has many. Fit it to one column of y.")
         X = on_host(X)
+        widths = (1, 2) if is_regressor(self.svm) else (2,)
+        self.names = list(getattr(X, "columns", ["feature 1", "feature 2"]))
+        if self._steps and np.shape(X)[1:] not in [(width,) for width in widths]:
+            self.names = [f"component {place}" for place in (1, 2)]
+            X = self._transformed(X)
+            self._steps = []
         checked = _checks.matrix(X)
-        if checked.shape[1] not in ((1, 2) if is_regressor(self.svm) else (2,)):
+        if checked.shape[1] not in widths:
             raise ValueError(
                 f"decision_boundary draws 2 features, but X has {checked.shape[1]}. Fit a model to two columns, "
-                "or to two principal components."
+                "or put PCA(2) before it in a pipeline."
             )
         self.points = _dense(checked)
         self.rows = self._transformed(X)
@@ -183,6 +190,9 @@ def _draw_labelled(ax: Any, points: Array, y: Array, classes: list[Any], names: 
         unknown &= y != label
         legend = name if len(classes) <= MOST_LEGEND_ENTRIES else None
         ax.scatter(*points[y == label].T, size, color=colour, linewidths=0, label=legend, zorder=3)
+        if legend is None and (y == label).any():
+            behind = {"facecolor": "white", "edgecolor": colour, "alpha": 0.85, "pad": 1.5}
+            ax.text(*np.median(points[y == label], axis=0), name, ha="center", size="small", bbox=behind, zorder=6)
     if unknown.any():
         ax.scatter(*points[unknown].T, size, color="0.5", linewidths=0, label="other labels", zorder=3)
 

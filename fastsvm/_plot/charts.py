@@ -1,5 +1,6 @@
 """Charts of a search's scores and of a fit's progress."""
 
+import re
 from numbers import Real
 from typing import Any
 
@@ -18,8 +19,9 @@ _MOST_WRITTEN_SCORES = 10  # across or down
 def search_heatmap(search: Any, *, ax: Any = None, kernel: Any = None) -> Any:
     """Draw the mean cross-validated score of each C and gamma, with the winner outlined.
 
-    A hatched candidate was cut short by pruning, so its score is from fewer folds or from a sample. If the winner
-    has another kernel, no square is outlined, and the title names it.
+    After pruning, the scores are those of the folds that all the coloured candidates share. A hatched candidate was
+    cut short, and a grey one was scored only on a sample. If the winner has another kernel, no square is outlined,
+    and the title names it.
 
     Parameters
     ----------
@@ -39,17 +41,19 @@ def search_heatmap(search: Any, *, ax: Any = None, kernel: Any = None) -> Any:
     kernel = _chosen_kernel(candidates, ranks, kernel)
     winner = getattr(search, "best_index_", ranks.argmin())
     Cs, gammas, numbers = _table(candidates, np.where(arange(len(ranks)) == winner, 0, ranks), kernel)
-    table = np.append(scores, np.nan)[numbers]
-    if not np.isfinite(table).any():
+    comparable, label = _comparable(search.cv_results_, scores, metric)
+    table = np.append(comparable, np.nan)[numbers]
+    if not np.isfinite(np.append(scores, np.nan)[numbers]).any():
         raise ValueError(f"No candidate with the kernel {kernel!r} has a finite score.")
     is_pruned = np.append(search.cv_results_.get("pruned", np.zeros(len(scores), bool)), False)[numbers]
     ax = axes_or_new(ax)
-    finite = table[np.isfinite(table)]
+    ax.set_facecolor("0.8")
+    finite = table[np.isfinite(table)] if np.isfinite(table).any() else comparable[np.isfinite(comparable)]
     # A few hopeless candidates must not flatten the colours of those that compete.
     median = np.median(finite)
     floor = max(finite.min(), 4 * median - 3 * finite.max()) if median < finite.max() else finite.min()
     image = ax.imshow(table, origin="lower", aspect="auto", cmap="viridis", vmin=floor, vmax=finite.max())
-    ax.figure.colorbar(image, ax=ax, label=f"mean test {metric}", extend="min" if floor > finite.min() else "neither")
+    ax.figure.colorbar(image, ax=ax, label=label, extend="min" if floor > finite.min() else "neither")
     ax.set_xticks(range(len(gammas)), [_short(gamma) for gamma in gammas], rotation=45 if len(gammas) > 6 else 0)
     ax.set_yticks(range(len(Cs)), [_short(C) for C in Cs])
     ax.set(xlabel="gamma" if gammas != [None] else "", ylabel="C")
@@ -59,7 +63,7 @@ def search_heatmap(search: Any, *, ax: Any = None, kernel: Any = None) -> Any:
     for row, column in np.argwhere(is_pruned):
         _mark(ax, row, column, hatch="///", edgecolor=(1, 1, 1, 0.45), linewidth=0, gid="pruned")
     if is_pruned.any():
-        ax.set_xlabel(f"{ax.get_xlabel()} (hatched candidates were cut short)".strip())
+        ax.set_xlabel(f"{ax.get_xlabel()} (hatched: cut short; grey: tried only on a sample)".strip())
     if max(table.shape) <= _MOST_WRITTEN_SCORES:
         for (row, column), score in np.ndenumerate(table):
             if np.isfinite(score):
@@ -71,6 +75,19 @@ def search_heatmap(search: Any, *, ax: Any = None, kernel: Any = None) -> Any:
     for row, column in np.argwhere(numbers == winner):
         _mark(ax, row, column, edgecolor="crimson", linewidth=2.5, clip_on=False, zorder=3, gid="winner")
     return ax
+
+
+def _comparable(results: dict[str, Any], means: Array, metric: str) -> tuple[Array, str]:
+    """Scores that were measured on the same rows, with NaN for a candidate that has none; and what they are."""
+    if not np.any(results.get("pruned", False)):
+        return means, f"mean test {metric}"
+    splits = np.array(
+        [values for key, values in results.items() if re.fullmatch(rf"split\d+_test_{re.escape(metric)}", key)]
+    )
+    is_scored = np.isfinite(splits)
+    is_shared = is_scored[:, is_scored.any(axis=0)].all(axis=1)
+    shared = splits[is_shared if is_shared.any() else [is_scored.sum(axis=1).argmax()]]
+    return shared.mean(axis=0), f"test {metric} on {len(shared)} of the {len(splits)} folds"
 
 
 def _mark(ax: Any, row: int, column: int, **style: Any) -> None:

@@ -25,8 +25,8 @@ def explanation(explained: Any, row: int | None = None, *, output: Any = None, a
     row : int, optional
         The position of the one row to draw. By default, all are drawn.
     output : int or str, optional
-        If there are several scores: the position of one, or its name among the `output_names`. For one row it is by
-        default the greatest.
+        If there are several scores: a class, another of the `output_names`, or else a position among them. For one row
+        it is by default the greatest.
     ax : matplotlib.axes.Axes, optional
         By default, those of a new figure.
 
@@ -37,6 +37,8 @@ def explanation(explained: Any, row: int | None = None, *, output: Any = None, a
     if not hasattr(explained, "base_values"):
         raise TypeError(f"Expected the result of fastsvm.explain; got {type(explained).__name__}.")
     values, bases, data = (np.asarray(each) for each in (explained.values, explained.base_values, explained.data))
+    if data.ndim == 1:  # shap's class has been indexed by a row
+        values, bases, data = values[None], bases[None], data[None]
     if row is not None:
         if _checks.integer("row", row, least=-len(values)) >= len(values):
             raise ValueError(f"row must be below {len(values)}, the number of rows that were explained; got {row}.")
@@ -46,6 +48,8 @@ def explanation(explained: Any, row: int | None = None, *, output: Any = None, a
         outputs = list(explained.output_names)
         if output is None and len(values) == 1:
             output = (bases[0] + values[0].sum(axis=0)).argmax()
+        elif isinstance(output, int | np.integer) and str(output) in outputs:  # a class's label comes before a position
+            output = str(output)
         is_position = isinstance(output, int | np.integer) and 0 <= output < len(outputs)
         place = output if is_position else outputs.index(_checks.option("output", output, outputs))
         values, bases, title = values[:, :, place], bases[:, place], outputs[place]

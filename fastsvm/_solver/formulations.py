@@ -245,6 +245,7 @@ class OneClass(Formulation):
     """Minimise a'Ka / 2 subject to 0 <= a <= w and sum(a) = nu * W."""
 
     nu: float
+    contamination: float | None = None  # the share of W that is to be outside the boundary, if nu does not decide that
     sums_to_zero = False
 
     def to_problem(self, data: TrainingRows) -> Problem:
@@ -267,7 +268,15 @@ class OneClass(Formulation):
         widened = solution.biases[0] + solution.tolerance
         furthest = min(gradient[alpha < upper].max(initial=solution.biases[0]), widened)
         solution.biases = np.array([max(widened, furthest + solution.tolerance / 2)])
-        return _model(data, problem, solution, alpha, solution.biases[0], 1.0)
+        intercept = solution.biases[0]
+        if (
+            self.contamination is not None
+        ):  # half way between the last outlier and the first inlier, so ties are inliers
+            sums, ranks = np.unique(-gradient, return_inverse=True)
+            outside = np.bincount(ranks, data.weights).cumsum() <= self.contamination * data.weights.sum() * (1 + 1e-12)
+            first = int(np.count_nonzero(outside))
+            intercept = -(sums[first] + (sums[first - 1] if first else sums[0] - 2 * solution.tolerance)) / 2
+        return _model(data, problem, solution, alpha, intercept, 1.0)
 
 
 def _midpoint(data: TrainingRows, values: Vector) -> float:

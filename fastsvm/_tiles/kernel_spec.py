@@ -1,12 +1,15 @@
 """The built-in kernels: one `Kind` record for each, which the rest of the package reads."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from fastsvm._native.arrays import Vector
+if TYPE_CHECKING:  # the command line reads `KINDS` for its help, which should not wait for SciPy
+    from fastsvm._native.arrays import Vector
 
 # The ways to compare two rows: x.y, the squared L2 distance, the L1 distance, x.y in pairs of int16, and chi-squared.
 PRODUCTS, SQUARED_DIFFERENCES, ABSOLUTE_DIFFERENCES, PAIR_PRODUCTS, CHI_SQUARES = range(5)
@@ -26,27 +29,27 @@ class Rounding(NamedTuple):
     sparse_is_integer: bool
 
 
-def _rbf_error(kernel: "KernelSpec", r: Rounding) -> Vector:
+def _rbf_error(kernel: KernelSpec, r: Rounding) -> Vector:
     dense = r.dense_sum * r.dense if r.expands else r.dense_sum / 3 + (np.sqrt(r.dense) if r.rounds_inputs else 0)
     return dense + (0 if r.sparse_is_integer and not r.expands else r.sparse_sum) * r.sparse
 
 
-def _laplacian_error(kernel: "KernelSpec", r: Rounding) -> Vector:
+def _laplacian_error(kernel: KernelSpec, r: Rounding) -> Vector:
     dense = r.dense_sum / 3 + (np.sqrt(kernel.gamma * r.dense) if r.rounds_inputs else 0)
     return dense + (0 if r.sparse_is_integer else 2 * r.sparse_sum**2) * np.sqrt(kernel.gamma * r.sparse)
 
 
-def _chi_squared_error(kernel: "KernelSpec", r: Rounding) -> Vector:
+def _chi_squared_error(kernel: KernelSpec, r: Rounding) -> Vector:
     """A row's L1 length is at most sqrt(nonzeros) times its L2 length."""
     dense = r.dense_sum / 3 + (r.width * kernel.gamma * r.dense) ** 0.25 * r.rounds_inputs
     return dense + 2 * r.sparse_sum * np.sqrt((1 + r.nonzeros) * kernel.gamma * r.sparse)
 
 
-def _sigmoid_error(kernel: "KernelSpec", r: Rounding) -> Vector:
+def _sigmoid_error(kernel: KernelSpec, r: Rounding) -> Vector:
     return (r.dense_sum + r.sparse_sum) * (r.dense + r.sparse) / 2
 
 
-def _power_error(kernel: "KernelSpec", r: Rounding) -> float:
+def _power_error(kernel: KernelSpec, r: Rounding) -> float:
     return kernel.degree * (r.dense_sum + r.sparse_sum) / 4
 
 
@@ -56,7 +59,7 @@ class Kind(NamedTuple):
     name: str
     uses: tuple[str, ...]  # which of gamma, coef0 and degree
     comparison: int  # of which it is a function
-    error: Callable[["KernelSpec", Rounding], Vector | float]  # for each row, in roundings of its greatest value
+    error: Callable[[KernelSpec, Rounding], Vector | float]  # for each row, in roundings of its greatest value
     is_bounded: bool = True  # by 1; or else its size is that of (gamma * x.y + coef0) ** degree
     has_own_tile: bool = False  # on the CPU and the GPU; or else its formula is in `general_tile`
     in_libsvm: bool = False  # and so in scikit-learn's SVC, under the same name
@@ -105,12 +108,12 @@ class KernelSpec(NamedTuple):
         return bool(self.terms) or not KINDS[self.kind].has_own_tile
 
     @property
-    def as_terms(self) -> tuple[tuple[float, tuple["KernelSpec", ...]], ...]:
+    def as_terms(self) -> tuple[tuple[float, tuple[KernelSpec, ...]], ...]:
         """Any kernel as a combination."""
         return self.terms or ((1.0, (self,)),)
 
     @property
-    def factors(self) -> list["KernelSpec"]:
+    def factors(self) -> list[KernelSpec]:
         return [factor for _, factors in self.as_terms for factor in factors]
 
     def compares(self, *comparisons: int) -> bool:
@@ -142,7 +145,7 @@ class KernelSpec(NamedTuple):
         """The c of a linear kernel x.y + c, or else 0. It moves every score alike, so training leaves it out."""
         return self.coef0 if self.kind == LINEAR else 0.0
 
-    def without_linear_constant(self) -> "KernelSpec":
+    def without_linear_constant(self) -> KernelSpec:
         return self._replace(coef0=self.coef0 - self.linear_constant)
 
     def sqrt_diagonal(self, squared_norms: Vector) -> Vector:

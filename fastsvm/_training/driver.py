@@ -3,7 +3,6 @@
 import math
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
 
 import numpy as np
 import scipy.sparse as sp
@@ -36,18 +35,6 @@ def train(fit: Fit) -> Fitted:
     if fit.progress.is_shown or min(options.deadline, options.max_steps) < math.inf:
         return within_limits(fit, _train)
     return _train(fit)
-
-
-def starts_from(model: Model[KernelExpansion] | None, reduction: Reduction) -> list[Start] | None:
-    """The starts for `warm_start`, if the earlier model has problems like these and is worth starting from."""
-    if model is None or model.report.status >= Status.UNBOUNDED or len(model.intercepts) != len(reduction.problems):
-        return None
-    if model.classes and reduction.classes and model.classes.pairwise != reduction.classes.pairwise:
-        return None  # three classes have three problems either way
-    coef = model.function.coefficients()
-    rows = model.function.support[coef.indices].astype(np.int64)
-    exists = rows < len(reduction.weights)
-    return [Start(rows[a:b][exists[a:b]], coef.data[a:b][exists[a:b]]) for a, b in pairwise(coef.indptr)]
 
 
 def _train(fit: Fit) -> Fitted:

@@ -16,6 +16,7 @@ from fastsvm._training.distinct import DistinctRows
 from fastsvm._training.problems import BinaryProblem
 
 TINY_ROWS = 256  # a matrix this small is always one block, in float64
+_SEARCHED_FITS = 16  # that a search may be expected to make on one matrix
 
 
 class KernelMatrix:
@@ -31,13 +32,17 @@ class KernelMatrix:
         allow_float32: bool,
         pool: ThreadPool,
         budget: MemoryBudget,
+        n_problems: int,
         is_reused: bool,
     ) -> None:
         """`labels` has an entry for each row of X, and only `rows` may ever have weight.
 
         It `is_reused` in a search, which solves each problem again and again, beside other matrices.
         """
-        self.backend, first_copies = open_backend(dataset, kernel, rows, labels[rows], sums_to_zero, pool, budget)
+        n_solves = n_problems * _SEARCHED_FITS if is_reused else 1
+        self.backend, first_copies = open_backend(
+            dataset, kernel, rows, labels[rows], sums_to_zero, pool, budget, n_solves
+        )
         self.distinct = DistinctRows(rows, first_copies, len(labels), self.backend.row_order)
         self.labels = labels[self.distinct.rows]
         self.is_reused = is_reused

@@ -5,7 +5,7 @@ import re
 import warnings
 from array import array
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any, TypeAlias, overload
 
 import numpy as np
@@ -13,14 +13,16 @@ import scipy.sparse as sp
 from sklearn.utils import check_array, column_or_1d
 
 from fastsvm import _checks
-from fastsvm._native.arrays import Array, Data, Index, Vector, arange, chunks, mean_width
+from fastsvm._estimators.inputs import has_many_columns
+from fastsvm._native.arrays import Array, Data, Index, arange, chunks, mean_width
 from fastsvm._native.caller import depth_of_caller
 from fastsvm.io._atomic import FilePath
 from fastsvm.io._data_faults import FORM, fault
 from fastsvm.io._data_scan import scan
+from fastsvm.io._multilabel import LabelSets, label_words
 from fastsvm.io._text import LineError, read_text, write_text
 
-Pair: TypeAlias = tuple[sp.csr_matrix, Vector]
+Pair: TypeAlias = tuple[sp.csr_matrix, Data]
 
 _VALUES_PER_WRITE = 1 << 16
 _FIRST_WORD = re.compile(r"^[ \t]*([^\s#]+)", re.MULTILINE)
@@ -29,14 +31,22 @@ _START_OF_ROW = re.compile(r"^(?![ \t]*#|\Z)", re.MULTILINE)
 
 @overload
 def load_libsvm_data(  # type: ignore[overload-overlap]
-    path: FilePath, *, n_features: int | None = None, zero_based: bool | str = "auto"
+    path: FilePath, *, n_features: int | None = None, zero_based: bool | str = "auto", multilabel: bool = False
 ) -> Pair: ...
 @overload
 def load_libsvm_data(
-    path: Iterable[FilePath], *, n_features: int | None = None, zero_based: bool | str = "auto"
+    path: Iterable[FilePath],
+    *,
+    n_features: int | None = None,
+    zero_based: bool | str = "auto",
+    multilabel: bool = False,
 ) -> list[Pair]: ...
 def load_libsvm_data(
-    path: FilePath | Iterable[FilePath], *, n_features: int | None = None, zero_based: bool | str = "auto"
+    path: FilePath | Iterable[FilePath],
+    *,
+    n_features: int | None = None,
+    zero_based: bool | str = "auto",
+    multilabel: bool = False,
 ) -> Pair | list[Pair]:
     """Read rows in the LIBSVM (or SVMlight) text format, ``label index:value index:value ...``.
 
@@ -50,12 +60,16 @@ def load_libsvm_data(
     zero_based : bool or "auto", default="auto"
         Whether indices start at 0 and not at 1. With "auto" they start at 0 only if a 0 appears, and there is a
         warning if `n_features` fits either choice.
+    multilabel : bool, default=False
+        Whether a row has a set of labels, as in ``0,2``, which may be empty. A first line may give the numbers of
+        rows, features and labels.
 
     Returns
     -------
     X : scipy.sparse.csr_matrix of shape (n_samples, n_features), float64
     y : ndarray of shape (n_samples,), float64
-        For a list of paths, a list of such pairs.
+        With `multilabel`, a CSR matrix of zeros and ones, with label j in column j. For a list of paths, a list
+        of such pairs.
 
     Raises
     ------
@@ -63,19 +77,18 @@ def load_libsvm_data(
         For anything that is not such a row, with the file, the line and the cause.
     """
     if isinstance(path, str | bytes | os.PathLike):
-        return load_libsvm_data([path], n_features=n_features, zero_based=zero_based)[0]
+        return load_libsvm_data([path], n_features=n_features, zero_based=zero_based, multilabel=multilabel)[0]
     if hasattr(path, "read") or not isinstance(path, Iterable):
         raise TypeError(f"path must be a file's name or a list of names; got {type(path).__name__}.")
-    tables = [read_table(each) for each in path]
-    return [
-        (X, np.asarray(table.labels)) for X, table in zip(matrices(tables, n_features, zero_based), tables, strict=True)
-    ]
+    tables = [read_table(each, multilabel=_checks.flag("multilabel", multilabel)) for each in path]
+    return list(zip(matrices(tables, n_features, zero_based), targets(tables), strict=True))
 
 
 class Table:
     """A file's rows, with their indices as written. Its arrays grow in place, so that they are never held twice."""
 
-    def __init__(self, path: FilePath) -> None:
+    def __init__(self, path: FilePath, multilabel: bool = False) -> None:
+        self.sets = LabelSets() if multilabel else None
         self.name = os.fsdecode(path)
         self.has_labels = True
         self.zero_based = False  # as `matrices` decides
@@ -110,16 +123,19 @@ def _extend(store: "array[Any]", values: Array) -> None:
     store.frombytes(np.asarray(values, store.typecode).tobytes())
 
 
-def read_table(path: FilePath, needs_labels: bool = True) -> Table:
-    table = Table(path)
-    is_settled = needs_labels
+def read_table(path: FilePath, needs_labels: bool = True, multilabel: bool = False) -> Table:
+    table = Table(path, multilabel)
+    is_settled = needs_labels or multilabel
     with read_text(path) as runs:
         for line, text in runs:
             if not is_settled and (first_word := _FIRST_WORD.search(text)):
                 table.has_labels = not re.fullmatch(r"(\+?\d+|qid):.*", first_word[1])
                 is_settled = True
             text = text if table.has_labels else _START_OF_ROW.sub("0 ", text)
+            text = text if table.sets is None else table.sets.take_from(text, line)
             table.add(text, line + arange(text.count("\n") + 1))
+        if table.sets is not None:
+            table.sets.check_counts()
     if not table.labels:
         raise ValueError(f"{table.name} holds no rows: it is empty, or has only comments and blank lines.")
     if not table.has_labels:  # blank lines have been read as empty rows; those that end the file are harmless
@@ -132,6 +148,12 @@ def read_table(path: FilePath, needs_labels: bool = True) -> Table:
     return table
 
 
+def targets(tables: list[Table]) -> list[Data]:
+    """Each table's labels. Matrices of indicators get one width."""
+    width = max((table.sets.width for table in tables if table.sets), default=0)
+    return [np.asarray(table.labels) if table.sets is None else table.sets.matrix(width) for table in tables]
+
+
 def matrices(tables: list[Table], n_features: int | None, zero_based: bool | str) -> list[sp.csr_matrix]:
     """Each table's rows, with one width and one index base. They take over the tables' arrays."""
     zero_at = next(filter(None, (table.place_of(0) for table in tables)), None)
@@ -141,6 +163,8 @@ def matrices(tables: list[Table], n_features: int | None, zero_based: bool | str
         raise ValueError(f"{zero_at}: index 0 appears, but indices are expected to start at 1 (zero_based=False).")
     base = int(not (zero_at if zero_based == "auto" else zero_based))
     greatest = [int(np.max(table.indices, initial=base)) for table in tables]
+    counted = [table.sets.counts[1] for table in tables if table.sets and table.sets.counts]
+    n_features = max(counted) if n_features is None and counted else n_features
     width = (
         max(greatest, default=base) + 1 - base
         if n_features is None
@@ -166,25 +190,33 @@ def matrices(tables: list[Table], n_features: int | None, zero_based: bool | str
     ]
 
 
-def save_libsvm_data(X: Any, y: Any, path: FilePath, *, zero_based: bool = False) -> None:
+def save_libsvm_data(X: Any, y: Any, path: FilePath, *, zero_based: bool = False, multilabel: bool = False) -> None:
     """Write rows in the LIBSVM text format, so that `load_libsvm_data` gives back exactly X and y.
 
     Parameters
     ----------
     X : array-like or sparse matrix of shape (n_samples, n_features)
         Zeros are left out, except where the first row needs one to show the width or the index base.
-    y : array-like of shape (n_samples,)
-        Numeric labels or targets.
+    y : array-like of shape (n_samples,), or a matrix of shape (n_samples, n_labels)
+        Numeric labels or targets; or zeros and ones, dense or sparse, for a multilabel file.
     path : path
         Written whole or not at all, and compressed if it ends in .gz, .bz2 or .xz.
     zero_based : bool, default=False
         Whether indices start at 0 and not at 1.
+    multilabel : bool, default=False
+        Whether to write sets of labels. A y of several columns implies it.
     """
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"The arguments are (X, y, path), and path must be a file's name; got {type(path).__name__}.")
     base = 0 if _checks.flag("zero_based", zero_based) else 1
     X = _checks.matrix(X)
-    write_text(path, format_rows(_numeric_labels(y, X.shape[0])[:, None], X, base))
+    if not (_checks.flag("multilabel", multilabel) or has_many_columns(y)):
+        return write_text(path, format_rows(_numeric_labels(y, X.shape[0])[:, None], X, base))
+    Y = sp.csr_array(_checks.matrix(y, "y"))
+    if Y.shape[0] != X.shape[0] or not np.isin(Y.data, (0, 1)).all():
+        raise ValueError(f"A multilabel y must be a matrix of zeros and ones, with a row for each of X's {X.shape[0]}.")
+    counts = [] if _is_used(Y, Y.shape[1] - 1) else [f"{X.shape[0]} {X.shape[1]} {Y.shape[1]}\n"]  # to show its width
+    write_text(path, chain(counts, format_rows(np.array(label_words(Y), object)[:, None], X, base)))
 
 
 def _numeric_labels(y: Any, count: int) -> Array:
@@ -202,7 +234,7 @@ def _numeric_labels(y: Any, count: int) -> Array:
 
 
 def format_rows(leading: Array, X: Data, base: int) -> Iterator[str]:
-    """Each row's `leading` numbers and then its pairs. Zeros in the first row show the width and base, if they must."""
+    """Each row's `leading` values and then its pairs. Zeros in the first row show the width and base, if they must."""
     width = X.shape[1]
     for part in chunks(X.shape[0], mean_width(X), _VALUES_PER_WRITE):
         block = sp.csr_array(X[part].astype(np.float64))
@@ -214,7 +246,7 @@ def format_rows(leading: Array, X: Data, base: int) -> Iterator[str]:
         if part.start == 0 and base == 0 and width > 1 and not _is_used(X, 0):
             rows[0].insert(0, "0:0")
         lines = zip(leading[part].tolist(), rows, strict=True)
-        text = "".join(" ".join([*map(repr, numbers), *row]) + "\n" for numbers, row in lines)
+        text = "".join((" ".join([*map(str, numbers), *row]) or " 1:0") + "\n" for numbers, row in lines)
         yield text.replace(".0 ", " ").replace(".0\n", "\n")
 
 

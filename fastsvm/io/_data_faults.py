@@ -5,12 +5,14 @@ import re
 import unicodedata
 
 from fastsvm.io._data_scan import INDEX_LIMIT
+from fastsvm.io._multilabel import COUNTS
 
 _NUMBER = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
 _INDEX = re.compile(r"\+?0*(\d+)", re.ASCII)
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f]")
 _FIELD = re.compile(r"([^ \t:]*)(?:([ \t]*:)[ \t]*([^ \t]*))?[ \t]*")
 FORM = "A row is a label and then index:value pairs, as in '1 1:0.5 3:-2'."
+_MULTILABEL = "pass multilabel=True, or --multilabel on the command line."
 _TABLE = (
     "This looks like a CSV file or another table: read it with pandas.read_csv, and either use it from Python or "
     f"write it with fastsvm.io.save_libsvm_data. {FORM}"
@@ -35,6 +37,8 @@ def fault(line: str) -> str | None:
     label, *rest = re.split(r"[ \t]+", row, maxsplit=1)
     if label == "svm_type":
         return "this is a LIBSVM model, not data. Read it with fastsvm.io.load_libsvm_model."
+    if COUNTS.fullmatch(row):
+        return f"{_quoted(row)} has no index:value pair. If it counts rows, features and labels, {_MULTILABEL} {_TABLE}"
     if ":" not in row and re.search(r"[,;|\t ]", row):
         return f"{_quoted(row)} has no index:value pair. {_TABLE}"
     if re.search(r"[,;|]\"?\d+:", row):
@@ -43,9 +47,9 @@ def fault(line: str) -> str | None:
         name = "a byte order mark" if sign[0] == "\ufeff" else unicodedata.name(sign[0], "not ASCII").lower()
         return f"it holds {sign[0]!r} ({name}). Outside a comment, write plain ASCII digits, signs and spaces."
     if ":" in label:
-        return f"the label is missing before {_quoted(label)}. {FORM}"
+        return f"the label is missing before {_quoted(label)}. {FORM} If a row may have none, {_MULTILABEL}"
     if re.fullmatch(r"[+-]?\d+(,[+-]?\d+)+", label):
-        return f"the label {_quoted(label)} has a comma. A row has one label, and decimals are written with a point."
+        return f"the label {_quoted(label)} has a comma. Decimals take a point. If it is several labels, {_MULTILABEL}"
     if cause := _number_fault(label):
         return f"the label {_quoted(label)} {cause}"
     seen: set[int] = set()

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import validate_data
 
@@ -15,7 +15,7 @@ _LEAST_DENSITY = 0.25
 _WIDEST_DENSE = 1 << 20
 
 
-class RangeScaler(TransformerMixin, BaseEstimator):
+class RangeScaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     """``X * scale_ - shift_``, which puts each training feature within [-1, 1]. It takes sparse rows.
 
     As in svm-scale, a feature's least value becomes -1 and its greatest 1, and a constant feature becomes 0.

@@ -16,6 +16,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import LabelEncoder, MaxAbsScaler, MinMaxScaler
 
 from fastsvm._backends.function_rows import take_rows
+from fastsvm._estimators.table import TableEncoder
 from fastsvm._native.arrays import Array, arange, to_dense
 from fastsvm._native.caller import depth_of_caller
 from fastsvm.io._assembly import class_name, plain_estimator
@@ -69,6 +70,11 @@ def to_sklearn(model: Any) -> Any:
 def _converted_step(step: Any) -> Any:
     if isinstance(step, Pipeline):
         return Pipeline([(name, _converted_step(each)) for name, each in step.steps])
+    if isinstance(step, TableEncoder):
+        raise ValueError(
+            'scikit-learn has no equivalent of TableEncoder, which preprocessor="auto" is. Keep the model with skops, '
+            "or prepare the table with scikit-learn's own transformers."
+        )
     if not isinstance(step, RangeScaler):
         return copy.deepcopy(step)
     scale, shift = (np.array(to_dense(part)).ravel() for part in (step.scale_, step.shift_))

@@ -3,6 +3,7 @@
 import pickle
 import sys
 import threading
+from types import SimpleNamespace
 from unittest import mock
 
 import array_api_strict
@@ -185,3 +186,13 @@ def test_tf32_is_never_used(monkeypatch):
     monkeypatch.setenv("CUPY_TF32", "1")
     X, y = task("SVC", 1500, 130)
     assert_optimal(SVC(device="cuda", C=10).fit(X, y), X, y)
+
+
+@pytest.mark.parametrize(("limit", "expected"), [(0, 1030), (400, 300), (5000, 1030)])
+def test_the_limit_of_cupys_memory_pool_is_kept(limit, expected):
+    pool = SimpleNamespace(get_limit=lambda: limit, used_bytes=lambda: 100, free_bytes=lambda: 30)
+    cupy = SimpleNamespace(get_default_memory_pool=lambda: pool)
+    assert (
+        device._CudaGPU.free_bytes(SimpleNamespace(device=SimpleNamespace(mem_info=(1000, 2000)), _cupy=cupy))
+        == expected
+    )

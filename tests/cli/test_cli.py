@@ -479,3 +479,74 @@ def test_predict_b1_takes_a_regression_model(kind, run):
     )
     run(f"train -s {kind} train ours")
     assert "-b 1 is ignored" in run("predict -b 1 test ours out").err
+
+
+def test_a_multilabel_file_is_trained_on_tuned_scored_and_predicted(run):
+    save_libsvm_data(X, X[:, :3] > 0, "tags")
+    assert "Accuracy = 100% (100/100) (whole sets" in run("train --multilabel -c 1000 --test tags tags model").out
+    for _ in range(2):  # the second time replaces the first's predictions
+        assert "F1 = 1" in run("predict tags model out").out
+    expected = [",".join(map(str, np.flatnonzero(row > 0))) for row in X[:, :3]]
+    assert Path("out").read_text().splitlines() == expected
+    assert float(re.search(r"Accuracy = ([\d.]+)%", run("train --multilabel -v 3 -c 10 tags").out)[1]) > 50
+    assert "Best" in run("tune --multilabel -c 1,10 -g 0.1 -v 2 tags tuned").out
+    fastsvm.save(fastsvm.SVC(C=1000).fit(X, X[:, :3] > 0), "python")
+    assert "F1 = 1" in run("predict --multilabel tags python").out
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["train tags", "train --multilabel -s 3 tags", "train --multilabel train", "predict --multilabel tags model"],
+)
+def test_multilabel_where_it_does_not_fit_is_refused(run, capsys, line):
+    save_libsvm_data(X, X[:, :3] > 0, "tags")
+    run("train train model")
+    assert main(line.split()) and "label" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "factors, options, is_suggested",
+    [
+        (1, "", False),
+        (50, "", True),
+        (50, "-g 1e-4", False),
+        (50, "--scale", False),
+        ([1, 1, 1, 1e-3], "-g 0.3", True),
+    ],
+)
+def test_scaling_is_suggested_for_features_that_need_it(run, factors, options, is_suggested):
+    save_libsvm_data(X * factors, y, "rows")
+    assert ("--scale" in run(f"train {options} rows").err) == is_suggested
+
+
+@pytest.mark.parametrize(
+    "rows, labels, message",
+    [
+        (TEST, TEST_Y, ""),
+        (TEST, TEST_Y.clip(0), "labels that the model cannot predict, such as 0"),
+        (TEST[:, :3], TEST_Y, "has 3 features, but the model has 4"),
+        (np.c_[TEST, TEST], TEST_Y, "has 8 features, but the model has 4"),
+        (np.c_[TEST, np.arange(100) == 0], np.r_[5, TEST_Y[1:]], ""),
+    ],
+)
+def test_predict_warns_of_a_file_that_cannot_be_the_models(run, rows, labels, message):
+    run("train train model")
+    save_libsvm_data(rows, labels, "other")
+    warning = run("predict other model").err
+    assert message in warning and bool(warning) == bool(message)
+
+
+@pytest.mark.parametrize("command", ["train", "predict", "tune", "compile", "demo"])
+def test_help_describes_every_flag_without_importing_what_is_slow(command):
+    script = f"""
+import sys
+from fastsvm._cli import main
+try:
+    main(["{command}", "--help"])
+finally:
+    assert not {{"numba", "scipy", "sklearn"}} & set(sys.modules)
+"""
+    environment = os.environ | {"COLUMNS": "999"}
+    text = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True, env=environment)
+    options = re.split(r"\n  (?=-)", text.stdout.partition("options:")[2])[1:]
+    assert options and all(re.search(r"\s\s+[^\s(]\S* \S", option) for option in options)

@@ -17,7 +17,7 @@ def test_it_calls_every_compiled_function_with_both_kinds_of_float():
         from fastsvm._cli import main
         from fastsvm._native import jit
         assert main(["compile", "-q"]) == 0
-        print(*(each.py_func.__qualname__.partition("_source")[0] for each in jit.dispatchers))
+        print(*(each.py_func.__name__ for each in jit.dispatchers))
     """)
     declared = re.findall(r"@compiled\((dtype_args)?.*\ndef (\w+)", SOURCE)
     assert len(declared) > 30

@@ -3,8 +3,6 @@
 import sys
 import threading
 import tracemalloc
-from itertools import product
-from math import comb
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,7 +10,9 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
+from oracle import shapley_values
 from samples import rows, task
+from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
@@ -27,16 +27,6 @@ from fastsvm.kernels import RBF, ChiSquared, Laplacian, Linear, Polynomial
 EXACT = {"precision": "float64"}
 
 
-def by_definition(score, row, background):
-    width = len(row)
-    worth = {kept: score(np.where(kept, row, background)).mean(axis=0) for kept in product([0, 1], repeat=width)}
-    values = [0.0] * width
-    for kept, j in product(worth, range(width)):
-        if not kept[j]:
-            values[j] += (worth[(*kept[:j], 1, *kept[j + 1 :])] - worth[kept]) / (width * comb(width - 1, sum(kept)))
-    return np.array(values)
-
-
 def score_of(model):
     return getattr(model, "decision_function", model.predict)
 
@@ -44,7 +34,7 @@ def score_of(model):
 def assert_exact(model, X, background, layout=np.asarray, score=None):
     score = score or score_of(model)
     found = explain(model, layout(X), layout(background))
-    assert_allclose(found.values, [by_definition(score, row, background) for row in X], atol=1e-5)
+    assert_allclose(found.values, [shapley_values(score, row, background) for row in X], atol=1e-5)
     assert_allclose(found.base_values + found.values.sum(axis=1), score(X), atol=1e-5)
     assert_array_equal(found.data, X)
     return found
@@ -190,6 +180,13 @@ def test_earlier_steps_transform_the_rows_and_name_the_features(build, names):
     found = explain(model := build().fit(table, y), table[:4], table[-9:])
     assert found.feature_names == names and found.data.shape == found.values.shape == (4, len(names))
     assert_allclose(found.base_values + found.values.sum(axis=1), model.decision_function(table[:4]), atol=1e-3)
+
+
+def test_a_table_may_have_columns_that_the_pipeline_does_not_read():
+    X, y = task("SVR")
+    table = pd.DataFrame(X, columns=list("abcde"))
+    model = make_pipeline(make_column_transformer((StandardScaler(), ["b", "a"])), SVR()).fit(table, y)
+    assert explain(model, table[["a", "b"]], table).feature_names == ["standardscaler__b", "standardscaler__a"]
 
 
 def test_the_result_is_of_shaps_class_once_that_is_imported(monkeypatch):

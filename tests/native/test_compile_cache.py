@@ -128,7 +128,10 @@ def test_a_nested_function_cannot_be_a_helper():
 def test_a_full_disk_is_no_obstacle(tmp_path):
     install = Install(tmp_path)
     limit = "import numba, joblib, resource; resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))"
-    assert install.run(limit + CALL_PROBE) == "2 compiled"
+    showing = "; import warnings; warnings.showwarning = lambda message, *more: print(message)"
+    assert re.fullmatch(
+        r"fastsvm cannot keep .*NUMBA_CACHE_DIR.*\n2 compiled", install.run(limit + showing + CALL_PROBE)
+    )
     assert not install.cached()
 
 
@@ -142,3 +145,14 @@ def test_fits_from_a_read_only_install_with_no_home(tmp_path):
     script = "import fastsvm; print(*fastsvm.SVC().fit([[0], [1]], [4, 7]).predict([[0.1], [0.9]]))"
     assert install.run(script, HOME=str(no_folder), XDG_CACHE_HOME=str(no_folder)) == "4 7"
     assert sorted(tmp_path.rglob("*")) == before
+
+
+def test_the_names_of_cached_files_are_short_enough_for_windows(tmp_path):
+    install = Install(tmp_path)
+    install.run()
+    assert max(len(path.name) - len("probe") for path in install.cached()) < 42
+
+
+def test_turning_numba_off_is_named_as_the_cause(tmp_path):
+    script = "import fastsvm\ntry: fastsvm.SVC().fit([[0], [1]], [0, 1])\nexcept RuntimeError as error: print(error)"
+    assert "Unset NUMBA_DISABLE_JIT" in Install(tmp_path, complete=True).run(script, NUMBA_DISABLE_JIT="1")

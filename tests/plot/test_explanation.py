@@ -1,5 +1,7 @@
 """The pictures of Shapley values."""
 
+from dataclasses import replace
+
 import matplotlib
 import numpy as np
 import pandas as pd
@@ -54,6 +56,10 @@ def test_one_of_several_scores_is_chosen_by_name_by_place_or_as_the_winner(expla
     found = explain(model, X[:9], X[-9:])
     assert [plot.explanation(found, output=each).get_title() for each in ("b", 2)] == ["b", "c"]
     assert [plot.explanation(found, row).get_title() for row in range(9)] == model.predict(X[:9]).tolist()
+    numbered = explain(SVC().fit(X, y + 1), X[:9], X[-9:])
+    assert [plot.explanation(numbered, output=each).get_title() for each in (1, 3)] == ["1", "3"]
+    indexed = replace(found, values=found.values[4], base_values=found.base_values[4], data=found.data[4])  # as by shap
+    assert plot.explanation(indexed).get_title() == model.predict(X[4:5])[0]
     for result, options, message in [
         (found, {}, "output must be one of 'a', 'b', 'c'"),
         (found, {"row": 9}, "row must be below 9"),

@@ -11,6 +11,7 @@ import scipy.sparse as sp
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import make_blobs, make_moons
+from sklearn.decomposition import PCA
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
@@ -220,3 +221,25 @@ def test_linear_estimators_are_drawn_without_support_vectors(ax):
     assert curve.get_legend_handles_labels()[1] == ["prediction", "epsilon tube"]
     chart = convergence(LinearSVC().fit(X3, y3), ax=Figure().subplots())
     assert "duality" in chart.get_ylabel() and all(line.get_ydata()[-1] <= 1e-4 for line in chart.lines)
+
+
+def test_a_pruned_heatmap_colours_only_scores_on_the_same_rows(ax):
+    search = SVCCV(kernels=["rbf"], cv=3).fit(*make_moons(3000, noise=0.3, random_state=0))
+    image, first = search_heatmap(search, ax=ax).images[0], search.cv_results_["split0_test_score"].reshape(8, 6)
+    assert np.isnan(first).any() and image.colorbar.ax.get_ylabel() == "test score on 1 of the 3 folds"
+    assert_array_equal(image.get_array().filled(np.nan), first)
+
+
+def test_a_pipeline_that_ends_in_two_features_is_drawn_in_those(ax):
+    wide = pd.DataFrame(np.c_[X3, X3**2, X3[:, 0] * X3[:, 1]], columns=list("abcde"))
+    model = make_pipeline(StandardScaler(), PCA(2), SVC()).fit(wide, NAMES)
+    decision_boundary(model, wide, NAMES, ax=ax)
+    drawn = {points.get_label(): points.get_offsets() for points in ax.collections}
+    assert_allclose(drawn["b"], model[:-1].transform(wide)[NAMES == "b"])
+    assert_allclose(drawn["support vectors"], model[-1].support_vectors_)
+
+
+def test_classes_that_are_too_many_for_a_legend_are_labelled_in_place(ax):
+    rows, labels = make_blobs(240, centers=12, cluster_std=0.3, random_state=0)
+    decision_boundary(SVC().fit(rows, labels), rows, labels, ax=ax)
+    assert [text.get_text() for text in ax.texts] == list(map(str, range(12)))

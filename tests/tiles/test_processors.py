@@ -94,7 +94,7 @@ def check_screening():
     model = SVC(C=10, cache_size=8).fit(X, y)
     assert_optimal(model, X, y)
     np.testing.assert_array_equal(model.predict(X), model.decision_function(X).argmax(axis=1))
-    compiled = " ".join(each.py_func.__qualname__ for each in jit.dispatchers)
+    compiled = " ".join(each.py_func.__name__ for each in jit.dispatchers)
     assert "_copy_rows_to_columns" in compiled and ("_sweep_coarse" in compiled) == machine.HAS_INT16_MULTIPLY_ADD
     if machine.HAS_INT16_MULTIPLY_ADD:
         check_bounds()

@@ -57,7 +57,9 @@ class _CudaGPU(GPU):
         self._stream.use()
 
     def free_bytes(self) -> int:
-        return int(self.device.mem_info[0] + self._cupy.get_default_memory_pool().free_bytes())
+        pool = self._cupy.get_default_memory_pool()
+        free = self.device.mem_info[0] + pool.free_bytes()
+        return int(min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free)  # 0 means no limit
 
 
 def open_gpu() -> GPU:
