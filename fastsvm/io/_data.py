@@ -246,7 +246,7 @@ def format_rows(leading: Array, X: Data, base: int) -> Iterator[str]:
         if part.start == 0 and base == 0 and width > 1 and not _is_used(X, 0):
             rows[0].insert(0, "0:0")
         lines = zip(leading[part].tolist(), rows, strict=True)
-        text = "".join((" ".join([*map(str, numbers), *row]) or " 1:0") + "\n" for numbers, row in lines)
+        text = "".join((" ".join([*map(str, numbers), *row]) or f" {base}:0") + "\n" for numbers, row in lines)
         yield text.replace(".0 ", " ").replace(".0\n", "\n")
 
 

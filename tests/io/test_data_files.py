@@ -118,7 +118,7 @@ def test_scikit_learn_takes_the_result(write):
         ("1 1:1.2.3", "not a number"),
         ("cat 1:1", "label 'cat' is not a number"),
         ("1:1 2:1", "label is missing"),
-        ("1,2 1:1", "one label"),
+        ("1,2 1:1", "multilabel=True"),
         ("svm_type c_svc", "load_libsvm_model"),
         ("1 1:1\x00", "not text"),
         ("1 1:\u22122", "minus sign"),
@@ -327,7 +327,7 @@ def test_saving_sums_duplicates_and_leaves_the_input_alone(tmp_path):
         ([[1]], pd.Series(["7"]), "numeric labels"),
         ([[1]], [2**53 + 1], "too large"),
         ([[1]], [1, 2], "2 labels"),
-        ([[1]], [[1, 2]], "1d array"),
+        ([[1]], [[1, 2]], "zeros and ones"),
     ],
 )
 def test_what_cannot_be_saved_leaves_the_old_file(write, X, y, cause):
