@@ -52,6 +52,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         """Decide what each column is, and measure it."""
         columns = self._columns(X, reset=True)
         kinds = list(map(_kind_of, columns))
+        kinds = ["number"] if kinds == ["identifier"] else kinds  # there would be nothing else to learn from
         if numbering := [column.name for column, kind in zip(columns, kinds, strict=True) if kind == "identifier"]:
             warnings.warn(
                 f"The columns {numbering} seem only to number the rows, so they are left out. To use one, make it a "
