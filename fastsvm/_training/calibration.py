@@ -9,7 +9,8 @@ scores put them.
 """
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -144,15 +145,10 @@ def fit_softmax(scores: Array, rows: HeldOutRows, has_offset: Array) -> tuple[Ve
         step = np.linalg.solve(hessian + (ridge + 1e-12 * weights.sum()) * np.eye(len(parameters)), gradient)
         if step @ gradient <= 1e-10 * loss:
             break
-        for length in 0.5 ** arange(_MOST_HALVINGS):
-            trial = parameters - length * step
-            trial[0] = max(trial[0], _LEAST_SLOPE)
-            trial_loss, trial_p = evaluate(trial)
-            if trial_loss < loss:
-                parameters, loss, p = trial, trial_loss, trial_p
-                break
-        else:
+        least = np.append(_LEAST_SLOPE, np.full(len(step) - 1, -np.inf))
+        if (better := _backtrack(evaluate, parameters, step, loss, least)) is None:
             break
+        parameters, loss, p = better
     slope = parameters[0] / unit
     return np.full(count, -slope), slope * means - spread @ parameters[1:]
 
@@ -241,15 +237,21 @@ def _exact_logit_change(logits: Array, x: Array, targets: Array, weights: Vector
         step = np.linalg.solve(hessian + (ridge + 1e-12 * weights.sum()) * np.eye(size), gradient)
         if step @ gradient <= 1e-5 * loss:  # so near that a whole step is safe, and leaves next to nothing
             return change - step.reshape(change.shape), loss
-        for length in 0.5 ** arange(_MOST_HALVINGS):
-            trial = change - length * step.reshape(change.shape)
-            trial_loss, trial_p = evaluate(trial)
-            if trial_loss < loss:
-                change, loss, p = trial, trial_loss, trial_p
-                break
-        else:
+        if (better := _backtrack(evaluate, change, step.reshape(change.shape), loss)) is None:
             break
+        change, loss, p = better
     return change, loss
+
+
+def _backtrack(
+    evaluate: Callable[[Array], tuple[float, Array]], start: Array, step: Array, loss: float, least: Any = -np.inf
+) -> tuple[Array, float, Array] | None:
+    """Halve a step until it lowers the loss. Return where it ends, with what `evaluate` gives there."""
+    for length in 0.5 ** arange(_MOST_HALVINGS):
+        trial = np.maximum(start - length * step, least)
+        if (found := evaluate(trial))[0] < loss:
+            return trial, *found
+    return None
 
 
 def log_loss(logits: Array, targets: Array, weights: Vector) -> tuple[float, Array]:
