@@ -24,8 +24,8 @@ class OneClassSVM(OutlierMixin, BaseSVM):
     nu : float in (0, 1], default=0.5
         At most this fraction of the rows are outliers, and at least this fraction are support vectors.
     contamination : float in (0, 0.5] or None, default=None
-        If it is given, the threshold is moved so that this fraction of the training rows are outliers, and `nu` only
-        shapes the scores. A `nu` well above it ranks outliers best, because they then have little say in the model.
+        If it is given, the threshold is moved so that this fraction of the training rows are outliers, or fewer if rows
+        tie there. `nu` then only shapes the scores, and one well above this gives outliers little say in the model.
     {parameters}
 
     Attributes

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
+from sklearn import get_config
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -14,7 +15,8 @@ from fastsvm._native.caller import depth_of_caller
 
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}  # as pandas infers them
 _DATES = {"datetime64", "datetime", "date", "period"}
-_PARSED_SHARE = 0.9  # text is read as numbers or dates if this much of it can be
+_ISO_DATE = r"\s*\d{4}-\d\d-\d\d"
+_ZONE = r"(:\d\d(?:\.\d+)?)\s*(?:Z|UTC|[+-]\d\d:?\d\d)\s*$"
 _MOST_CODES = 20  # distinct numbers in a column of text that are still taken for categories
 _MOST_CATEGORIES, _LEAST_OF_CATEGORY = 200, 5
 _WIDEST_DENSE = 64
@@ -26,14 +28,14 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     """Turns a raw table into features of one size. It is what ``preprocessor="auto"`` means.
 
     - A number is standardised, and a flag becomes 0 or 1 less its mean. A gap gets the mean.
-    - Words get a feature each. Rare and unseen words share one, so a column of identifiers comes to nothing.
+    - Words get a feature each. Rare and unseen words share one.
     - A date becomes its standardised time, and its place in the year, the week and the day.
-    - Integers that number the rows are left out, with a warning.
+    - A column that only identifies the rows is left out, with a warning.
 
     Attributes
     ----------
     kinds_ : list of str
-        What each column was taken for: "number", "numeric text", "date", "words" or "identifier".
+        What each column was taken for: "number", "date", "words" or "identifier".
     n_features_in_, feature_names_in_
         As in scikit-learn.
 
@@ -52,11 +54,12 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         """Decide what each column is, and measure it."""
         columns = self._columns(X, reset=True)
         kinds = list(map(_kind_of, columns))
-        kinds = ["number"] if kinds == ["identifier"] else kinds  # there would be nothing else to learn from
-        if numbering := [column.name for column, kind in zip(columns, kinds, strict=True) if kind == "identifier"]:
+        if kinds == ["identifier"] and columns[0].dtype.kind in "iu":  # there would be nothing else to learn from
+            kinds = ["number"]
+        if left_out := [column.name for column, kind in zip(columns, kinds, strict=True) if kind == "identifier"]:
             warnings.warn(
-                f"The columns {numbering} seem only to number the rows, so they are left out. To use one, make it a "
-                "column of floats.",
+                f"The columns {left_out} are left out, because they seem only to identify the rows. If one holds "
+                "measurements or dates, convert it to floats or with pandas.to_datetime.",
                 stacklevel=depth_of_caller(),
             )
         self.kinds_ = kinds
@@ -67,7 +70,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         """The features of each column in turn. They are sparse if there are many categories."""
         check_is_fitted(self)
         pieces = list(map(_features, self._columns(X, reset=False), self.kinds_, self._parts))
-        if sum(piece.shape[1] for piece in pieces if sp.issparse(piece)) > _WIDEST_DENSE:
+        n_categories = sum(piece.shape[1] for piece in pieces if sp.issparse(piece))
+        if n_categories > _WIDEST_DENSE and get_config()["transform_output"] == "default":
             return sp.hstack(list(map(sp.csr_array, pieces)), "csr")
         return np.hstack(list(map(to_dense, pieces)))
 
@@ -116,50 +120,67 @@ def _kind_of(column: Any) -> str:
         return "number"
     if inferred in _DATES:
         return "date"
-    if inferred != "categorical":  # a CSV file leaves dates as text, and numbers too if a gap was written as "?"
-        if pd.to_numeric(known, errors="coerce").notna().mean() >= _PARSED_SHARE:
-            return "numeric text" if known.nunique() > _MOST_CODES else "words"
-        if known.astype(str).str.match(r"\d{4}-\d\d-\d\d").mean() >= _PARSED_SHARE:
+    if inferred == "categorical":
+        return "words"
+    # A CSV file leaves dates as text, and numbers too if a gap was written as "?".
+    text = known.astype(str)
+    if len(distinct := text[text.str.contains(r"\d")].drop_duplicates()) > text.nunique() / 2:
+        if len(distinct) > _MOST_CODES and pd.to_numeric(distinct, errors="coerce").notna().all():
+            return "number"
+        if distinct.str.match(_ISO_DATE).all():
             return "date"
-    return "words"
+    is_rare = text.map(text.value_counts()) < _least_of_category(len(column))
+    return "identifier" if is_rare.mean() > 0.8 and text.nunique() > _MOST_CODES else "words"
 
 
 def _values(column: Any, kind: str) -> Vector:
-    """The column as numbers, with NaN for a gap. A date is in days, on the clock of its own time zone."""
+    """The column as numbers, in which a date or a duration is in days. A gap, or text without a digit, is NaN."""
     import pandas as pd
 
-    try:
-        if kind == "identifier" or column.isna().all():
-            return np.full(len(column), np.nan)
-        if kind == "date":
-            if column.dtype.kind in "fiub":
-                raise ValueError("it holds numbers")
-            text = column if column.dtype.kind == "M" else column.astype(str).str.slice(0, 19)  # which drops any zone
-            times = pd.to_datetime(text, errors="coerce", format="ISO8601").dt.tz_localize(None)
-            if times.isna().all():
-                raise ValueError("none of it is written as 2020-12-31 is")
-            column = times - pd.Timestamp(0)
-        if pd.api.types.infer_dtype(column).startswith("timedelta"):
-            column = pd.to_timedelta(column).dt.total_seconds() / 86_400
-        numbers = pd.to_numeric(column, errors="coerce" if kind == "numeric text" else "raise")
-        values = numbers.to_numpy(np.float64, na_value=np.nan)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"The column {column.name!r} cannot be read as a {kind}, as it was in fit: {error}") from error
-    if np.isinf(values).any():
-        raise ValueError(f"The column {column.name!r} holds infinity. Replace that with a number, or with NaN.")
+    if kind == "identifier" or column.isna().all():
+        return np.full(len(column), np.nan)
+    if kind == "date":
+        values = (_times(column).to_numpy("datetime64[s]") - np.datetime64(0, "s")) / np.timedelta64(1, "D")
+    elif pd.api.types.infer_dtype(column).startswith("timedelta"):
+        values = pd.to_timedelta(column).dt.total_seconds().to_numpy() / 86_400
+    else:
+        values = pd.to_numeric(column, errors="coerce").to_numpy(np.float64, na_value=np.nan)
+    unread = column[np.isnan(values)].dropna().astype(str)
+    if len(wrong := [*unread[unread.str.contains(r"\d")], *values[np.isinf(values)]]):
+        form = "as 2020-12-31 is" if kind == "date" else "as 1234.5 is, and finite"
+        raise ValueError(f"The column {column.name!r} holds {str(wrong[0])!r}, but a {kind} must be written {form}.")
     return values
 
 
+def _times(column: Any) -> Any:
+    """On the clock of their own time zone, with a gap for each that cannot be read."""
+    import pandas as pd
+
+    if pd.api.types.infer_dtype(column) == "period":
+        return pd.PeriodIndex(column).to_timestamp()
+    if column.dtype.kind == "M":
+        return column.dt.tz_localize(None)
+    text = column.astype(str).str.replace(_ZONE, r"\1", regex=True)
+    return pd.to_datetime(text.where(text.str.match(_ISO_DATE, na=False)), errors="coerce", format="mixed")
+
+
 def _words(column: Any) -> Array:
-    """A gap is a word of its own. A code is the same word whether or not a gap has made its column one of floats."""
-    words = column.astype(object).where(column.notna(), "").map(str).str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
-    return words.to_numpy(object)[:, None]
+    """A gap is a word of its own. A number goes by its value, as pandas may read it as text in one file alone."""
+    import pandas as pd
+
+    words = column.astype(object).where(column.notna(), "").map(str)
+    numbers = pd.to_numeric(words, errors="coerce").astype(np.float64)
+    return words.where(numbers.isna(), numbers.map("{:.16g}".format)).to_numpy(object)[:, None]
+
+
+def _least_of_category(n_rows: int) -> int:
+    return int(np.clip(n_rows // 50, 2, _LEAST_OF_CATEGORY))
 
 
 def _fitted_part(column: Any, kind: str) -> dict[str, Any]:
     """Plain values and scikit-learn's own classes, which skops and later releases can read."""
     if kind == "words":
-        least = int(np.clip(len(column) // 50, 2, _LEAST_OF_CATEGORY))
+        least = _least_of_category(len(column))
         encoder = OneHotEncoder(
             handle_unknown="infrequent_if_exist", min_frequency=least, max_categories=_MOST_CATEGORIES
         )

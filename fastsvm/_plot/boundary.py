@@ -10,6 +10,7 @@ from sklearn.base import is_classifier, is_regressor
 
 from fastsvm import _checks
 from fastsvm._estimators.inputs import on_host, target_column
+from fastsvm._estimators.table import TableEncoder
 from fastsvm._model.pairs import class_pairs
 from fastsvm._native.arrays import Array, Data, Vector, spaced, to_dense
 from fastsvm._plot.common import MOST_LEGEND_ENTRIES, axes_or_new, colours, literal
@@ -88,7 +89,8 @@ class _Scene:
         X = on_host(X)
         widths = (1, 2) if is_regressor(self.svm) else (2,)
         self.names = list(getattr(X, "columns", ["feature 1", "feature 2"]))
-        if self._steps and np.shape(X)[1:] not in [(width,) for width in widths]:
+        is_raw = any(isinstance(step, TableEncoder) for step in self._steps)  # so it may have gaps and words
+        if is_raw or (self._steps and np.shape(X)[1:] not in [(width,) for width in widths]):
             self.names = [f"component {place}" for place in (1, 2)]
             X = self._transformed(X)
             self._steps = []

@@ -98,9 +98,10 @@ def _draw_dots(ax: Any, values: Array, data: Array) -> None:
     style = {"s": float(np.clip(1500 / len(rows), 4, 16)), "linewidths": 0}
     dots = None
     for place, own in enumerate(values[rows].T):
-        sizes = data[rows, place].tolist() if place < data.shape[1] else [None]
-        if all(isinstance(size, int | float) for size in sizes):
-            shades = _shades(np.array(sizes, np.float64))
+        features = data[rows, place].tolist() if place < data.shape[1] else []
+        sizes = np.array([each if isinstance(each, int | float) else np.nan for each in features], np.float64)
+        if np.isfinite(sizes).any():
+            shades = _shades(sizes)
             dots = ax.scatter(own, place + 0.6 * jitter, c=shades, cmap="coolwarm", vmin=0, vmax=1, **style)
         else:  # words, dates or a sum of features
             ax.scatter(own, place + 0.6 * jitter, color="0.55", **style)
@@ -113,7 +114,7 @@ def _draw_dots(ax: Any, values: Array, data: Array) -> None:
 def _shades(sizes: Vector) -> Vector:
     """From 0 to 1, over the range that outliers leave. A gap gets the middle."""
     known = sizes[np.isfinite(sizes)]
-    for share in (0.05, 0.0) if len(known) else ():
+    for share in (0.05, 0.0):
         low, high = np.quantile(known, [share, 1 - share])
         if high > low:
             return np.nan_to_num((sizes - low) / (high - low), nan=0.5).clip(0, 1)

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+import sklearn
 import skops.io
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import shapley_values
@@ -17,6 +18,7 @@ from sklearn.pipeline import make_pipeline
 import fastsvm
 from fastsvm import SVC, SVCCV, SVR, SVRCV, TableEncoder
 
+pytestmark = pytest.mark.filterwarnings("ignore:The columns .* are left out")
 SMALL = {"Cs": [3], "gammas": ["scale"], "kernels": ["rbf"], "cv": 2, "preprocessor": "auto"}
 
 
@@ -31,7 +33,7 @@ def listings(count=600):
             "reference": [f"L{number}" for number in range(count)],
         }
     )
-    y = np.sin(table.area / 1e4) + (table.roof == "slate") + table.garden + (table.listed.dt.dayofweek > 4)
+    y = np.sin(table.area / 1e4) + (table.roof == "slate") + table.garden + (table.listed.dt.day_of_week > 4)
     table.loc[::40, "area"] = np.nan
     return table, y.to_numpy()
 
@@ -39,7 +41,7 @@ def listings(count=600):
 def test_each_kind_of_column_is_learnt_and_unseen_values_are_tolerated():
     table, y = listings(1200)
     search = SVRCV(**SMALL).fit(table[:900], y[:900])
-    assert search.best_estimator_[0].kinds_ == ["number", "words", "number", "date", "words"]
+    assert search.best_estimator_[0].kinds_ == ["number", "words", "number", "date", "identifier"]
     assert search.score(table[900:], y[900:]) > 0.9 and list(search.feature_names_in_) == list(table)
     assert np.isfinite(search.predict(table[:3].assign(area=None, roof="glass", listed=pd.NaT))).all()
 
@@ -78,7 +80,7 @@ def test_a_table_gives_the_same_features_however_it_was_stored(change):
 def test_integers_that_number_the_rows_are_left_out_with_a_warning():
     table, y = listings()
     table = table.iloc[np.argsort(y)].assign(row=range(600), price=np.random.default_rng(0).integers(10**6, size=600))
-    with pytest.warns(UserWarning, match=r"\['row'\] seem only to number"):
+    with pytest.warns(UserWarning, match=r"\['reference', 'row'\] are left out"):
         encoder = TableEncoder().fit(table)
     assert encoder.kinds_[-2:] == ["identifier", "number"]
     assert_array_equal(encoder.transform(table.assign(row=0, reference="new")), encoder.transform(table))
@@ -99,6 +101,45 @@ def test_many_categories_are_sparse_and_codes_survive_a_gap():
     assert sp.issparse(features) and encoder.get_feature_names_out()[features.indices].tolist() == ["code_5"]
 
 
+def test_a_code_is_the_same_word_whether_it_was_read_as_text_or_as_a_number():
+    encoder = TableEncoder().fit(pd.DataFrame({"code": ["0.50", "01", "2", "XX"] * 20}))
+    assert_array_equal(encoder.transform(pd.DataFrame({"code": [0.5, 1, 2]})), np.eye(4)[:3])
+
+
+@pytest.mark.parametrize("form", ["{:,.2f}", "${:.2f}"])
+def test_numbers_that_cannot_be_read_are_not_left_out_in_silence(form):
+    with pytest.warns(UserWarning, match=r"\['price'\] are left out"):
+        TableEncoder().fit(pd.DataFrame({"price": list(map(form.format, np.linspace(1, 5000, 300)))}))
+
+
+@pytest.mark.parametrize(
+    "form", ["%Y-%m-%d %I:%M:%S %p", "%Y-%m-%d %I:%M %p", "%Y-%m-%dT%H:%M%z", "%Y-%m-%dT%H:%M:%SZ"]
+)
+def test_times_as_text_are_read_on_their_own_clock(form):
+    times = pd.DataFrame({"at": pd.date_range("2020-03-01", periods=300, freq="7h", tz="Europe/Paris")})
+    text = times.assign(at=times["at"].dt.strftime(form))
+    assert_allclose(TableEncoder().fit_transform(text), TableEncoder().fit_transform(times), atol=1e-9)
+
+
+def test_quarters_and_a_date_that_stands_for_never():
+    days = pd.date_range("2000-01-01", periods=400, freq="11D")
+    table = pd.DataFrame({"quarter": days.to_period("Q"), "end": [*days.astype(str)[1:], "9999-12-31"]})
+    assert TableEncoder().fit(table).kinds_ == ["date", "date"]
+
+
+def test_one_row_may_have_a_gap_that_is_written_as_text():
+    table = listings()[0]
+    encoder, row = TableEncoder().fit(table), table[:1]
+    expected = encoder.transform(row.assign(area=None, listed=None))
+    assert_array_equal(encoder.transform(row.assign(area="?", listed="")), expected)
+
+
+def test_scikit_learn_may_ask_for_tables_throughout():
+    table = pd.DataFrame({"code": pd.Categorical(np.arange(1000) % 100)})
+    with sklearn.config_context(transform_output="pandas"):
+        assert SVCCV(**SMALL).fit(table, np.arange(1000) % 2).score(table, np.arange(1000) % 2) == 1
+
+
 def test_an_array_with_gaps_is_a_table_too():
     table, y = listings()
     X = table[["area", "garden"]].to_numpy(float)
@@ -108,10 +149,10 @@ def test_an_array_with_gaps_is_a_table_too():
 @pytest.mark.parametrize(
     "change, message",
     [
-        ({"area": "large"}, "'area' cannot be read as a number"),
-        ({"area": np.inf}, "'area' holds infinity"),
-        ({"listed": "soon"}, "'listed' cannot be read as a date"),
-        ({"listed": 3}, "'listed' cannot be read as a date"),
+        ({"area": "1,5"}, "'area' holds '1,5', but a number"),
+        ({"area": np.inf}, "'area' holds 'inf'"),
+        ({"listed": "05/06/2020"}, "'listed' holds '05/06/2020', but a date"),
+        ({"listed": 3}, "'listed' holds '3'"),
         ({"extra": 1}, "feature names should match"),
     ],
 )
