@@ -13,6 +13,10 @@ from fastsvm._native.threads import ThreadPool
 _AUTO_SHARE, _LARGEST_SHARE = 1 / 3, 3 / 4  # of the memory
 
 
+class _Loan:
+    """Only its borrower holds it. The memory itself may be held a little longer, by a cancelled task in a queue."""
+
+
 class MemoryBudget:
     """Enter it for the length of a fit. Automatic budgets that are entered at the same time share one `size`."""
 
@@ -61,8 +65,8 @@ class MemoryBudget:
         weakref.finalize(owner, self._release, granted)
         return granted
 
-    def borrow(self, owner: object, size: int, pool: ThreadPool) -> None:
-        """Take working memory for as long as `owner` lives. Wait while other threads have too much of it.
+    def borrow(self, size: int, pool: ThreadPool) -> object:
+        """Take working memory until the result is let go of. Wait while other threads have too much of it.
 
         Unlike a cache, it changes the result. So a refusal would make that depend on the threads, and waiting does not.
         """
@@ -71,7 +75,8 @@ class MemoryBudget:
                 pool.raise_if_failed()
                 self._repaid.wait(0.05)
             self._borrowed += size
-        weakref.finalize(owner, self._repay, size)
+        weakref.finalize(loan := _Loan(), self._repay, size)
+        return loan
 
     def allocate_rows(self, owner: object, shape: tuple[int, int], dtype: Any, least: int, share: float) -> Array:
         """An uninitialised array with as many of the rows of `shape` as can be had, or with none if not `least`."""

@@ -31,7 +31,7 @@ class Traits:
     float64_value_ns: float  # the cost of one value for Newton's method, which always works in float64
     costly_in_float32: bool
     memory_bytes: int  # what `cache_size` allows
-    borrow: Callable[[object, int], None]  # see `MemoryBudget.borrow`
+    borrow: Callable[[int], object]  # see `MemoryBudget.borrow`
     kd_order: Callable[[Index], Index] | None  # a permutation of some of the matrix's rows that keeps neighbours close
     skips_tiles: bool  # whether products are much quicker if their columns stay in the order of the matrix
 

@@ -25,6 +25,7 @@ from fastsvm._native.machine import TARGET
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PACKAGE = Path(__file__).parent.parent
+# These are not in the digest.
 _ABOVE_COMPILED_CODE = {"_api.py", "_cli", "_estimators", "_explain.py", "_model", "_plot", "_search", "_training"}
 
 
@@ -136,14 +137,14 @@ def _compile(dispatcher: Any, signature: tuple[Any, ...], flags: dict[str, Any])
         except TimeoutError:  # an OSError, but from the caller's alarm
             raise
         except (OSError, EOFError, pickle.UnpicklingError) as error:  # a full disk, or a file cut short
-            cause = getattr(error, "strerror", None) or error
+            if dispatcher.signatures:  # it was compiled, and could not be saved
+                warnings.warn(
+                    f"fastsvm cannot keep its compiled code ({getattr(error, 'strerror', error)}), so every process "
+                    "will compile it again. Set NUMBA_CACHE_DIR to a short path on a disk with room.",
+                    stacklevel=1,
+                )
             _discard(dispatcher, lambda name: dispatcher.py_func.__qualname__ in name)
     else:
-        warnings.warn(
-            f"fastsvm cannot keep its compiled code ({cause}), so every process will compile it again. Set "
-            "NUMBA_CACHE_DIR to a short path on a disk with room.",
-            stacklevel=1,
-        )
         return numba.njit(**flags)(dispatcher.py_func)
     if dispatcher.stats.cache_misses:
         _discard(dispatcher, lambda name: _SOURCE_MARK not in name)

@@ -38,10 +38,11 @@ class ProximalNewton:
         self._ridge = 0.0
         self._is_damped = False
         self._system: PinnedSystem | None = None
+        self._loan: object = None  # of the memory for that
         self._members = arange(0)  # as positions in the outermost set, or -1 for a row that only fills up the factor
 
     def forget_factor(self) -> None:
-        self._system = None
+        self._system = self._loan = None
 
     def solve(self, active: ActiveSet, kkt: KKT, n_violators: int) -> Update:
         """One round, which counts as one step. It is `solved` if it improved the objective."""
@@ -88,9 +89,10 @@ class ProximalNewton:
         count = int(is_new[: kkt.n_free].sum()) + min(most_violators, int(is_new[kkt.n_free :][:n_violators].sum()))
         size = len(self._members) + padded(count)
         if self._system is None or size > min(self._system.capacity, _MOST_GROWTH * (kkt.n_free + most_violators)):
-            self._members = arange(0)
+            self.forget_factor()
+            self._loan = active.gram.traits.borrow(PROXIMAL_BYTES * fresh_size**2)
             self._system = PinnedSystem(padded(int(_MOST_GROWTH * fresh_size)), self._monitor.pool)
-            active.gram.traits.borrow(self._system, PROXIMAL_BYTES * fresh_size**2)
+            self._members = arange(0)
             count = fresh_size
         else:
             candidates = candidates[is_new]

@@ -62,9 +62,8 @@ class ProximalSwitch:
         self.is_in_charge = self.is_on or (suits and self._patience == 1 and n_violators < 2 * kkt.n_free)
         if self.is_on:
             self._affordable_ns = max(self._affordable_ns, 2 * cost_ns * pays)
-        self.least_size = int(
-            self.is_on * active.size * cost_ns / 2 / costs.product_ns(active.size, max(1, kkt.n_free))
-        )
+        row_ns = costs.product_ns(active.size, max(1, kkt.n_free)) / active.size
+        self.least_size = int(cost_ns / 2 / row_ns) if self.is_on else 0
 
     def record(self, update: Update) -> None:
         """Each time that the proximal method fails, its next try waits twice as long."""

@@ -172,7 +172,7 @@ def test_attributes_and_scores_are_scikit_learns(name, n_classes, kernel, layout
     attributes += ["coef_"] * (kernel == "linear") + ["offset_"] * (name == "OneClassSVM")
     for attribute in attributes:
         mine, peer = getattr(ours, attribute), getattr(theirs, attribute)
-        assert sp.issparse(mine) == sp.issparse(peer), attribute
+        assert sp.issparse(mine) == (sp.issparse(peer) and attribute != "coef_"), attribute
         assert_allclose(oracle.dense(mine), oracle.dense(peer), atol=2e-3, rtol=1e-3, err_msg=attribute)
     new = samples.rows(200, seed=2)[0]
     for method in ("predict", "decision_function", "score_samples"):

@@ -353,7 +353,7 @@ def test_the_matrices_of_pairs_keep_to_the_cache_size():
 
 def test_a_linear_search_on_text_computes_each_kernel_value_about_once(values_computed):
     count = 2400
-    X = sp.random_array((count, 5000), density=0.005, format="csr", random_state=0)
+    X = sp.random_array((count, 5000), density=0.02, format="csr", random_state=0)
     y = (X @ np.random.default_rng(0).standard_normal((5000, 5))).argmax(axis=1)
     search = SVCCV(kernels=["linear"], Cs=[0.1, 1, 10], cv=3, refit=False).fit(X, y)
     assert sum(values_computed) < 1.5 * count**2

@@ -115,13 +115,10 @@ def test_a_limit_that_is_reached_while_factorising_leaves_a_model(monkeypatch, r
 
 
 def test_borrowing_waits_until_others_have_repaid():
-    class Owner:
-        pass
-
-    budget, first, second = MemoryBudget(100), Owner(), Owner()
+    budget = MemoryBudget(100)
     with ThreadPool(1) as pool:
-        budget.borrow(first, 80, pool)  # more than half, but it is alone
-        waiter = threading.Thread(target=budget.borrow, args=(second, 10, pool))
+        first = budget.borrow(80, pool)  # more than half, but it is alone
+        waiter = threading.Thread(target=budget.borrow, args=(10, pool))
         waiter.start()
         waiter.join(0.2)
         assert waiter.is_alive()

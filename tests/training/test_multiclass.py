@@ -84,7 +84,7 @@ def test_the_mix_is_applied_to_the_scores_of_one_vs_rest():
 def test_a_linear_model_keeps_the_scores_of_its_weights():
     X, y = texts()
     model = SVC(kernel="linear").fit(X, y)
-    assert_allclose(model.decision_function(X), (X @ model.coef_.T).toarray() + model.intercept_, atol=1e-9)
+    assert_allclose(model.decision_function(X), X @ model.coef_.T + model.intercept_, atol=1e-9)
 
 
 def test_pairs_vote_as_scikit_learns_do_even_in_a_tie(tmp_path):
