@@ -42,7 +42,7 @@ TILE_FLOP_NS = 0.04  # one in the tiles of a Cholesky factor
 PROXIMAL_ROUND_NS = 5e6  # the Python in one round of the proximal Newton method
 SHAPLEY_NS = 1.5  # one feature and support vector, for one row that is explained against one background row
 ROUND_NS = 200e3  # the Python in one round of the outer loop
-PROXIMAL_WAIT_NS = 250e6  # a problem that takes less than this does not repay compiling that method
+PROXIMAL_WAIT_NS = 1.2e9  # on a problem that takes less than this, that method loses about as often as it wins
 PROBLEM_NS = 10e6  # the blocks and the Python of one easy problem of a few thousand rows
 DASK_CALL_NS = 20e6  # one request to the workers
 

@@ -70,7 +70,7 @@ def _fits() -> Iterator[tuple[str, Any, str, int, int]]:
             yield "many pairs", svc(multiclass="ovo"), form, _FEW, 50
     yield "screening", SVC(), "embedded", LEAST_SCREENED + 10, 2
     yield "large C", SVR(kernel="poly", C=100, max_iter=100_000), "dense", _FEW, 2
-    yield "many free support vectors", SVR(C=1e5, gamma=0.2), "dense", _MANY, _MANY
+    yield "many free support vectors", SVR(C=1e7, gamma=0.1), "dense", _MANY, _MANY
     yield "local model", LocalSVC(cell_size=100), "dense", _MANY, 2
     for model in (LinearSVC(), LinearSVC(loss="hinge"), LinearSVC(penalty="l1"), LinearSVR()):
         for form, count in (("dense", _MANY), ("sparse", _MANY), ("wide", 50), ("very sparse", _FEW)):

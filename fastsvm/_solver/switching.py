@@ -56,8 +56,8 @@ class ProximalSwitch:
         self._watch(_Spell(kkt.violation, cost_ns), active.tolerance)
         halvings = min(_MOST_HALVINGS, _halvings(kkt.violation, active.tolerance))
         expected_ns = min(self._slow_ns * halvings, 2 * self._monitor.work_ns)
-        pays = expected_ns > self._patience * _FACTORISATIONS * cost_ns and self._monitor.work_ns > PROXIMAL_WAIT_NS
-        suits = _FEWEST_FREE <= kkt.n_free <= self._most_free
+        pays = expected_ns > self._patience * _FACTORISATIONS * cost_ns
+        suits = _FEWEST_FREE <= kkt.n_free <= self._most_free and self._monitor.work_ns > PROXIMAL_WAIT_NS
         self.is_on = suits and (pays or cost_ns < self._affordable_ns)
         self.is_in_charge = self.is_on or (suits and self._patience == 1 and n_violators < 2 * kkt.n_free)
         if self.is_on:

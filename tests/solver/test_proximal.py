@@ -32,6 +32,7 @@ def rounds(monkeypatch):
         return update
 
     monkeypatch.setattr(ProximalNewton, "solve", watched)
+    monkeypatch.setattr(switching, "PROXIMAL_WAIT_NS", 0)  # so that small problems will do
     return seen
 
 
