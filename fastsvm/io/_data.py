@@ -200,7 +200,7 @@ def save_libsvm_data(X: Any, y: Any, path: FilePath, *, zero_based: bool = False
     y : array-like of shape (n_samples,), or a matrix of shape (n_samples, n_labels)
         Numeric labels or targets; or zeros and ones, dense or sparse, for a multilabel file.
     path : path
-        Written whole or not at all, and compressed if it ends in .gz, .bz2 or .xz.
+        Written whole or not at all, and compressed if it ends in .gz, .bz2, .xz or .zst.
     zero_based : bool, default=False
         Whether indices start at 0 and not at 1.
     multilabel : bool, default=False

@@ -69,10 +69,10 @@ def save_libsvm_model(model: Any, path: FilePath, *, zero_based: bool | str = "a
     Parameters
     ----------
     model : fitted estimator
-        Of a search, the best estimator is written. Three or more classes need ``multiclass="ovo"``, labels must
+        Of a search, the best estimator is written. Three or more classes must be one-vs-one, labels must
         be integers, and the kernel must be one that LIBSVM has. Anything else is a ValueError that names the fix.
     path : path
-        Written whole or not at all, and compressed if it ends in .gz, .bz2 or .xz.
+        Written whole or not at all, and compressed if it ends in .gz, .bz2, .xz or .zst.
     zero_based : bool or "auto", default="auto"
         Whether feature indices start at 0 and not at 1, as in the data files that LIBSVM will be given. With "auto",
         a model from the command line or from LIBSVM's format keeps its own base, and any other starts at 1.

@@ -1,13 +1,14 @@
 """Text files, compressed or not, as runs of whole lines.
 
-xopen is imported only where it is used, because it needs lzma and bz2, which some builds of Python lack.
+xopen, lzma and bz2 are imported only where they are used, because some builds of Python lack the last two.
 """
 
 import io
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import BinaryIO
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from functools import partial
+from typing import Any, BinaryIO
 
 import webencodings
 
@@ -35,25 +36,49 @@ def naming(path: FilePath) -> Iterator[None]:
 @contextmanager
 def read_text(path: FilePath) -> Iterator[Iterator[tuple[int, str]]]:
     """Runs of whole lines that end in "\\n", each with the number of its first line."""
+    with open(os.fspath(path), "rb") as file, naming(path), closing(_unpacked(file)) as pieces:
+        yield _whole_lines(_decoded(pieces))
+
+
+def _unpacked(file: BinaryIO) -> Generator[bytes, None, None]:
+    import bz2
+    import lzma
+
     from xopen import xopen
 
     # xopen would trust a name's ending, and goes by the first bytes of a file that has no name.
-    with (
-        open(os.fspath(path), "rb") as file,
-        open(file.fileno(), "rb", closefd=False) as nameless,
-        xopen(nameless, "rb", threads=0) as stream,
-        naming(path),
-    ):
-        yield _whole_lines(_decoded(stream))
+    with open(file.fileno(), "rb", closefd=False) as nameless, xopen(nameless, "rb", threads=0) as stream:
+        # Python's readers of these two take a stream that they cannot begin for the end of the file.
+        if isinstance(stream, bz2.BZ2File):
+            yield from _every_stream(nameless, bz2.BZ2Decompressor)
+        elif isinstance(stream, lzma.LZMAFile):
+            yield from _every_stream(nameless, partial(lzma.LZMADecompressor, lzma.FORMAT_XZ))
+        else:
+            yield from iter(partial(stream.read, _CHUNK_BYTES), b"")
 
 
-def _decoded(stream: BinaryIO) -> Iterator[str]:
+def _every_stream(file: BinaryIO, new_decompressor: Callable[[], Any]) -> Iterator[bytes]:
+    """Only zeros, which are padding, may lie between the streams or after them."""
+    decompressor = None
+    for packed in iter(partial(file.read, _CHUNK_BYTES), b""):
+        while decompressor or (packed := packed.lstrip(b"\0")):
+            decompressor = decompressor or new_decompressor()
+            yield decompressor.decompress(packed, _CHUNK_BYTES)
+            packed = b""
+            if decompressor.eof:
+                packed, decompressor = decompressor.unused_data, None
+            elif decompressor.needs_input:
+                break
+    if decompressor:
+        raise EOFError("it ends in the middle of a stream")
+
+
+def _decoded(pieces: Iterator[bytes]) -> Iterator[str]:
     decoder = io.IncrementalNewlineDecoder(webencodings.IncrementalDecoder("utf-8"), translate=True)
     try:
-        while piece := stream.read(_CHUNK_BYTES):
-            yield decoder.decode(piece)
+        yield from map(decoder.decode, pieces)
     except Exception as error:  # each of xopen's back ends has a class of its own
-        if isinstance(error, MemoryError) or getattr(error, "errno", None):  # the machine's fault, not the file's
+        if isinstance(error, MemoryError | ImportError) or getattr(error, "errno", None):  # not the file's fault
             raise
         raise ValueError(f"it cannot be decompressed: {error}.") from error
     yield decoder.decode(b"", final=True)
@@ -79,10 +104,10 @@ def _whole_lines(pieces: Iterator[str]) -> Iterator[tuple[int, str]]:
 
 
 def write_text(path: FilePath, pieces: Iterable[str]) -> None:
-    """The file is written whole or not at all, and compressed if its name ends in .gz, .bz2 or .xz."""
+    """The file is written whole or not at all, and compressed if its name ends in .gz, .bz2, .xz or .zst."""
     with atomic_write(path) as file:
         stream: AbstractContextManager[BinaryIO] = nullcontext(file)
-        if (suffix := os.path.splitext(path)[1].lower()) in (".gz", ".bz2", ".xz"):
+        if (suffix := os.path.splitext(path)[1].lower()) in (".gz", ".bz2", ".xz", ".zst"):
             from xopen import xopen
 
             stream = xopen(file, "wb", compresslevel=6, threads=0, format=suffix[1:])

@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import importlib
 import io
 import lzma
 import os
@@ -30,6 +31,7 @@ from fastsvm.io._atomic import atomic_write
 from fastsvm.io._data_faults import fault
 from fastsvm.io._data_scan import scan
 
+zstd = importlib.import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
 fuzz = settings(deadline=None, derandomize=True, database=None, max_examples=150)
 posix = pytest.mark.skipif(os.name != "posix", reason="needs links, pipes and permission bits")
 
@@ -58,6 +60,7 @@ PACKED = {
     "gzip": gzip.compress(CLEAN.encode()),
     "bzip2": bz2.compress(CLEAN.encode()),
     "xz": lzma.compress(CLEAN.encode()),
+    "Zstandard": zstd.compress(CLEAN.encode(), options={zstd.CompressionParameter.checksum_flag: 1}),
 }
 SPELLINGS = {
     "CRLF": CLEAN.replace("\n", "\r\n"),
@@ -163,6 +166,26 @@ def test_a_damaged_archive_is_refused_or_read_rightly(write, kind):
             assert str(path) in str(error)
         else:
             assert_array_equal(X.data, [0.5, -2, 0.001])
+
+
+@pytest.mark.parametrize("chunk_bytes", [7, 1 << 18])
+@pytest.mark.parametrize("kind", PACKED)
+def test_an_archive_of_several_streams_gives_all_its_rows_or_is_refused(write, kind, chunk_bytes, monkeypatch):
+    monkeypatch.setattr(_text, "_CHUNK_BYTES", chunk_bytes)
+    one = PACKED[kind]
+    for padding in [b""] if kind == "Zstandard" else [b"", bytes(4), bytes(512)]:
+        assert len(load_libsvm_data(write((one + padding) * 3))[1]) == 6
+    for second in [b"1 1:1\n", *(one[:length] for length in range(1, len(one)))]:
+        with pytest.raises(ValueError, match="rows: it cannot be decompressed"):
+            load_libsvm_data(write(one + second))
+    for place in range(len(one)):
+        path = write(one + one[:place] + bytes([one[place] ^ 0x81]) + one[place + 1 :])
+        try:
+            X, _ = load_libsvm_data(path)
+        except ValueError as error:
+            assert str(path) in str(error)
+        else:
+            assert_array_equal(X.data, [0.5, -2, 0.001] * 2)
 
 
 @pytest.mark.parametrize("name", ["rows.gz", "rows.bz2", "rows.xz"])
@@ -304,7 +327,14 @@ def test_fuzz_round_trip(write, X, label, zero_based, container):
 
 
 @pytest.mark.parametrize(
-    ("suffix", "unpack"), [("", bytes), (".gz", gzip.decompress), (".bz2", bz2.decompress), (".xz", lzma.decompress)]
+    ("suffix", "unpack"),
+    [
+        ("", bytes),
+        (".gz", gzip.decompress),
+        (".bz2", bz2.decompress),
+        (".xz", lzma.decompress),
+        (".zst", zstd.decompress),
+    ],
 )
 def test_the_text_that_is_written(tmp_path, suffix, unpack):
     save_libsvm_data(pd.DataFrame([[0.5, 0, -2], [0, 0.001, 0]]), pd.Series([1, -1]), tmp_path / f"rows{suffix}")
