@@ -1,13 +1,21 @@
-"""The public names, which `fastsvm` imports when one of them is first used."""
+"""The public names, which `fastsvm` imports when one of them is first used.
 
-# ruff: noqa: F401
-from fastsvm import io, kernels, plot
-from fastsvm._estimators.classifiers import SVC, NuSVC
-from fastsvm._estimators.linear import LinearSVC, LinearSVR
-from fastsvm._estimators.local import LocalSVC, LocalSVR
-from fastsvm._estimators.one_class import OneClassSVM
-from fastsvm._estimators.regressors import SVR, NuSVR, QuantileSVR
-from fastsvm._estimators.search import SVCCV, SVRCV
-from fastsvm._estimators.table import TableEncoder
-from fastsvm._explain import explain
-from fastsvm.io._model_file import load, save
+Each is repeated after `as`, which tells a type checker that it is exported.
+"""
+
+from fastsvm._estimators.classifiers import SVC as SVC
+from fastsvm._estimators.classifiers import NuSVC as NuSVC
+from fastsvm._estimators.linear import LinearSVC as LinearSVC
+from fastsvm._estimators.linear import LinearSVR as LinearSVR
+from fastsvm._estimators.local import LocalSVC as LocalSVC
+from fastsvm._estimators.local import LocalSVR as LocalSVR
+from fastsvm._estimators.one_class import OneClassSVM as OneClassSVM
+from fastsvm._estimators.regressors import SVR as SVR
+from fastsvm._estimators.regressors import NuSVR as NuSVR
+from fastsvm._estimators.regressors import QuantileSVR as QuantileSVR
+from fastsvm._estimators.search import SVCCV as SVCCV
+from fastsvm._estimators.search import SVRCV as SVRCV
+from fastsvm._estimators.table import TableEncoder as TableEncoder
+from fastsvm._explain import explain as explain
+from fastsvm.io._model_file import load as load
+from fastsvm.io._model_file import save as save
