@@ -373,3 +373,17 @@ def test_a_linear_model_never_fetches_a_row(client, loss):
     assert tasks.copy_rows not in [function for function, _ in asked]
     assert_allclose(objectives(model, X, y), least, rtol=1e-6)
     assert_array_equal(model.predict(spread(X)).compute(), model.predict(X))
+
+
+@pytest.mark.parametrize("has_default", [False, True])
+def test_a_search_uses_the_client_of_its_data_and_not_the_default_one(cluster, has_default):
+    X, y = task("SVC", 600)
+    expected = SVCCV(**GRID, cv=2).fit(X, y).cv_results_["mean_test_score"]
+    with (
+        distributed.Client(cluster, set_as_default=has_default),
+        distributed.Client(cluster, set_as_default=False) as own,
+        own.as_current(),
+    ):
+        own.wait_for_workers(2, timeout=180)
+        search = SVCCV(**GRID, cv=2, n_jobs=2).fit(spread(X), y)
+    assert_allclose(search.cv_results_["mean_test_score"], expected, atol=0.01)

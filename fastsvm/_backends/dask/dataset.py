@@ -118,14 +118,13 @@ class DaskDataset(Dataset):
         return [pieces[chunk] for chunk in sorted(pieces)]
 
     def gather(self, futures: list[Any], pool: ThreadPool | None) -> list[Any]:
-        from distributed import wait
-
         try:
             if pool is not None and threading.current_thread() is not threading.main_thread():
-                while not all(future.done() for future in futures):  # Ctrl-C reaches only the main thread
-                    pool.raise_if_failed()
-                    with suppress(TimeoutError):
-                        wait(futures, timeout=_POLL_SECONDS)
+                for future in futures:
+                    while not future.done():  # Ctrl-C reaches only the main thread
+                        pool.raise_if_failed()
+                        with suppress(TimeoutError):
+                            future.exception(timeout=_POLL_SECONDS)  # `wait` would ask for the default client
             return self.client.gather(futures)
         except CancelledError as error:
             raise RuntimeError(
