@@ -153,13 +153,14 @@ class QuantileSVR(RegressorMethods, BaseSVM):
         return float(np.mean([d2_pinball_score(y, own, sample_weight=sample_weight, alpha=q) for q, own in columns]))
 
     def _formulation(self) -> Formulation:
-        quantile = _for_each_column(
-            "quantile",
-            self.quantile,
-        )
+        quantile = _for_each_column("quantile", self.quantile)
         if not np.size(quantile) or (np.diff(np.hstack([0, quantile, 1])) <= 0).any():
             raise ValueError(f"quantile must be between 0 and 1, or a rising sequence of such; got {self.quantile!r}.")
-        return QuantileRegression(_checks.number("C", self.C, above=0), quantile)
+        outwards = np.sign(np.subtract(quantile, 0.5))
+        if outwards.size > 1:
+            outwards[[0, -1]] = -1, 1
+        C = _checks.number("C", self.C, above=0)
+        return QuantileRegression(C, quantile, _for_each_column("quantile", outwards))
 
     def _reduction(self, targets: Targets, weights: Vector) -> Reduction:
         return Reduction(list(map(Output, range(np.size(self.quantile)))), targets, weights, weights)

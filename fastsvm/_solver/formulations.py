@@ -58,6 +58,7 @@ class BinaryModel:
     midpoint: float = 0.0  # of a classifier: half way between the mean scores of its two classes' training rows
     trace: Vector | None = None  # see `Monitor.trace`
     scores: Vector | None = None  # of the rows that the caller asked for, if any
+    unit: float = 1.0  # the QP's alpha and K @ alpha are this many times the model's
 
 
 class Formulation(ABC):
@@ -153,6 +154,7 @@ class NuClassification(Formulation):
         unit = max(margin, solution.violation) or 1.0
         intercept = solution.biases.mean() / unit
         model = _model(data, problem, solution, solution.variables.alpha / unit, intercept, 1 / unit)
+        model.unit = unit
         model.midpoint = intercept - _midpoint(data, solution.variables.gradient) / unit
         violation, tolerance, objective, gap, steps, _ = model.convergence
         objective, gap = objective / unit**2, gap / unit**2
@@ -219,6 +221,7 @@ class QuantileRegression(Formulation):
 
     C: float
     quantile: float
+    outwards: float = 0.0  # -1 for the lower end of an interval, and 1 for the upper
 
     @property
     def tilt(self) -> float:
@@ -231,7 +234,8 @@ class QuantileRegression(Formulation):
         return replace(problem, lower=(self.quantile - 1) * widths, scale=lambda _: scale, relative_C=relative_C / 2)
 
     def to_model(self, data: TrainingRows, problem: Problem, solution: QPSolution) -> BinaryModel:
-        intercept = np.median(data.targets) + solution.biases[0]
+        """The end of an interval moves out by the errors of the fit and of predict, so the rows on it are inside."""
+        intercept = np.median(data.targets) + solution.biases[0] + self.outwards * 1.5 * solution.tolerance
         model = _model(data, problem, solution, solution.variables.alpha, intercept, self.C)
         model.bound = self.C * np.where(model.coef > 0, self.quantile, 1 - self.quantile)
         return model
@@ -268,15 +272,23 @@ class OneClass(Formulation):
         widened = solution.biases[0] + solution.tolerance
         furthest = min(gradient[alpha < upper].max(initial=solution.biases[0]), widened)
         solution.biases = np.array([max(widened, furthest + solution.tolerance / 2)])
-        intercept = solution.biases[0]
-        if (
-            self.contamination is not None
-        ):  # half way between the last outlier and the first inlier, so ties are inliers
-            sums, ranks = np.unique(-gradient, return_inverse=True)
-            outside = np.bincount(ranks, data.weights).cumsum() <= self.contamination * data.weights.sum() * (1 + 1e-12)
-            first = int(np.count_nonzero(outside))
-            intercept = -(sums[first] + (sums[first - 1] if first else sums[0] - 2 * solution.tolerance)) / 2
+        share = self.contamination
+        intercept = solution.biases[0] if share is None else -_threshold(data, solution, share)
         return _model(data, problem, solution, alpha, intercept, 1.0)
+
+
+def _threshold(data: TrainingRows, solution: QPSolution, share: float) -> float:
+    """A score below which predict will find at most this share of the weight, whatever its rounding and the fit's.
+
+    If the errors leave room, it is half way between the last outlier and the first inlier.
+    """
+    sums = -solution.variables.gradient
+    least = sums - solution.error_bounds - solution.tolerance / 2
+    order = np.argsort(least, kind="stable")
+    n_outside = np.count_nonzero(data.weights[order].cumsum() <= share * data.weights.sum() * (1 + 1e-12))
+    outliers, inliers = np.split(order, [n_outside])
+    safe = least[inliers[0]]
+    return float(min(safe, (sums[outliers].max() + sums[inliers].min()) / 2) if n_outside else safe)
 
 
 def _midpoint(data: TrainingRows, values: Vector) -> float:

@@ -45,6 +45,21 @@ def test_an_interval_covers_quiet_and_noisy_rows_alike():
         assert ((low <= truth) & (truth <= high))[part].mean() == pytest.approx(0.9, abs=0.04)
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("ends", [(0.05, 0.95), (0.5, 0.95), (0.55, 0.9)], ids=str)
+def test_an_interval_covers_a_target_that_is_often_exactly_zero(ends, sign):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(1, 10, (3000, 1))
+    y = sign * X[:, 0] * rng.lognormal(0, 0.3, 3000) * (rng.random(3000) < 0.3)
+    ends = ends if sign > 0 else (1 - ends[1], 1 - ends[0])
+    low, high = QuantileSVR(quantile=ends, C=10).fit(X[:1000], y[:1000]).predict(X).T
+    assert ((low <= y) & (y <= high))[y == 0].mean() > 0.99
+    outer = ends[0 if sign > 0 else 1]
+    if abs(outer - 0.5) > 0.4:  # a model of that end alone knows which end it is
+        alone = QuantileSVR(quantile=outer, C=10).fit(X[:1000], y[:1000]).predict(X)
+        assert np.mean(sign * alone[y == 0] <= 0) > 0.99
+
+
 def test_quantiles_whose_curves_cross_are_sorted_also_when_exported():
     X, y = widening(150)
     model, new = QuantileSVR(quantile=[0.4, 0.5, 0.6], C=10).fit(X, y), widening(500, seed=5)[0]
