@@ -1,8 +1,8 @@
 """Makes sure that a fit that is stopped early still leaves a good model, and that one that is watched has an estimate.
 
 Half way through a large fit, the coefficients are often a worse model than the optimum of a small sample. So a fit that
-is not expected to end within `max_time` solves the largest sample that will, and one that is cut short returns a solved
-sample's model if that has the smaller loss.
+needs several times `max_time` solves the largest sample that it has time for, and one that is cut short returns a
+solved sample's model if that has the smaller loss.
 """
 
 import math
@@ -17,9 +17,9 @@ from fastsvm._training.fit import Fit, Fitted
 from fastsvm._training.problems import Margin
 from fastsvm._training.rehearsal import Rehearsal, Sample
 
-_AMPLE = 4  # a fit that is expected to take under 1/4 of the time that is left begins without more rehearsal
-_SAMPLE_SHARE = 0.15  # of the time that is left, which the next doubling of the sample may take
-_LAST_SHARE = 0.7  # and which the largest sample is expected to take
+_AMPLE = 4  # a forecast is trusted only if it is this many times less, or more, than the time that is left
+_SAMPLE_SHARE = 0.12  # of the limit, which the samples may take if the fit may yet end in time
+_LAST_SHARE = 0.7  # of the time that is left, which the largest sample is expected to take if it cannot
 _LEAST_GROWTH = 1.2  # a sample must be this much larger than the last one to be worth solving
 _FEWEST_ROWS = 100
 _ESTIMATE_SECONDS, _ESTIMATE_SHARE = 0.6, 0.01  # a sample that serves only the progress bar takes one of these at most
@@ -46,17 +46,19 @@ def within_limits(fit: Fit, train: Callable[[Fit], Fitted]) -> Fitted:
 
 
 def _rehearse_for_deadline(rehearsal: Rehearsal) -> bool:
-    """Solve samples until all the rows are expected to be solved in time. Return False once that is out of reach."""
+    """Solve a few samples to fall back on. If the limit is far too short, go on to the largest, and return False."""
     fit = rehearsal.fit
-    fit.progress.expect(fit.seconds_left)
+    limit = fit.seconds_left
+    fit.progress.expect(limit)
     sample = rehearsal.run(rehearsal.next_size)
     while sample.fitted.model.report.status != Status.OUT_OF_TIME:
         needed, left = rehearsal.seconds_for_all, fit.seconds_left
         if _AMPLE * needed <= left or sample.is_cut_short:  # in the second case max_iter comes first
             return True
         size = rehearsal.next_size
-        if 3 * size > rehearsal.n_rows or rehearsal.seconds_for(size) > _SAMPLE_SHARE * left:
-            if needed <= left:
+        if 3 * size > rehearsal.n_rows or limit - left + rehearsal.seconds_for(size) > _SAMPLE_SHARE * limit:
+            doubt = max(1, _AMPLE / len(rehearsal.samples))  # the first samples are mostly fixed costs
+            if needed <= _AMPLE * left or rehearsal.least_seconds_for_all <= doubt * left:
                 return True
             fit.progress.mention_length(needed)
             if (size := rehearsal.largest_within(_LAST_SHARE * left)) < _LEAST_GROWTH * len(sample.rows):

@@ -112,6 +112,13 @@ class Rehearsal:
     def seconds_for_all(self) -> float:
         return self.seconds_for(self.n_rows) / self.fit.dataset.speed_up(self.fit.pool)
 
+    @property
+    def least_seconds_for_all(self) -> float:
+        """How long all the rows would take if the time grew as slowly as it ever does."""
+        last = self.samples[-1]
+        growth = (self.n_rows / len(last.rows)) ** _REST_POWERS[0]
+        return (last.sweeping_seconds + last.other_seconds) * growth / self.fit.dataset.speed_up(self.fit.pool)
+
     def largest_within(self, seconds: float) -> int:
         """The most rows that are expected to be fitted in this time."""
         sizes = np.geomspace(1, self.n_rows, 400)

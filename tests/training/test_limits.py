@@ -18,10 +18,16 @@ from fastsvm._training.rehearsal import Rehearsal
 ROWS = 12_000
 
 
+def expect(monkeypatch, seconds_for):
+    """Make the forecasts follow this function of the rows, with no doubt about how it grows."""
+    monkeypatch.setattr(Rehearsal, "seconds_for", lambda self, size: seconds_for(size))
+    monkeypatch.setattr(Rehearsal, "least_seconds_for_all", Rehearsal.seconds_for_all)
+
+
 @pytest.fixture
 def slow(monkeypatch):
-    """A fit of 5,000 rows is expected to take 700 s."""
-    monkeypatch.setattr(Rehearsal, "seconds_for", lambda self, size: 700 * (size / 5000) ** 2)
+    """A fit of 5,000 rows is expected to take 700 s, and one of 8,000 over six times as long."""
+    expect(monkeypatch, lambda size: 700 * (size / 5000) ** 4)
 
 
 @pytest.mark.parametrize("name", ESTIMATORS)
@@ -37,6 +43,18 @@ def test_a_fit_that_cannot_end_in_time_solves_the_largest_sample_that_can(name, 
         assert abs((model.predict(X) < 0).mean() - 0.5) < 0.03
     else:
         assert model.score(X, y) > estimator(name).fit(X[:4000], y[:4000]).score(X, y) - 0.01
+
+
+@pytest.mark.parametrize("forecast", [900, 1500, 3500])
+def test_a_forecast_that_is_not_several_times_the_limit_does_not_stop_the_fit(forecast, monkeypatch):
+    expect(monkeypatch, lambda size: forecast * (size / ROWS) ** 2)
+    X, y = task("SVC", ROWS)
+    assert_array_equal(SVC(max_time=1000).fit(X, y).dual_coef_, SVC().fit(X, y).dual_coef_)
+
+
+def test_a_long_forecast_is_not_believed_if_the_samples_were_quick(monkeypatch):
+    monkeypatch.setattr(Rehearsal, "seconds_for", lambda self, size: 1e6 * (size / ROWS) ** 2)
+    assert SVC(max_time=1000).fit(*task("SVC", ROWS)).fit_status_ == 0
 
 
 @pytest.mark.parametrize("name", ["SVC", "SVR"])
@@ -86,7 +104,7 @@ def test_rehearsing_changes_no_result(options):
 def test_the_bar_tells_the_time_left_and_mentions_the_local_class_once(slow, capfd):
     SVC(verbose=True).fit(*task("SVC", ROWS))
     printed = capfd.readouterr().err
-    assert re.search(r"about 1:07:1\d left", printed) and printed.count("LocalSVC") == 1
+    assert re.search(r"about 6:27:0\d left", printed) and printed.count("LocalSVC") == 1
     assert "100%" in printed.split("\r")[-1]
 
 
