@@ -35,7 +35,10 @@ MIRROR_NS = 1.5  # to copy one value across the diagonal of a block
 PACK_NS = 2.0  # to pack one feature of one row
 SPARSE_COST = 2.5  # the cost of a nonzero in the sparse part of a row, in features of the dense part
 COSTLY_NS = 3.0  # a kernel value that takes this long is worth caching the first time it is computed
-VERY_COSTLY_NS = 30.0  # and one that takes this long is worth any memory that `cache_size` allows
+BY_CLASS_NS = (
+    5.0  # with one that takes less, pairs lose more to copying than they gain by sharing their classes' values
+)
+VERY_COSTLY_NS = 30.0  # one that takes this long is worth any memory that `cache_size` allows
 UNCACHED_SEARCH_NS = 0.75  # one this quick is sooner computed than read, when every core is reading a cache
 FLOP_NS = 0.25  # one multiply-add in Newton's method
 TILE_FLOP_NS = 0.04  # one in the tiles of a Cholesky factor
@@ -72,10 +75,15 @@ class Storage(Enum):
     SWEEPS = "shared through sweeps in lockstep"
     SCREENED = "screened, and then held as one block for each problem"
     BY_PAIR = "kept for each pair of classes"  # each of which is a block or has a cache
+    BY_CLASS = "kept in a cache for each class, which its pairs share"
 
     @property
     def is_in_lockstep(self) -> bool:
         return self in (Storage.SWEEPS, Storage.SCREENED)
+
+    @property
+    def is_for_pairs(self) -> bool:
+        return self in (Storage.BY_PAIR, Storage.BY_CLASS)
 
 
 @dataclass(frozen=True)
@@ -93,6 +101,11 @@ class GramCosts:
     def is_costly(self) -> bool:
         """Whether kernel rows are worth caching the first time they are computed."""
         return self.forms_rows and self.value_ns * self.density >= COSTLY_NS
+
+    @property
+    def reads_whole_rows(self) -> bool:
+        """Whether a round reads all of a cached row for each variable that it has, however few rows are active."""
+        return self.storage is Storage.BY_CLASS
 
     @cached_property
     def largest_stored(self) -> int:
@@ -119,7 +132,8 @@ class GramCosts:
             return values * READ_NS
         computed_ns = self.call_ns + working_set**2 * self.value_ns + self.product_ns(rows, changed)
         # With a row cache, about one request in eight is a miss.
-        return computed_ns / 8 + values * COPY_NS if self.storage is Storage.CACHE else computed_ns
+        is_cached = self.storage in (Storage.CACHE, Storage.BY_CLASS)
+        return computed_ns / 8 + values * COPY_NS if is_cached else computed_ns
 
 
 class LinearCosts(GramCosts):

@@ -14,7 +14,7 @@ import numpy as np
 
 from benchmarks.races import chart, contender, table
 from benchmarks.races.contender import LIBRARIES, Entry
-from benchmarks.races.table import OURS, OURS_OVO
+from benchmarks.races.table import OURS, OURS_OVR
 from benchmarks.support import report
 from benchmarks.support.workloads import GROUPS, WORKLOADS, MissingData
 
@@ -78,7 +78,7 @@ def race(name: str, libraries: list[str], arguments: argparse.Namespace, scratch
             pickle.dump((X.astype(library.dtype), y, X_test[tested].astype(library.dtype), y_test[tested]), file, 5)
         variants: dict[str, dict[str, str]] = {library_name: {}}
         if library_name == OURS and classes > 2:
-            variants[OURS_OVO] = {"multiclass": "ovo"}
+            variants[OURS_OVR] = {"multiclass": "ovr"}
         for label, options in variants.items():
             entry = Entry(library, workload.estimator, workload.params | options, path, arguments.kkt_rows)
             if figures := contender.run(entry, None if library_name == OURS else arguments.peer_timeout):

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 from benchmarks.races.contender import LIBRARIES, Figures
 from benchmarks.support import report
 
-OURS, OURS_OVO = "fastsvm", "fastsvm, one-vs-one"
+OURS, OURS_OVR = "fastsvm", "fastsvm, one-vs-rest"
 PEERS = [name for name in LIBRARIES if name != OURS]
-LABELS = [OURS, OURS_OVO, *PEERS]
+LABELS = [OURS, OURS_OVR, *PEERS]
 _SHORTEST_FIT = 0.2  # seconds, of a workload that counts in the means
 
 _METHOD = """\
 - fastsvm has its defaults and float64 input. The peers have a 2000 MB cache, and scikit-learn-intelex has float32 \
-input. With more than two classes, the peers solve one-vs-one, and fastsvm's default, `"auto"`, is usually \
-one-vs-rest. The rows marked one-vs-one show fastsvm on the peers' own problems, and are not in the means.
+input. With more than two classes, every library solves one-vs-one, except that fastsvm's default on text is \
+one-vs-rest with a mix. The rows marked one-vs-rest have `multiclass="ovr"`, and are not in the means.
 - The means leave out any workload that fastsvm fits in under 0.2 s, because nobody waits for it.
 - Each runs in a process of its own, after a warm-up. A time is the best of up to five runs; a fit of over 2 s is \
 timed once. "Over" marks a peer that was stopped; if that was in its fit, it has no predict time to compare.

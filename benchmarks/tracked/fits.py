@@ -34,7 +34,7 @@ _SPARSE = {
 }
 _MULTICLASS = {
     way: _workload(partial(generated.mixture, classes=10), 5_000, multiclass=way, gamma=1 / 32)
-    for way in ("auto", "ovr", "ovo")
+    for way in ("mixed", "ovr", "ovo")
 }
 _ESTIMATORS = {
     "SVC": _workload(generated.rings, 10_000, C=10, gamma=0.5),
@@ -52,7 +52,10 @@ _CLASSES = {
 _HARD = {
     "wide floats": _workload(partial(generated.mixture, features=512), 5_000, gamma=1 / 512),
     "embeddings": _workload(partial(generated.mixture, features=512), 16_000, C=10, gamma=1 / 512),
-    "embeddings, 4 classes": _workload(partial(generated.mixture, features=256, classes=4), 25_000, gamma=1 / 256),
+    "embeddings, 4 classes": _workload(
+        partial(generated.mixture, features=256, classes=4), 25_000, multiclass="mixed", gamma=1 / 256
+    ),
+    "embeddings, 45 pairs": _workload(partial(generated.mixture, features=256, classes=10), 15_000, gamma=1 / 256),
     "large C": _workload(generated.rings, 5_000, C=1000, gamma=0.5),
     "narrow kernel": _workload(partial(generated.rings, features=4), 30_000, C=10, gamma=30),
 }

@@ -118,7 +118,7 @@ def _add_fitting(add: Callable[..., Any], epsilon: str, more_types: Sequence[str
     )
     add("--scale", action="store_true", help="scale each feature to [-1, 1], and store the scaling in the model")
     add("--test", metavar="FILE", help="also score the model on this file")
-    add("--multiclass", choices=["auto", "ovr", "ovo"], help="how classes are combined (default: auto; nu-svc: ovo)")
+    add("--multiclass", choices=["auto", "ovo", "ovr", "mixed"], help="how classes are combined (default: auto)")
     add("-d", "--degree", type=int, help="degree of the poly kernel (default: 3)")
     add("-r", "--coef0", type=float, help="constant of the poly and sigmoid kernels (default: 0)")
     add("-p", "--epsilon", type=float, help=f"errors of epsilon-svr up to this size cost nothing (default: {epsilon})")

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from fastsvm._costs import LEAST_SCREENED
+from fastsvm._costs import LARGEST_STORED, LEAST_SCREENED
 from fastsvm._estimators.classifiers import SVC
 from fastsvm._estimators.linear import LinearSVC, LinearSVR
 from fastsvm._estimators.local import LocalSVC
@@ -66,8 +66,9 @@ def _fits() -> Iterator[tuple[str, Any, str, int, int]]:
         for form in ("dense", "sparse"):
             yield "quantised kernel", svc(), f"{form} pixels", _FEW, 2
             yield "narrow kernel", svc(gamma=300), form, _MANY, 2
-            yield "many classes", svc(), form, _MANY, 5
+            yield "many classes", svc(multiclass="mixed"), form, _MANY, 5
             yield "many pairs", svc(multiclass="ovo"), form, _FEW, 50
+        yield "pairs of wide rows", svc(), "embedded", 2 * LARGEST_STORED, 3
     yield "screening", SVC(), "embedded", LEAST_SCREENED + 10, 2
     yield "large C", SVR(kernel="poly", C=100, max_iter=100_000), "dense", _FEW, 2
     yield "many free support vectors", SVR(C=1e7, gamma=0.1), "dense", _MANY, _MANY
@@ -84,6 +85,8 @@ def _fit(dtype: Dtype, model: Any, form: str, count: int, n_classes: int) -> Non
     scores: Array = X @ random.standard_normal(X.shape[1])
     y = np.argsort(np.argsort(scores + random.normal(0, scores.std() / 2, count))) * n_classes // count
     model.fit(X, y).predict(X)
+    if n_classes > 2 and isinstance(model, SVC):  # for many pairs, predict may need no scores
+        model.decision_function(X)
 
 
 def _rows(form: str, count: int, random: np.random.Generator) -> Data:
@@ -92,7 +95,7 @@ def _rows(form: str, count: int, random: np.random.Generator) -> Data:
     if "pixels" in form:
         X = random.integers(256, size=(count, 200)) / 255
     if form == "embedded":
-        X = X @ random.standard_normal((6, 200))
+        X = X @ random.standard_normal((6, 256))
     if "sparse" in form or form == "mostly zero":
         width = 200_000 if form == "very sparse" else 300
         nonzeros = 3 * count

@@ -23,7 +23,7 @@ class KernelClassifier(ClassifierMethods, KernelEstimator, ClassifierParameters)
     multiclass_ : "ovr" or "ovo"
         Which binary problems were solved.
     mixing_ : ndarray of shape (n_classes + 1, n_classes)
-        Only if ``multiclass="auto"`` fitted one. The scores of the binary problems become the scores of the classes as
+        Only for "mixed", which "auto" is on text. The scores of the binary problems become those of the classes as
         ``scores @ mixing_[:-1] + mixing_[-1]``.
     """
 
@@ -59,7 +59,7 @@ class KernelClassifier(ClassifierMethods, KernelEstimator, ClassifierParameters)
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
-        _checks.option("multiclass", self.multiclass, ["auto", "ovr", "ovo"])
+        _checks.option("multiclass", self.multiclass, ["auto", "ovo", "ovr", "mixed"])
         _checks.option("decision_function_shape", self.decision_function_shape, ["ovr", "ovo"])
         _checks.flag("break_ties", self.break_ties)
 

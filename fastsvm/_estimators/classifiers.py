@@ -96,6 +96,6 @@ class NuSVC(KernelClassifier, BaseSVM):
 
     def _reduction(self, targets: Targets, weights: Vector) -> Reduction:
         reduction = super()._reduction(targets, weights)
-        reduction = reduction.in_pairs() if reduction.is_automatic else reduction
+        reduction = reduction.in_pairs() if reduction.pending == "auto" else reduction
         check_nu_is_feasible(reduction, self.nu)
         return reduction

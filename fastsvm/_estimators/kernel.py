@@ -95,11 +95,12 @@ class KernelEstimator(PredictingEstimator, CommonParameters):
         super()._check_parameters()
 
     def _predictor(self, on_gpu: bool = False) -> Predictor:
-        """Each device's predictor is kept, and built again if `precision` has changed."""
+        """The CPU's predictor and the GPU's are kept, and built again if `precision` or the GPU has changed."""
         allowed = 0.0 if self.precision == "float64" else min(self._model.tolerance, LOOSEST_TOLERANCE) / 2
-        if self._predictors.get(on_gpu, [None])[0] != allowed:
-            self._predictors[on_gpu] = allowed, self._model.function.predictor(allowed, on_gpu)
-        return self._predictors[on_gpu][1]
+        kept = self._predictors.get(on_gpu)
+        if kept is None or kept[0] != allowed or kept[1].is_stale():
+            kept = self._predictors[on_gpu] = allowed, self._model.function.predictor(allowed, on_gpu)
+        return kept[1]
 
     def _budget(self) -> MemoryBudget:
         if isinstance(self.cache_size, str):

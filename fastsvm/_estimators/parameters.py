@@ -79,10 +79,11 @@ class ClassifierParameters:
 
     Parameters
     ----------
-    multiclass : "auto", "ovr" or "ovo", default="auto", but "ovo" for NuSVC
-        With three or more classes, "ovr" solves one problem for each class against all the others, and "ovo" one for
-        each pair of classes as scikit-learn does. "auto" is one-vs-rest with a fitted mix of the class scores, or pairs
-        where the data shows that one-vs-rest would mask classes. For NuSVC it means pairs.
+    multiclass : "auto", "ovo", "ovr" or "mixed", default="auto", but "ovo" for NuSVC
+        With three or more classes, "ovo" solves one problem for each pair of classes, as scikit-learn does, and "ovr"
+        one for each class against all the others. "mixed" is "ovr" with a fitted mix of the class scores. "auto" is
+        "ovo", except that text (1,000 columns or more, and 95% zeros) gets "mixed", and over 1,000 classes get "ovr".
+        For NuSVC, and with a linear or precomputed kernel, it is always "ovo".
     probability : bool, default=False
         Calibrate probabilities on held-out scores, for `predict_proba`. `predict` then returns the most probable
         class. The probabilities follow the sample weights and `class_weight`, as those of a logistic regression do.

@@ -20,7 +20,7 @@ from fastsvm._backends.dataset import Dataset
 from fastsvm._estimators import inputs, released_pickles
 from fastsvm._model.model import Model
 from fastsvm._model.plain import details_of, from_plain
-from fastsvm._model.predictor import AreSure, Predictor
+from fastsvm._model.predictor import AreSure, Labelling, Predictor
 from fastsvm._native.arrays import Array, Data, Vector
 from fastsvm._native.threads import ThreadPool
 from fastsvm._training.diagnosis import Findings, warn_unless_converged
@@ -189,12 +189,14 @@ class PredictingEstimator(BaseEstimator, ABC):
         if (shape := np.shape(self._model.intercepts)) != (predictor.n_problems,):
             raise ValueError(f"The model has {predictor.n_problems} binary problems, but intercept_ has shape {shape}.")
         intercepts = self._model.intercepts
+
+        def of_sums(sums: Array) -> Array:
+            return finish(sums + intercepts)
+
         with ThreadPool(self.n_jobs) as pool:
-            if are_sure is None:
-                return predictor.map(X, lambda sums: finish(sums + intercepts), pool)
-            return predictor.labels(
-                X,
-                lambda sums: finish(sums + intercepts),
-                lambda sums, errors: are_sure(sums + intercepts, errors),
-                pool,
+            if are_sure is None or (classes := self._model.classes) is None:
+                return predictor.map(X, of_sums, pool)
+            labelling = Labelling(
+                of_sums, lambda sums, errors: are_sure(sums + intercepts, errors), intercepts, classes.labels
             )
+            return predictor.labels(X, labelling, pool)

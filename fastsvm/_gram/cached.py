@@ -13,6 +13,7 @@ For many problems on a moderate number of rows, nearly every row would be asked 
 """
 
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import Self
@@ -25,9 +26,35 @@ from fastsvm._gram.lru import LRUIndex
 from fastsvm._gram.row_backend import RowBackend, RowSource, add_product_by_rows
 from fastsvm._gram.seam import Gram
 from fastsvm._native.arrays import BATCH, Array, Dtype, Index, Vector, aligned_empty, arange, padded
+from fastsvm._native.threads import ThreadPool
 
 _VALUES_PER_CACHE_LINE = 16
 _LEAST_CAPACITY = 4 * BATCH  # rows
+
+
+def product_through_cache(
+    lru: LRUIndex,
+    values: Array,
+    store: Callable[[Index, Index], None],
+    compute: Callable[[Index, Vector, Vector], None],
+    columns: Index,
+    weights: Vector,
+    pool: ThreadPool,
+) -> Vector:
+    """The padded sum of `weights` times the kernel rows of `columns`. `store` writes those that `values` lacks.
+
+    If other threads are using too much of the cache, `compute` adds the terms as `RowSource.add_product` does.
+    """
+    totals = np.zeros(values.shape[1])
+    step = max(1, min(lru.capacity // 2, 4096) // BATCH) * BATCH
+    for start in range(0, len(columns), step):
+        some = slice(start, start + step)
+        with lru.admitting(columns[some], store) as slots:
+            if slots is None:
+                compute(columns[some], weights[some], totals)
+            else:
+                row_loops.add_rows(values, slots, weights[some], totals, pool)
+    return totals
 
 
 class CachedGram(Gram):
@@ -138,16 +165,13 @@ class CachedGram(Gram):
 
     def _sum_full_rows(self, columns: Index, weights: Vector) -> Vector:
         """K[:, columns] @ weights, padded. Each kernel row is cached on the way."""
-        totals = np.zeros(padded(len(self.indices)))
-        step = max(1, min(self._lru.capacity // 2, 4096) // BATCH) * BATCH
-        for start in range(0, len(columns), step):
-            some = slice(start, start + step)
-            with self._lru.admitting(columns[some], self._store) as slots:
-                if slots is None:  # other threads are using too much of the cache
-                    self._source.add_product(self.indices[columns[some]], weights[some], totals)
-                else:
-                    row_loops.add_rows(self._values, slots, weights[some], totals, self._backend.pool)
-        return totals
+
+        def compute(some: Index, own: Vector, totals: Vector) -> None:
+            self._source.add_product(self.indices[some], own, totals)
+
+        return product_through_cache(
+            self._lru, self._values, self._store, compute, columns, weights, self._backend.pool
+        )
 
     def _store(self, columns: Index, slots: Index) -> None:
         """Write the kernel rows that the cache lacks into their slots."""

@@ -73,6 +73,13 @@ class LRUIndex:
             finally:
                 self._unpin(vacant)
 
+    def forget(self, rows: Index) -> None:
+        """Empty the slots of rows that will not be asked for again, so that no fresh page is touched in their place."""
+        with self._lock:
+            slots = self._slot_of[rows]
+            slots = slots[slots >= 0]
+            self._slot_of[rows] = self._row_in[slots] = -1
+
     def _publish(self, rows: Index, slots: Index) -> None:
         with self._lock:
             new = self._slot_of[rows] < 0  # another thread may have been quicker
@@ -89,11 +96,14 @@ class LRUIndex:
         self._last_used[slots] = self._clock
 
     def _vacate(self, count: int) -> Index | None:
-        """Empty slots: unused ones while they last, and then the least recently used that are not pinned."""
-        if self._n_used + count <= self.capacity:  # in order, so that untouched pages stay unmapped
-            self._n_used += count
-            return arange(self._n_used - count, self._n_used)
+        """The first empty slots, so that untouched pages stay unmapped, and then the least recently used ones."""
+        near = slice(self._n_used + count)
+        empty = np.flatnonzero((self._row_in[near] < 0) & (self._pins[near] == 0))[:count] if count else arange(0)
+        if len(empty) == count:
+            self._n_used = max(self._n_used, int(empty.max(initial=-1)) + 1)
+            return empty
         self._n_used = self.capacity
+        self._last_used[empty] = 0
         unpinned = np.flatnonzero(self._pins == 0)
         if len(unpinned) < count:
             return None

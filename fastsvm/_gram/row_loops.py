@@ -36,14 +36,25 @@ def gather(matrix: Array, rows: Index, columns: Index, out: Array, out_rows: Ind
         pool.split(task, len(rows), len(columns) * COPY_NS)
 
 
+def scatter(
+    matrix: Array, rows: Index, columns: Index, out: Array, out_rows: Index, out_columns: Index, pool: ThreadPool
+) -> None:
+    """out[out_rows[i], out_columns[j]] = matrix[rows[i], columns[j]]."""
+
+    def task(first: int, last: int) -> None:
+        _scatter(matrix, rows[first:last], columns, out, out_rows[first:last], out_columns)
+
+    pool.split(task, len(rows), len(columns) * COPY_NS)
+
+
 def copy_rows_to_columns(matrix: Array, rows: Index, pool: ThreadPool) -> None:
-    """Make a padded square of float32 symmetric again after these rows, in increasing order, have been written."""
+    """Make a padded square symmetric again after these rows, in increasing order, have been written."""
     is_stale = np.ones(len(matrix), bool)
     is_stale[rows] = False  # other threads are reading those
     pool.split(partial(_copy_rows_to_columns, matrix, rows, is_stale), len(matrix), len(rows) * COPY_NS, least=PADDING)
 
 
-@compiled()
+@compiled(dtype_args=1)
 def _copy_rows_to_columns(matrix: Array, rows: Index, is_stale: Array, begin: int, end: int) -> None:
     stride = matrix.shape[1]
     for strip in range(begin, end, 16):  # which uses whole cache lines of `rows`
@@ -83,3 +94,11 @@ def _gather(matrix: Array, out: Array, rows: Index, columns: Index, out_rows: In
             out[target, column] = element(matrix, source + columns[column])
         for column in range(len(columns), out.shape[1]):
             out[target, column] = 0
+
+
+@compiled(dtype_args=1)
+def _scatter(matrix: Array, rows: Index, columns: Index, out: Array, out_rows: Index, out_columns: Index) -> None:
+    for i in range(len(rows)):
+        source, target = rows[i] * matrix.shape[1], np.uint64(out_rows[i])
+        for j in range(len(columns)):
+            out[target, np.uint64(out_columns[j])] = element(matrix, source + columns[j])

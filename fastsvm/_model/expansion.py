@@ -14,7 +14,7 @@ from fastsvm._model import pairs
 from fastsvm._model.linear_predictor import LinearPredictor
 from fastsvm._model.predictor import GPUPredictor, Predictor, UserKernelPredictor, ZeroPredictor
 from fastsvm._model.tile_predictor import TilePredictor
-from fastsvm._native.arrays import Array, Data, arange, frozen, to_dense
+from fastsvm._native.arrays import Array, Data, arange, frozen, read_only, to_dense
 from fastsvm._tiles.kernel_spec import LINEAR
 from fastsvm._tiles.pair_sums import PairWeights
 
@@ -76,7 +76,8 @@ class KernelExpansion:
         if coef.shape[0] < max(_MANY_PAIRS, n_rivals + 1) or 4 * coef.nnz < n_rivals * count:
             return None
         starts = np.minimum(np.append(0, self.n_support.cumsum(dtype=np.int64)), count)
-        return PairWeights(np.array(to_dense(self.dual_coef).T, np.float64, order="C"), starts, arange(count))
+        by_rival = read_only(np.ascontiguousarray(to_dense(self.dual_coef), np.float64))
+        return PairWeights(np.array(by_rival.T, order="C"), by_rival, starts, arange(count))
 
     def _check_sizes(self) -> None:
         """The user may have replaced some of the arrays, and compiled code checks no bounds."""

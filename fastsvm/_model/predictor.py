@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
@@ -12,12 +12,21 @@ from fastsvm._backends.gpu.dataset import to_gpu
 from fastsvm._backends.gpu.device import GPU
 from fastsvm._backends.gpu.tiles import GPUEvaluator, measure
 from fastsvm._backends.user_kernel import call_kernel
-from fastsvm._native.arrays import FLOAT64, Array, Data, chunk_rows, mean_width, take_columns
+from fastsvm._native.arrays import FLOAT64, Array, Data, Vector, chunk_rows, mean_width, take_columns
 from fastsvm._native.threads import ThreadPool
 from fastsvm._tiles.kernel_spec import KernelSpec
 
 # From (rows, problems) sums and bounds on their errors, which rows' labels those errors cannot change.
 AreSure: TypeAlias = Callable[[Array, Array], Array]
+
+
+class Labelling(NamedTuple):
+    """How a classifier's (rows, problems) sums become labels."""
+
+    finish: Callable[[Array], Array]
+    are_sure: AreSure
+    intercepts: Vector
+    classes: Array
 
 
 class Predictor(ABC):
@@ -33,6 +42,10 @@ class Predictor(ABC):
     def sums(self, X: Data, pool: ThreadPool) -> Array:
         """The scores without intercepts, with shape (problems, rows), for a piece of X that is small enough to copy."""
 
+    def is_stale(self) -> bool:
+        """Whether it must be built again, because the caller has moved to another GPU."""
+        return False
+
     def cost_ns(self, X: Data) -> float:
         """`row_ns`, for a predictor whose cost depends on the rows."""
         return self.row_ns
@@ -41,9 +54,9 @@ class Predictor(ABC):
         """The size of a piece for `sums`."""
         return chunk_rows(max(mean_width(X), self.dense_width, self.n_problems))
 
-    def labels(self, X: Data, finish: Callable[[Array], Array], are_sure: AreSure, pool: ThreadPool) -> Array:
-        """`map`, for a `finish` that gives labels, and so needs accurate sums only where they are close."""
-        return self.map(X, finish, pool)
+    def labels(self, X: Data, labelling: Labelling, pool: ThreadPool) -> Array:
+        """`map`, for labels, which need only some of the sums, and accurate ones only where they are close."""
+        return self.map(X, labelling.finish, pool)
 
     def map(self, X: Data, finish: Callable[[Array], Array], pool: ThreadPool) -> Array:
         """Apply `finish` to the (rows, problems) sums of each piece of X, and join the results."""
@@ -110,6 +123,9 @@ class GPUPredictor(Predictor):
         self._evaluator = GPUEvaluator(gpu, measure(gpu, kernel, vectors, kernel.by_distance), FLOAT64)
         self._columns = self._evaluator.pack(vectors)
         self._weights = gpu.put(coef.toarray())
+
+    def is_stale(self) -> bool:
+        return not self._gpu.is_current()
 
     def most_rows(self, X: Data) -> int:
         return max(1, self._evaluator.tile_values // (8 * max(X.shape[1], self.n_problems)))

@@ -1,6 +1,5 @@
 """Predicts with a built-in kernel on the CPU's tiles, in the quickest arithmetic that is accurate enough."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Literal
 
@@ -10,9 +9,9 @@ from sklearn.metrics.pairwise import pairwise_kernels
 
 from fastsvm._costs import prediction_ns
 from fastsvm._model.coarse_predictor import CoarsePredictor
-from fastsvm._model.predictor import AreSure, Predictor
+from fastsvm._model.predictor import Labelling, Predictor
 from fastsvm._native import arrays
-from fastsvm._native.arrays import BATCH, FLOAT32, FLOAT64, PADDING, Array, Data, Index, arange, padded, spaced
+from fastsvm._native.arrays import BATCH, FLOAT32, FLOAT64, PADDING, Array, Data, Index, Vector, arange, padded, spaced
 from fastsvm._native.threads import ThreadPool
 from fastsvm._tiles.bounds import KernelBounds
 from fastsvm._tiles.coarse import CoarseEvaluator
@@ -20,7 +19,7 @@ from fastsvm._tiles.duplicates import first_copies, may_have_copies
 from fastsvm._tiles.evaluator import Evaluator, RowSet, many_sums
 from fastsvm._tiles.kernel_spec import KINDS, KernelSpec
 from fastsvm._tiles.packing import Packed
-from fastsvm._tiles.pair_sums import PairWeights, pair_sums
+from fastsvm._tiles.pair_sums import PairWeights, find_unbeaten, pair_sums
 from fastsvm._tiles.points import Layout, Points
 from fastsvm._tiles.quantisation import GRID_TOLERANCE
 
@@ -84,17 +83,43 @@ class TilePredictor(Predictor):
             sums[:, unusual] = self._evaluate(points, unusual, "float64", pool)
         return sums
 
-    def labels(self, X: Data, finish: Callable[[Array], Array], are_sure: AreSure, pool: ThreadPool) -> Array:
+    def labels(self, X: Data, labelling: Labelling, pool: ThreadPool) -> Array:
+        if self._by_pairs is not None:
+            winners = self._unbeaten(X, self._by_pairs, np.array(labelling.intercepts, np.float64), pool)
+            labels = labelling.classes[winners]
+            for some in arrays.chunks(len(contested := np.flatnonzero(winners < 0)), arrays.mean_width(X)):
+                labels[contested[some]] = self.map(X[contested[some]], labelling.finish, pool)
+            return labels
         if X.shape[0] < _LEAST_COARSE_ROWS or not self._has_coarse:
-            return self.map(X, finish, pool)
+            return self.map(X, labelling.finish, pool)
         if self._coarse is None:
             vectors = self._layout, self._bounds, self._points, self._distinct
             self._coarse = CoarsePredictor(*vectors, self._weights, self.n_problems, self._allowed_error)
-        return self._coarse.labels_beside(self, X, finish, are_sure, pool)
+        return self._coarse.labels_beside(self, X, labelling.finish, labelling.are_sure, pool)
+
+    def _unbeaten(self, X: Data, weights: PairWeights, intercepts: Vector, pool: ThreadPool) -> Index:
+        """See `find_unbeaten`. A row that needs other arithmetic than the usual gets -1."""
+        evaluator, columns = self._columns(self.usual)
+        winners = np.empty(X.shape[0], np.int64)
+
+        def task(start: int, stop: int) -> None:
+            points, rows, own = self._layout.split(X[start:stop]), arange(stop - start), winners[start:stop]
+            values = arrays.aligned_empty((columns.size, PADDING), evaluator.dtype)
+            evaluator.fill(RowSet(points, rows), columns, values, arange(columns.size), pool)
+            by_row = np.ascontiguousarray(values[weights.columns, : len(rows)].T)
+            own[:] = np.searchsorted(weights.class_starts[1:-1], by_row.argmax(axis=1), "right")  # the nearest class
+            find_unbeaten(by_row, weights, intercepts, own)
+            if self.usual == "int16":
+                own[self._bounds.cannot_quantise(points, rows)] = -1
+            if self.usual != "float64":
+                own[self._needing_float64(points, rows)] = -1
+
+        pool.split(task, X.shape[0], columns.size * evaluator.value_ns, most=PADDING, least=PADDING)
+        return winners
 
     @property
     def _has_coarse(self) -> bool:
-        suits = self.usual != "float64" and self._by_pairs is None and len(self._distinct) >= _LEAST_COARSE_VECTORS
+        suits = self.usual != "float64" and len(self._distinct) >= _LEAST_COARSE_VECTORS
         return suits and CoarseEvaluator.beats(self._columns(self.usual)[0], self._bounds, self._points)
 
     def _shuffling_is_cheap(self, coef: sp.csr_array) -> bool:

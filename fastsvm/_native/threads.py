@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import copy_context
 from functools import cached_property
 from types import TracebackType
 from typing import Self
@@ -95,7 +96,8 @@ class ThreadPool:
             self._busy += wanted
             if wanted and self._executor is None:
                 self._executor = ThreadPoolExecutor(self.size, self._name, self.prepare_thread)
-        helpers = [self._executor.submit(drain) for _ in range(wanted)] if self._executor else []
+        # A helper takes on the caller's context, in which Dask keeps the current client.
+        helpers = [self._executor.submit(copy_context().run, drain) for _ in range(wanted)] if self._executor else []
         drain()
         for helper in helpers:
             if helper.cancel():

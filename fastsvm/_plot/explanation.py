@@ -1,10 +1,12 @@
 """Shapley values, as bars for one row or as dots for many."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from fastsvm import _checks
+from fastsvm._model import pairs
 from fastsvm._native.arrays import Array, Vector, arange, scattered, spaced
 from fastsvm._plot.common import axes_or_new, literal
 
@@ -26,7 +28,7 @@ def explanation(explained: Any, row: int | None = None, *, output: Any = None, a
         The position of the one row to draw. By default, all are drawn.
     output : int or str, optional
         If there are several scores: a class, another of the `output_names`, or else a position among them. For one row
-        it is by default the greatest.
+        it is by default the greatest or, of pairs, that of the winning class against its nearest rival.
     ax : matplotlib.axes.Axes, optional
         By default, those of a new figure.
 
@@ -47,7 +49,7 @@ def explanation(explained: Any, row: int | None = None, *, output: Any = None, a
     if values.ndim == 3:
         outputs = list(explained.output_names)
         if output is None and len(values) == 1:
-            output = (bases[0] + values[0].sum(axis=0)).argmax()
+            output = _deciding_output(bases[0] + values[0].sum(axis=0), outputs)
         elif isinstance(output, int | np.integer) and str(output) in outputs:  # a class's label comes before a position
             output = str(output)
         is_position = isinstance(output, int | np.integer) and 0 <= output < len(outputs)
@@ -73,6 +75,16 @@ def explanation(explained: Any, row: int | None = None, *, output: Any = None, a
     ax.set_yticks(range(len(names)), list(map(literal, names)))
     ax.set(ylim=(len(names) - 0.4, -0.6), title=literal(title or ""))
     return ax
+
+
+def _deciding_output(scores: Vector, names: list[str]) -> int:
+    """shap's class has nothing but the names to show that the scores are those of pairs."""
+    n_classes = math.isqrt(2 * len(scores)) + 1
+    first, second = pairs.class_pairs(n_classes)
+    if len(first) != len(scores) or not all(" vs " in name for name in names):
+        return int(scores.argmax())
+    winner = pairs.votes(scores[None], n_classes).argmax()
+    return int(np.select([first == winner, second == winner], [scores, -scores], np.inf).argmin())
 
 
 def _short(value: Any) -> str:

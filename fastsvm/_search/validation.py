@@ -27,7 +27,7 @@ from fastsvm._search.results import FoldScore
 from fastsvm._training.driver import train
 from fastsvm._training.fit import Fit, Start
 from fastsvm._training.matrix import KernelMatrix
-from fastsvm._training.multiclass import KernelSample, choose_multiclass
+from fastsvm._training.multiclass import choose_multiclass
 from fastsvm._training.progress import Progress
 from fastsvm.kernels import _is_function
 
@@ -162,20 +162,15 @@ class CrossValidation:
         held_out = fold.held_out.arguments()
         dataset = fold.data.dataset
         parameters = self.template.get_params(deep=False) | {"n_jobs": 1}  # or predict would add threads
-        sample = None
         for candidate in (self.candidates[number] for number in walk.numbers):
             began = time.perf_counter()
             estimator = type(self.template)(**parameters | candidate)
             reduction = fold.reduction(estimator)
-            random = copy.deepcopy(
-                estimator._calibration_random()
-            )  # or the order of the threads would decide its draws
+            random = copy.deepcopy(estimator._calibration_random())  # or the threads' order would decide its draws
             fit = Fit(dataset, reduction, estimator._settings(dataset, reduction, began), pool, budget, random)
-            sample = sample or KernelSample(fit)
-            fit = choose_multiclass(fit, sample)
-            if (
-                starts is not None and [start.problem for start in starts] == fit.reduction.problems
-            ):  # they may differ with C, and on another fold
+            fit = choose_multiclass(fit)
+            # The starts may come from another fold, which had other classes.
+            if starts is not None and [start.problem for start in starts] == fit.reduction.problems:
                 fit = replace(fit, starts=starts)
             model, findings, starts = train(replace(fit, matrix=shared.open(fit, fold)))
             estimator._adopt(model, **fold.data.features)

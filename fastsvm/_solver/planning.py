@@ -35,7 +35,7 @@ def usual_size(active: ActiveSet) -> int:
         return active.size
     if costs.working_set:
         return costs.working_set
-    size = min(_LARGEST_USUAL_SET, 12 * math.sqrt(active.size))
+    size = min(_LARGEST_USUAL_SET, (7 if costs.reads_whole_rows else 12) * math.sqrt(active.size))
     rest_ns = costs.product_ns(active.size, int(size / 2)) + round_overhead_ns(active.size)
     return max(_SMALLEST_SET, 64 * round(min(size, math.sqrt(rest_ns / costs.value_ns)) / 64))
 
@@ -75,10 +75,23 @@ class Planner:
         usual = usual_size(active)
         if may_try_newton and (newton_plan := self._newton_plan(active, kkt.n_free, usual)) is not None:
             return newton_plan
+        if active.gram.traits.costs.reads_whole_rows:
+            return self._plan_for_whole_rows(usual, active.size, kkt.n_free, n_violators)
         # Near the end, one block for all the free variables does in a few rounds what small ones do in dozens.
         size = min(active.size, kkt.n_free + min(kkt.n_free // 4, 2 * n_violators) + 64)
         takes_all_free = n_violators < kkt.n_free and usual < size <= self._largest_set
         return RoundPlan(size if takes_all_free else usual, usual, takes_all_free, 0.0, self._monitor.work_ns)
+
+    def _plan_for_whole_rows(self, usual: int, count: int, n_free: int, n_violators: int) -> RoundPlan:
+        """A row that is not cached adds costly values to a block, so few are taken that are not likely to move.
+
+        A round on all the free variables reads their rows twice, so those begin late and have room for near misses.
+        """
+        size = min(count, n_free + n_free // 10 + 3 * n_violators // 2 + 64)
+        takes_all_free = 4 * n_violators < n_free and size <= self._largest_set
+        return RoundPlan(
+            size if takes_all_free else min(size, usual), usual, takes_all_free, 0.0, self._monitor.work_ns
+        )
 
     def record(self, update: Update, improvement: float, plan: RoundPlan) -> None:
         rate = improvement / (self._monitor.work_ns - plan.start_ns)

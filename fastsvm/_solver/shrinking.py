@@ -21,6 +21,7 @@ _WORK_BETWEEN_CHECKS = 0.5  # it also does at least this many times the work tha
 _SAMPLED_SIZE, _SAMPLE_RATIO = 8000, 8  # a cold start with this many variables begins on an eighth of them
 _HEADROOM = 1.5  # a child has this many variables for each one that is free or violates
 _MOST_SHRINKAGE = 4  # and at least a quarter of its parent's, so that a wrong guess is caught by a cheap check
+_LEAST_SAVING = 16  # the factor by which a child must be smaller than a parent that reads whole rows
 _SPARE = 2.0  # or, if it will be stored, this many times the size that it needs
 
 
@@ -50,6 +51,7 @@ class Shrinker:
         outermost.tolerance = tolerance
         outermost.is_new = True
         active = outermost
+        is_cold &= not outermost.gram.traits.costs.reads_whole_rows  # whose working sets make few temporary ones
         while self.enabled and is_cold and active.size >= _SAMPLED_SIZE:
             violation = check_kkt(active.variables, self.n_groups).violation
             active = active.subset(
@@ -74,11 +76,14 @@ class Shrinker:
     def shrink(self, active: ActiveSet, kkt: KKT, n_violators: int, least_size: int) -> ActiveSet | None:
         """A child with the best-ranked variables, or None if that would not be much smaller."""
         needed = max(int(_HEADROOM * (kkt.n_free + n_violators)), least_size)
-        least_kept = 0 if active.is_stored else active.size // _MOST_SHRINKAGE
-        if least_kept <= 2 * active.gram.traits.costs.largest_stored:  # spare variables are dear in a stored child
+        costs = active.gram.traits.costs
+        least_kept = 0 if active.is_stored or costs.reads_whole_rows else active.size // _MOST_SHRINKAGE
+        if least_kept <= 2 * costs.largest_stored:  # spare variables are dear in a stored child
             least_kept = min(least_kept, int(_SPARE * needed))
         wanted = max(needed, least_kept)
-        if not self.enabled or wanted >= 0.6 * active.size:
+        # With whole rows, only a child that is stored saves anything, and only a small one repays its block.
+        most = min(costs.largest_stored, active.size / _LEAST_SAVING) if costs.reads_whole_rows else 0.6 * active.size
+        if not self.enabled or wanted >= most:
             return None
         is_kept = active.ranks <= np.searchsorted(np.bincount(active.ranks).cumsum(), wanted)
         is_kept[kkt.extremes[kkt.extremes >= 0]] = True

@@ -34,7 +34,7 @@ class StoppingRule:
         self._monitor = monitor
         self._variables = outermost.variables
         self._tol = options.tol
-        self._is_screened = options.is_screened
+        self._is_solved_further = options.is_screened or outermost.gram.traits.costs.reads_whole_rows
         self._float64 = outermost.gram.in_float64()
         self._known_tolerance = self._tolerance(np.full(problem.n_groups, np.inf))  # no biases are known
         self._n_corrections = 0
@@ -100,8 +100,8 @@ class StoppingRule:
             largest = np.argpartition(errors[near], -n_largest)[-n_largest:]
             probed = near[np.union1d(largest, spaced(len(near), _PROBED_ROWS // 2))]
             error = 2 * np.abs(self._float64_gradient(probed) - self._variables.gradient[probed]).max()
-            # A screened block is solved further, which leaves room for more error and spares much work in float64.
-            room = max(0.0, tolerance - kkt.violation) if self._is_screened else 0.0
+            # Solving a wide problem further leaves room for more error, which spares much work in float64.
+            room = max(0.0, tolerance - kkt.violation) if self._is_solved_further else 0.0
             if (hidden := 2 * (error - allowed)) <= room:
                 self._hidden_violation = max(0.0, hidden)
                 return False

@@ -15,7 +15,7 @@ from fastsvm._solver.smo import smo
 
 _USUAL_REDUCTION = 0.1  # a subproblem is solved to this share of the present violation
 _DEEP_REDUCTION = 0.025  # or to this share, by SMO on all the free variables or on several neighbourhoods
-_COSTLY_REDUCTION = 0.005  # or there to this share, if the block was costly
+_COSTLY_REDUCTION = 0.001  # or there to this share, if the block was costly
 _GREATEST_REDUCTION = 1e-4  # and never to less than this share
 
 
@@ -55,7 +55,8 @@ def _tolerance(active: ActiveSet, sets: list[Index], kkt: KKT, plan: RoundPlan) 
     if plan.by_newton or is_everything:  # this round may finish the active set, so go as far as its parent needs
         tolerance = min(tolerance, REDUCTION * active.return_violation)
     # Parts that each only just reach the active set's tolerance take many more rounds to agree.
-    least = active.tolerance * (1.0 if is_everything or plan.takes_all_free else 0.5)
+    may_finish = is_everything or (plan.takes_all_free and not active.gram.traits.costs.reads_whole_rows)
+    least = active.tolerance * (1.0 if may_finish else 0.5)
     return max(tolerance, least, _GREATEST_REDUCTION * kkt.violation)
 
 

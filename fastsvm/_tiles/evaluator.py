@@ -83,6 +83,11 @@ class Evaluator:
         self.density = 1.0 if boxes is None else _costs.skipping_density(boxes.density)
         self.row_bytes = int((self._depth + 1 + 2 * bounds.mean_nonzeros) * dtype.itemsize)
 
+    @property
+    def is_symmetric(self) -> bool:
+        """Whether K[i, j] and K[j, i] have the same bits. Some sparse distances round differently for the two."""
+        return not (self._sparse_width and self._kernel.compares(ABSOLUTE_DIFFERENCES, CHI_SQUARES))
+
     def pack_rows(self, points: Points, indices: Index, pool: ThreadPool | None = None) -> Packed:
         """Pack points to be the rows of a request."""
         group = comparisons.BLOCK_REGISTERS * REGISTER_BYTES // self.dtype.itemsize
@@ -145,10 +150,8 @@ class Evaluator:
         """K[indices, indices], with padded rows."""
         block = arrays.aligned_empty((len(indices), padded(len(indices))), self.dtype) if out is None else out
         outputs = block, arange(len(indices)), *_NO_SUMS
-        # Costly values are computed for one triangle and copied to the other. That would change the bits of a
-        # kernel whose sparse distance rounds differently for K[i, j] and K[j, i].
-        is_symmetric = not (self._sparse_width and self._kernel.compares(ABSOLUTE_DIFFERENCES, CHI_SQUARES))
-        mirrored = self.value_ns > _costs.MIRROR_NS and len(indices) > 2 * PADDING and is_symmetric
+        # Costly values are computed for one triangle and copied to the other.
+        mirrored = self.value_ns > _costs.MIRROR_NS and len(indices) > 2 * PADDING and self.is_symmetric
         self._sweep(RowSet(points, indices), self.pack_columns(points, indices), pool, outputs, upper_only=mirrored)
         if mirrored:
             panels = block.shape[1] // PADDING

@@ -192,7 +192,8 @@ def fit_logit_change(
     x = np.vstack([x, np.ones_like(weights)])
     if count <= _NEWTON_CLASSES and (count * len(x)) ** 2 * len(weights) <= _NEWTON_WORK:
         return _exact_logit_change(logits, x.astype(np.float64), targets, weights.astype(np.float64), ridge)
-    pieces = chunks(len(weights), count * len(x), _SERIAL_PRODUCT)
+    # With many classes, a piece that leaves BLAS's threads asleep would have too few rows to be quick.
+    pieces = chunks(len(weights), count * len(x), _SERIAL_PRODUCT) if count <= _MOST_MIXED_CLASSES else [slice(None)]
 
     def with_x(factors: Array) -> Array:
         return np.array([factors[:, some] @ x[:, some].T for some in pieces], np.float64).sum(axis=0)

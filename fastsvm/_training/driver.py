@@ -19,7 +19,7 @@ from fastsvm._training.diagnosis import Findings
 from fastsvm._training.fit import Fit, Fitted, Start
 from fastsvm._training.limits import within_limits
 from fastsvm._training.matrix import KernelMatrix
-from fastsvm._training.multiclass import fit_mixing
+from fastsvm._training.mixing import fit_mixing
 from fastsvm._training.problems import Members
 from fastsvm._training.reduction import Reduction
 from fastsvm._training.samples import Sampler
@@ -59,7 +59,9 @@ def _train(fit: Fit) -> Fitted:
     if classes is not None and len(binary) > 1 and not classes.pairwise and may_be_constant:
         findings.unseen = classes.labels[[model.is_constant for model in binary]]
 
-    violations, tolerances, objectives, gaps, steps, _ = map(np.array, zip(*findings.solves, strict=True))
+    violations, tolerances, objectives, gaps, steps = (
+        np.array([each[n] for each in findings.solves]) for n in range(5)
+    )
     n_iter = int(steps[0]) if classes is None and len(steps) == 1 else steps
     traces = [model.trace for model in binary]
     report = FitReport(fit.dataset.shape, findings.status, n_iter, violations, objectives, gaps, traces)

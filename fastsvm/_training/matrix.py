@@ -6,6 +6,7 @@ from fastsvm._backends.choice import AnyKernel, open_backend
 from fastsvm._backends.dataset import Dataset
 from fastsvm._costs import Storage
 from fastsvm._gram.budget import MemoryBudget
+from fastsvm._gram.by_class import ClassCaches
 from fastsvm._gram.lockstep import LockstepGram
 from fastsvm._gram.row_backend import RowBackend
 from fastsvm._gram.screen import Screen
@@ -16,6 +17,8 @@ from fastsvm._training.distinct import DistinctRows
 from fastsvm._training.problems import BinaryProblem
 
 TINY_ROWS = 256  # a matrix this small is always one block, in float64
+_CLASS_SHARE = 0.8  # of the memory budget, for the classes' caches; the packed rows need some too
+_SEARCHED_CLASS_SHARE = 0.2  # as a search has several matrices at once
 _SEARCHED_FITS = 16  # that a search may be expected to make on one matrix
 
 
@@ -48,6 +51,7 @@ class KernelMatrix:
         self.is_reused = is_reused
         self.grams: dict[Storage | BinaryProblem, Gram] = {}
         self._dtype = FLOAT32 if allow_float32 and self.backend.fits_float32 else FLOAT64
+        self._class_caches: ClassCaches | None = None
         self._screen: Screen | None = None
         self._lock = threading.Lock()
 
@@ -70,6 +74,15 @@ class KernelMatrix:
         if self.is_reused and len(members) > TINY_ROWS and self.backend.budget.reserve(gram, size, size, 0.5) == size:
             return self.grams.setdefault(pair, gram)
         return gram
+
+    def class_caches(self) -> ClassCaches:
+        """What the pairs of classes share, in a fit and in every fold."""
+        assert isinstance(self.backend, RowBackend)
+        with self._lock:
+            given = self.backend, self.distinct.rows, self.labels, self._dtype
+            share = _SEARCHED_CLASS_SHARE if self.is_reused else _CLASS_SHARE
+            self._class_caches = self._class_caches or ClassCaches(*given, share)
+        return self._class_caches
 
     def screen(self, storage: Storage, n_problems: int) -> Screen:
         """What screens the problems of this matrix, which may be pairs, in a fit and in the folds that calibrate it."""

@@ -87,7 +87,9 @@ class Members:
 
     def __init__(self, problems: list[BinaryProblem], labels: Vector) -> None:
         self._n_rows = len(labels)
-        self.pairs = np.array([(p.positive, p.negative) for p in problems if isinstance(p, ClassPair)], np.int64)
+        self.pairs = np.fromiter(
+            ((p.positive, p.negative) for p in problems if isinstance(p, ClassPair)), (np.int64, 2)
+        )
         if len(self.pairs):
             self.class_sizes = np.bincount(labels.astype(np.int64), minlength=self.pairs.max() + 1)
             self._class_starts = self.class_sizes.cumsum() - self.class_sizes

@@ -41,7 +41,7 @@ class Reduction:
     sample_weights: Vector
     weights: Vector  # the sample weights times the class weights
     classes: Classes | None = None  # not yet calibrated
-    is_automatic: bool = False  # whether these are classes against the rest only until `choose_multiclass` has decided
+    pending: str | None = None  # "auto" or "mixed", if `choose_multiclass` has yet to act on one-vs-rest problems
 
     @property
     def labels(self) -> Vector:
@@ -60,9 +60,9 @@ class Reduction:
         """One problem for each pair of classes, in place of one for each class."""
         assert self.classes is not None and self.targets.classes is not None
         present = np.searchsorted(self.targets.classes, self.classes.labels)
-        _check_size(len(present), len(present) * (len(present) - 1) // 2)
+        _check_size(len(present), len(present) * (len(present) - 1) // 2, ' If not, use multiclass="ovr".')
         problems = map(ClassPair, *(present[side].tolist() for side in pairs.class_pairs(len(present))))
-        return replace(self, problems=list(problems), classes=replace(self.classes, pairwise=True), is_automatic=False)
+        return replace(self, problems=list(problems), classes=replace(self.classes, pairwise=True), pending=None)
 
     def class_positions(self, labels: Vector) -> Index:
         """Where some of `labels` are among the model's classes, which lack those that have no weight."""
@@ -83,16 +83,16 @@ def by_classes(targets: Targets, weights: Vector, class_weight: Any, multiclass:
     _check_size(count, count)
     classes = Classes(targets.classes[present], multipliers[present], pairwise=False)
     problems: list[BinaryProblem] = [ClassAgainstRest(label) for label in present[1 if count == 2 else 0 :].tolist()]
-    is_automatic = multiclass == "auto" and count > 2
-    reduction = Reduction(problems, targets, weights, weights * multipliers[labels], classes, is_automatic)
+    pending = multiclass if multiclass in ("auto", "mixed") and count > 2 else None
+    reduction = Reduction(problems, targets, weights, weights * multipliers[labels], classes, pending)
     return reduction.in_pairs() if multiclass == "ovo" and count > 2 else reduction
 
 
-def _check_size(n_classes: int, n_problems: int) -> None:
+def _check_size(n_classes: int, n_problems: int, remedy: str = "") -> None:
     _checks.fits_in_memory(
         n_problems * _BYTES_PER_PROBLEM + 8.0 * n_classes**2,
         f"A model of {n_classes:,} classes and {n_problems:,} binary problems",
-        "Is y a regression target or an identifier?",
+        "Is y a regression target or an identifier?" + remedy,
     )
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from fastsvm._backends.cpu.backend import CPUBackend, CPULinearBackend
 from fastsvm._costs import (
+    BY_CLASS_NS,
     LARGEST_SHARED_CACHE,
     LARGEST_STORED,
     LEAST_SCREENED,
@@ -26,6 +27,7 @@ from fastsvm._training.problems import Members
 _MOST_IN_LOCKSTEP = 32  # problems, each of which holds about twenty numbers for every row
 _LEAST_SMALL_PAIRS = 100  # fewer do not repay compiling their loop
 _BUNDLE_ROWS = 512  # a bundle has the pairs between two runs of classes, each with about this many rows
+_SCREENED_PAIR_COST = 3  # screening a pair computes about this many times the values that the classes' caches do
 _TIMED_ROWS = 512
 _GRACE_SECONDS = 0.25
 
@@ -53,7 +55,8 @@ class Schedule(NamedTuple):
 def choose_schedule(fit: Fit, matrix: KernelMatrix, members: Members) -> Schedule:
     count, n_rows = len(fit.reduction.problems), len(matrix.labels)
     in_pairs = len(members.pairs) > 0
-    storage = Storage.BY_PAIR if in_pairs else _shared_storage(fit, matrix)
+    largest_pair = int(members.class_sizes[members.pairs].sum(axis=1).max()) if in_pairs else 0
+    storage = _pair_storage(fit, matrix, largest_pair) if in_pairs else _shared_storage(fit, matrix)
     rows_each = members.class_sizes[members.pairs].sum() / count if in_pairs else n_rows
     dtype = matrix.dtype(rows_each)
     work_ns = count * rows_each**2 * matrix.backend.costs(dtype).value_ns
@@ -61,10 +64,14 @@ def choose_schedule(fit: Fit, matrix: KernelMatrix, members: Members) -> Schedul
         n_at_once = math.ceil(count / math.ceil(count / _MOST_IN_LOCKSTEP))
     else:
         n_at_once = min(count, fit.pool.size) if matrix.backend.thread_safe and work_ns > PARALLEL_PROBLEMS_NS else 1
+    if storage is Storage.BY_CLASS:  # pairs that evicted each other's rows would compute them again in every round
+        n_classes = np.count_nonzero(members.class_sizes)
+        n_at_once = min(n_at_once, math.ceil(n_classes / 2) * (matrix.class_caches().capacity // largest_pair))
     has_bundles = in_pairs and fit.dataset.in_this_process and fit.offsets is None
     bundles = _bundles(members) if has_bundles else []
-    largest_pair = members.class_sizes[members.pairs].sum(axis=1).max() if in_pairs else 0
-    screens = storage is Storage.SCREENED or _suits_screening(fit, matrix, largest_pair)
+    screens = storage is Storage.SCREENED or (
+        storage is Storage.BY_PAIR and _suits_screening(fit, matrix, largest_pair)
+    )
     return Schedule(storage, dtype, count, n_at_once, bundles, _suits_linear_solver(fit, matrix), screens)
 
 
@@ -72,6 +79,20 @@ def storage_for_one(matrix: KernelMatrix, n_rows: int) -> Storage:
     """For a problem that shares its kernel values with no other."""
     largest = max(TINY_ROWS, matrix.backend.costs(matrix.dtype(n_rows)).largest_stored)
     return Storage.BLOCK if n_rows <= largest else Storage.CACHE
+
+
+def _pair_storage(fit: Fit, matrix: KernelMatrix, largest_pair: int) -> Storage:
+    """Large pairs of a costly kernel share their classes' caches, if each has room for all the rows of a pair."""
+    backend = matrix.backend
+    dtype = matrix.dtype(largest_pair)
+    if storage_for_one(matrix, largest_pair) is Storage.BLOCK or not isinstance(backend, CPUBackend):
+        return Storage.BY_PAIR
+    evaluator = backend.evaluators[dtype]
+    if evaluator.value_ns * evaluator.density < BY_CLASS_NS or not evaluator.is_symmetric:
+        return Storage.BY_PAIR
+    if _suits_screening(fit, matrix, largest_pair) and backend.coarse_speed_up > _SCREENED_PAIR_COST:
+        return Storage.BY_PAIR
+    return Storage.BY_CLASS if matrix.class_caches().capacity >= largest_pair else Storage.BY_PAIR
 
 
 def _shared_storage(fit: Fit, matrix: KernelMatrix) -> Storage:

@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from fastsvm._costs import LEAST_SCREENED, Storage
+from fastsvm._gram.by_class import PairGram
 from fastsvm._gram.lockstep import answer_all, run_in_lockstep, sharing_sweeps
-from fastsvm._gram.seam import Request, Solving
+from fastsvm._gram.seam import Gram, Request, Solving
 from fastsvm._native.arrays import FLOAT64, Array, Index, arange
 from fastsvm._solver.bundle import Bundle, solve_bundle
 from fastsvm._solver.formulations import BinaryModel, Convergence, TrainingRows
@@ -18,7 +19,7 @@ from fastsvm._solver.solve import solve
 from fastsvm._training.fit import Fit, Start
 from fastsvm._training.linear.start import linear_starts
 from fastsvm._training.matrix import KernelMatrix
-from fastsvm._training.problems import BinaryProblem, IndicatorColumn, Members
+from fastsvm._training.problems import BinaryProblem, ClassPair, IndicatorColumn, Members
 from fastsvm._training.schedule import Timetable, choose_schedule, storage_for_one
 
 _ROUGH_SCORE = 0.02  # a bound on its error, which is about ten times the usual one
@@ -52,6 +53,8 @@ class Solver:
         left = [number for number, model in enumerate(self._models) if model is _NOT_BEGUN]
         if schedule.starts_from_linear_solver and left:
             self._starts = linear_starts(fit, self._matrix.backend.points)  # type: ignore[attr-defined]
+        if schedule.storage is Storage.BY_CLASS:  # pairs with the same remainder have no class in common
+            left.sort(key=lambda number: self._members.pairs[number].sum() % len(self._members.class_sizes))
         while left:
             left = self._take_turns(left)
         return self._models
@@ -62,7 +65,7 @@ class Solver:
         storage = self.schedule.storage
         n_at_once = self.schedule.n_at_once
         timetable = Timetable(fit.settings.options.deadline, len(numbers), n_at_once)
-        if storage not in (Storage.BY_PAIR, Storage.SCREENED):
+        if not (storage.is_for_pairs or storage is Storage.SCREENED):
             self._matrix.shared_gram(storage)  # which all the threads can help with now
         step = n_at_once if storage.is_in_lockstep else len(numbers)
         for first in range(0, len(numbers), step):
@@ -121,10 +124,12 @@ class Solver:
                 if len(rough):
                     sums = yield Request(solution.gram, model.rows, model.coef, wanted[rough])
                     gradient[rough] = qp.linear[own[rough]] - sums
-            own_terms = (fit.span * alpha / np.maximum(data.weights[own], 1)).clip(-1, 1)
-            model.scores = qp.linear[own] - gradient + model.intercept - own_terms
+            own_terms = (fit.span * alpha / model.unit / np.maximum(data.weights[own], 1)).clip(-1, 1)
+            model.scores = (qp.linear[own] - gradient) / model.unit + model.intercept - own_terms
         elif self._scored is not None:
             model.scores = (yield Request(solution.gram, model.rows, model.coef, wanted)) + model.intercept
+        if isinstance(solution.gram, PairGram) and not matrix.is_reused and fit.random is None:  # no fold will follow
+            solution.gram.release()
         # The solver saw centred data and no constant in a linear kernel. Account for both.
         support = members[model.rows]
         model.intercept -= matrix.backend.centring_offset(distinct.rows[support], model.coef)
@@ -142,11 +147,18 @@ class Solver:
             solution = yield from Screening(qp, self._screen, matrix.distinct.rows[members], options, monitor).solve()
             if solution is not None:
                 return solution
-        if storage is Storage.BY_PAIR:
-            gram = matrix.pair_gram(problem, storage_for_one(matrix, len(members)), members)
+        if isinstance(problem, ClassPair):
+            gram = self._pair_gram(problem, members)
         else:
             gram = matrix.shared_gram(Storage.CACHE if storage is Storage.SCREENED else storage)
         return (yield from solve(qp, gram, options, monitor))
+
+    def _pair_gram(self, pair: ClassPair, members: Index) -> Gram:
+        matrix = self._matrix
+        alone = storage_for_one(matrix, len(members))
+        if self.schedule.storage is Storage.BY_CLASS and alone is not Storage.BLOCK:
+            return PairGram(matrix.class_caches(), (pair.positive, pair.negative), matrix.labels[members])
+        return matrix.pair_gram(pair, alone, members)
 
     def _solve_bundle(self, place: int) -> None:
         """Each pair starts cold. Any that is not solved, or not within `max_iter`, is left for the outer loop."""
@@ -158,8 +170,8 @@ class Solver:
         _, formulation, options, _ = fit.settings
         numbers = self.schedule.bundles[place]
         members, owners = self._members.of(numbers)
-        used = np.flatnonzero(np.bincount(members))
-        rows, positions = matrix.distinct.rows[used], np.searchsorted(used, members)
+        is_used = np.bincount(members) > 0
+        rows, positions = matrix.distinct.rows[np.flatnonzero(is_used)], (is_used.cumsum(dtype=np.int64) - 1)[members]
         targets = np.where(matrix.labels[members] == self._members.pairs[numbers[owners], 0], 1.0, -1.0)
         data = TrainingRows(positions, targets, self._weights[members], backend.sqrt_diagonal[rows][positions])
         starts = np.searchsorted(owners, arange(len(numbers) + 1))

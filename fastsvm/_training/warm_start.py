@@ -5,6 +5,7 @@ from itertools import pairwise
 import numpy as np
 
 from fastsvm._backends.cpu.dataset import HostDataset
+from fastsvm._model.classes import Classes
 from fastsvm._model.expansion import KernelExpansion
 from fastsvm._model.model import Model
 from fastsvm._native.arrays import Array, Index, arange
@@ -19,12 +20,16 @@ def starts_from(model: Model[KernelExpansion] | None, fit: Fit) -> list[Start] |
     reduction = fit.reduction
     if model is None or model.report.status >= Status.UNBOUNDED or len(model.intercepts) != len(reduction.problems):
         return None
-    if model.classes and reduction.classes and model.classes.pairwise != reduction.classes.pairwise:
-        return None  # three classes have three problems either way
+    if _kind(model.classes) != _kind(reduction.classes):  # three classes, their pairs and three labels are all three
+        return None
     coef = model.function.coefficients()
     rows = _new_places(model.function, fit)[coef.indices]
     exists = rows >= 0
     return [Start(rows[a:b][exists[a:b]], coef.data[a:b][exists[a:b]]) for a, b in pairwise(coef.indptr)]
+
+
+def _kind(classes: Classes | None) -> tuple[type, bool] | None:
+    return None if classes is None else (type(classes), classes.pairwise)
 
 
 def _new_places(function: KernelExpansion, fit: Fit) -> Index:

@@ -29,7 +29,7 @@ def test_errors_stay_within_the_error_factors(kernel, width, density, dtype):
 
 def test_classes_share_costly_kernel_rows(values_computed):
     X, y = task("SVC", 3000, 150, n_classes=8)
-    SVC(n_jobs=1).fit(X, y)
+    SVC(multiclass="ovr", n_jobs=1).fit(X, y)
     shared = sum(values_computed)
     values_computed.clear()
     for label in range(8):

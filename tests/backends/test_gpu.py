@@ -3,6 +3,8 @@
 import pickle
 import sys
 import threading
+import weakref
+from contextlib import nullcontext
 from types import SimpleNamespace
 from unittest import mock
 
@@ -55,7 +57,7 @@ def test_reaches_the_optimum_of_the_cpu_back_end(any_gpu, name, kernel):
 def test_classes_share_a_row_cache_of_any_size(any_gpu, cache_size):
     X, y = task("SVC", 2500, 130, n_classes=3)
     weights = np.arange(len(y)) % 4
-    assert_optimal(SVC(device="cuda", cache_size=cache_size).fit(X, y, weights), X, y, weights)
+    assert_optimal(SVC(device="cuda", multiclass="ovr", cache_size=cache_size).fit(X, y, weights), X, y, weights)
 
 
 @pytest.mark.parametrize(("n_classes", "mode"), [(2, "ovr"), (10, "ovr"), (5, "ovo")])
@@ -80,6 +82,53 @@ def test_tiles_shrink_to_the_free_memory(monkeypatch):
     assert_optimal(SVC(device="cuda").fit(X, y), X, y)
     with pytest.raises(MemoryError, match='device="cpu"'):
         SVC(device="cuda").fit(sp.csr_array((1500, 10**6)), y)
+
+
+@pytest.mark.parametrize("options", [{}, {"tol": 1e-8}, {"kernel": "poly"}], ids=str)
+@pytest.mark.parametrize("megabytes", [14, 24, 40])
+def test_a_fit_stays_within_the_gpus_memory_or_is_refused(megabytes, options, monkeypatch):
+    """The arrays on this GPU are NumPy's, so each one that is made can be counted for as long as it lives."""
+    held, peak, new = {}, [0], array_api_strict._array_object.Array._new.__func__
+
+    def counted(cls, x, /, device):
+        owner = x if getattr(x, "base", None) is None else x.base
+        if isinstance(owner, np.ndarray) and id(owner) not in held:
+            held[id(owner)] = owner.nbytes
+            weakref.finalize(owner, held.pop, id(owner))
+            peak[0] = max(peak[0], sum(held.values()))
+        return new(cls, x, device=device)
+
+    monkeypatch.setattr(array_api_strict._array_object.Array, "_new", classmethod(counted))
+    monkeypatch.setattr(StrictGPU, "free_bytes", lambda self: (megabytes << 20) - sum(held.values()))
+    monkeypatch.setattr(device, "open_gpu", StrictGPU)
+    monkeypatch.setattr("fastsvm._costs.LARGEST_STORED", 256)
+    with pytest.raises(MemoryError, match="working copies") if megabytes == 14 else nullcontext():
+        SVC(device="cuda", n_jobs=1, **options).fit(*task("SVC", 4000, 130))
+    assert peak[0] <= megabytes << 20
+
+
+def test_predict_moves_to_the_current_device(monkeypatch):
+    current, used = ["device1"], set()
+
+    class MovingGPU(StrictGPU):
+        def __init__(self):
+            self.device = array_api_strict.Device(current[0])
+
+        def is_current(self):
+            return self.device == array_api_strict.Device(current[0])
+
+        def get(self, array):
+            used.add(array.device)
+            return super().get(array)
+
+    monkeypatch.setattr(device, "open_gpu", MovingGPU)
+    X, y = task("SVC")
+    model = SVC(device="cuda").fit(X, y)
+    expected = model.decision_function(X)
+    current[0] = "device2"
+    used.clear()
+    assert_array_equal(model.decision_function(X), expected)
+    assert used == {array_api_strict.Device("device2")}
 
 
 @pytest.mark.parametrize(
@@ -108,7 +157,7 @@ def test_the_model_predicts_where_there_is_no_gpu(any_gpu, monkeypatch):
     assert_allclose(raw_scores(pickle.loads(stored), X), expected, atol=5e-4)
 
 
-@pytest.mark.parametrize("model", [SVC(), SVCCV(Cs=2, gammas=1, cv=2)], ids=["classes", "search"])
+@pytest.mark.parametrize("model", [SVC(multiclass="ovr"), SVCCV(Cs=2, gammas=1, cv=2)], ids=["classes", "search"])
 def test_every_thread_takes_on_the_callers_device_and_stream(monkeypatch, model):
     prepared, working = {threading.get_ident()}, set()
 

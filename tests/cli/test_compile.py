@@ -8,7 +8,7 @@ from samples import run
 import fastsvm
 from fastsvm._native.machine import HAS_INT16_MULTIPLY_ADD
 
-ONLY_WITH_INT16 = "pack_quantised", "_count_off_grid", "_round", "_interleave", "_copy_rows_to_columns"
+ONLY_WITH_INT16 = "pack_quantised", "_count_off_grid", "_round", "_interleave"
 SOURCE = "\n".join(path.read_text(encoding="utf-8") for path in Path(fastsvm.__file__).parent.rglob("*.py"))
 
 

@@ -32,6 +32,14 @@ def test_a_shuffle_of_rows_that_repeat_in_several_classes_costs_next_to_nothing(
     assert_optimal(model, X[order], y[order])
 
 
+@pytest.mark.parametrize("way", ["ovr", "mixed", "ovo"])
+def test_a_warm_start_from_another_kind_of_y_is_a_cold_fit(way):
+    X, y = task("SVC", n_classes=3)
+    model = SVC(multiclass=way, warm_start=True).fit(X, y)
+    for other in (np.eye(3, dtype=int)[y], y):
+        assert_array_equal(model.fit(X, other).dual_coef_, SVC(multiclass=way).fit(X, other).dual_coef_)
+
+
 def test_rows_whose_features_were_rescaled_keep_their_places():
     X, y = task("SVC", 3000)
     model = SVC(gamma=1, C=10, warm_start=True).fit(X, y)
@@ -53,6 +61,21 @@ def test_contamination_moves_only_the_threshold(kernel, count, tmp_path):
 
 def test_rows_that_tie_at_the_threshold_are_inliers():
     assert (OneClassSVM(contamination=0.1).fit_predict(np.ones((50, 2))) == 1).all()
+
+
+def test_a_contamination_that_ties_leave_unmet_gets_a_warning(recwarn):
+    X = rows(300, 3)[0]
+    assert np.sum(OneClassSVM(contamination=0.1).fit_predict(X) == -1) == 30 and not recwarn
+    with pytest.warns(UserWarning, match=r"flags only 0\.0% of the rows.*Raise nu"):
+        OneClassSVM(contamination=0.1, nu=0.05, gamma=1).fit(X)
+
+
+@pytest.mark.filterwarnings("ignore:OneClassSVM flags only")
+@pytest.mark.parametrize("options", [{}, {"precision": "float64"}, {"tol": 0.1}, {"nu": 0.02}], ids=str)
+@pytest.mark.parametrize("gamma", [1e-7, 0.5, 5.0])
+def test_contamination_is_never_exceeded_where_scores_nearly_tie(gamma, options):
+    X = rows(3000, 20)[0]
+    assert np.mean(OneClassSVM(contamination=0.05, gamma=gamma, **options).fit_predict(X) == -1) <= 0.05
 
 
 @pytest.mark.parametrize("share", [0, 0.6, "auto"])

@@ -153,7 +153,7 @@ def test_what_cannot_be_predicted_is_refused():
     with pytest.raises(ValueError, match="expecting 60"):
         SVC(kernel="precomputed").fit(RIDGE, y).predict(RIDGE[:, :59])
     with pytest.raises(ValueError, match='multiclass="ovo"'):
-        SVC().fit(X, y).set_params(decision_function_shape="ovo").decision_function(X)
+        SVC(multiclass="ovr").fit(X, y).set_params(decision_function_shape="ovo").decision_function(X)
     with pytest.raises(ValueError, match="break_ties"):
         SVC(multiclass="ovo", decision_function_shape="ovo", break_ties=True).fit(X, y).predict(X)
 
@@ -330,8 +330,8 @@ def test_short_fits_add_up(name):
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_a_warm_start_ends_with_the_strategy_and_the_mix_of_a_cold_fit():
     X, y = task("SVC", 400, 3, n_classes=3)
-    warm, strategies = SVC(warm_start=True, tol=1e-6, max_iter=20).fit(X, y).set_params(max_iter=-1), ["ovr"]
-    for change in {"C": 1}, {"C": 0.5}, {"kernel": "linear"}, {"kernel": "rbf"}:
+    warm, strategies = SVC(multiclass="mixed", warm_start=True, tol=1e-6, max_iter=20).fit(X, y), ["ovr"]
+    for change in {"max_iter": -1}, {"C": 0.5}, {"multiclass": "auto"}, {"multiclass": "mixed"}:
         cold = clone(warm.set_params(**change)).fit(X, y)
         assert warm.fit(X, y).multiclass_ == cold.multiclass_
         assert_allclose(warm.decision_function(X), cold.decision_function(X), atol=1e-3)

@@ -63,7 +63,7 @@ def ctrl_c(monkeypatch):
 
 @posix_only
 @pytest.mark.parametrize("n_jobs", [1, 3])
-@pytest.mark.parametrize("model", [SVC(), SVC(multiclass="ovo"), SVCCV(kernels=["rbf"])], ids=["ovr", "ovo", "search"])
+@pytest.mark.parametrize("model", [SVC(multiclass="ovr"), SVC(), SVCCV(kernels=["rbf"])], ids=["ovr", "ovo", "search"])
 def test_ctrl_c_in_fit_leaves_no_thread_and_no_model(ctrl_c, model, n_jobs):
     X, y = task("SVC", 20_000, 50, n_classes=4)
     SVC().fit(X[:3000], y[:3000])
@@ -87,8 +87,12 @@ def test_ctrl_c_in_refit_or_predict_leaves_the_model_as_it_was(ctrl_c, n_jobs):
     [
         ("SVC", {"count": 12_000, "width": 8}, {"C": 10}),
         ("SVC", {"count": 4000, "width": 240}, {}),
-        ("SVC", {"count": 3000, "width": 200, "n_classes": 4}, {"probability": True, "random_state": 0}),
-        ("SVC", {"count": 5000, "width": 200, "n_classes": 3}, {"multiclass": "ovo"}),
+        (
+            "SVC",
+            {"count": 3000, "width": 200, "n_classes": 4},
+            {"multiclass": "mixed", "probability": True, "random_state": 0},
+        ),
+        ("SVC", {"count": 5000, "width": 150, "n_classes": 3}, {}),
         ("SVC", {"count": 5000, "width": 30, "n_classes": 3}, {"kernel": "linear"}),
         ("SVC", {"count": 3000, "width": 900, "density": 0.1}, {"kernel": "laplacian"}),
         ("NuSVC", {"count": 4000, "width": 100}, {"precision": "float64"}),
@@ -100,8 +104,8 @@ def test_ctrl_c_in_refit_or_predict_leaves_the_model_as_it_was(ctrl_c, n_jobs):
 def test_same_bits_for_any_n_jobs_and_cache_size(name, shape, options):
     X, y = task(name, **shape)
     X = sp.csr_array(X) if "density" in shape else X
-    # The size of the cache decides how the problems of one-vs-rest share their kernel values.
-    is_one_vs_rest = "n_classes" in shape and "multiclass" not in options
+    # The size of the cache decides how the problems of one-vs-rest, and the pairs of wider data, share their values.
+    is_one_vs_rest = "multiclass" in options
     settings = [(1, 14 if is_one_vs_rest else "auto"), (2, 12), (5, 0.5)]
     found = [bits(estimator(name, n_jobs=n, cache_size=size, **options).fit(X, y), X) for n, size in settings]
     assert found == [found[0]] * len(settings)

@@ -236,7 +236,7 @@ def test_a_bad_file_is_named_with_its_cause(old, new, cause, path):
 @pytest.mark.parametrize(
     ("model", "labels", "fix"),
     [
-        (SVC(), [1, 2, 3], 'multiclass="ovo"'),
+        (SVC(multiclass="ovr"), [1, 2, 3], 'multiclass="ovo"'),
         (SVC(), ["a", "b"], "LabelEncoder"),
         (SVC(), [0, 2**31], "LabelEncoder"),
         (SVC(kernel="laplacian"), [0, 1], "precomputed"),

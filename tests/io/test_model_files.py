@@ -32,6 +32,7 @@ METHODS = ("predict", "decision_function", "predict_proba", "score_samples")
 GRID = {"Cs": [1.0, 10.0], "gammas": [0.1, 1.0], "cv": 3}
 MODELS = [
     SVC(),
+    SVC(multiclass="mixed", probability=True, random_state=0),
     SVC(multiclass="ovo", decision_function_shape="ovo", kernel="poly", degree=2, coef0=1.0),
     SVC(probability=True, random_state=np.random.RandomState(3), class_weight={np.int64(0): 2.0}),
     SVC(C=np.inf, kernel=kernels.RBF(sigma=0.5)),
@@ -256,7 +257,7 @@ class Forgery:
     ],
 )
 def test_parts_that_disagree_are_refused_despite_a_valid_checksum(edit, cause, path):
-    model = SVC().fit(sp.csr_array(X), y)
+    model = SVC(multiclass="ovr").fit(sp.csr_array(X), y)
     forgery = Forgery(model, path)
     assert_array_equal(forgery.load().predict(X), model.predict(X))
     edit(forgery)

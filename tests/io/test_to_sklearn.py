@@ -27,7 +27,7 @@ NAMES = np.array(["d", "b", "c", "a"])
 PORTABLE = [
     (SVC(), y % 2),
     (SVC(kernel="linear"), NAMES[y % 2]),
-    (SVC(), y * 3),
+    (SVC(multiclass="mixed"), y * 3),
     (SVC(kernel=kernels.Linear(coef0=2.0), multiclass="ovr"), y),
     (SVC(kernel="poly", degree=2, coef0=1.0, class_weight="balanced", multiclass="ovr"), NAMES[y]),
     (SVC(multiclass="ovo"), y),
@@ -39,7 +39,7 @@ PORTABLE = [
     (OneClassSVM(kernel=kernels.Linear(coef0=2.0)), None),
 ]
 OTHERS = [
-    (SVC(kernel="laplacian"), y),
+    (SVC(kernel="laplacian", multiclass="mixed"), y),
     (SVR(kernel=kernels.Laplacian(0.3)), X[:, 0]),
     (SVC(multiclass="ovo", kernel=lambda A, B: A @ B.T, break_ties=True), y),
     (SVC(multiclass="ovo", decision_function_shape="ovo"), y),
@@ -239,8 +239,9 @@ CALIBRATED = {"probability": True, "class_weight": {0: 20}, "random_state": 0}
     ("model", "classes"),
     [
         (SVC(), 4),
+        (SVC(multiclass="mixed"), 4),
         (SVC(**CALIBRATED), 2),
-        (SVC(**CALIBRATED), 4),
+        (SVC(multiclass="mixed", **CALIBRATED), 4),
         (SVC(multiclass="ovo", **CALIBRATED), 4),
         (SVC(kernel="linear", **CALIBRATED), 2),
         (LinearSVC(), 2),
@@ -273,12 +274,12 @@ def test_a_calibrated_pipeline_keeps_its_names_and_sparse_rows(classes):
         onnx_outputs(to_sklearn(pipeline))[0].ravel(), pipeline.predict(pd.DataFrame(TEST, columns=list("abcd")))
     )
     sparse = sp.hstack([X * (X > 2), sp.csr_array((120, 2))], "csr")
-    pipeline = make_pipeline(RangeScaler(), SVC(probability=True, random_state=0)).fit(sparse, y % classes)
+    pipeline = make_pipeline(RangeScaler(), SVC(multiclass="ovr", **CALIBRATED)).fit(sparse, y % classes)
     assert_allclose(to_sklearn(pipeline).predict_proba(sparse), pipeline.predict_proba(sparse), atol=1e-3)
 
 
 def test_a_full_matrix_of_slopes_carries_over():
-    model = SVC(probability=True, random_state=0).fit(X, y)
+    model = SVC(multiclass="ovr", **CALIBRATED).fit(X, y)
     model.probA_ = np.diag(model.probA_) + np.triu(np.ones((4, 4)), 1)
     assert_allclose(to_sklearn(make_pipeline(model)).predict_proba(TEST), model.predict_proba(TEST), atol=1e-3)
 
@@ -303,7 +304,7 @@ def test_many_outputs_become_one_estimator_each(model):
 
 def test_only_the_kernels_that_scikit_learn_has_are_converted():
     for form in (np.asarray, sp.csr_array):
-        model = SVC(kernel="chi2").fit(form(abs(X)), y)
+        model = SVC(kernel="chi2", multiclass="ovr").fit(form(abs(X)), y)
         assert_equivalent(to_sklearn(model), model, abs(rows))
     for kernel in ("tanimoto", kernels.RBF() + kernels.Linear()):
         with pytest.raises(ValueError, match="scikit-learn has no"):

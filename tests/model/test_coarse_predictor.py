@@ -37,7 +37,7 @@ def between_rows(X, count=3000):
     [
         (2, SVC(C=10)),
         (2, NuSVC(nu=0.3)),
-        (5, SVC(C=10)),
+        (5, SVC(C=10, multiclass="mixed")),
         (5, SVC(multiclass="ovr")),
         (5, SVC(multiclass="ovo")),
         (5, SVC(multiclass="ovo", break_ties=True)),

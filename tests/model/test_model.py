@@ -56,7 +56,7 @@ def test_the_public_attributes_are_the_models_own_arrays():
 
 
 def test_assigning_an_attribute_changes_this_model_and_no_copy(tmp_path):
-    svc = SVC().fit(X, y)
+    svc = SVC(multiclass="ovr").fit(X, y)
     scores, labels, twin = svc.decision_function(X), svc.predict(X), copy.copy(svc)
     svc.dual_coef_, svc.intercept_, svc.classes_ = 2 * svc.dual_coef_, 2 * svc.intercept_, np.array(["a", "b", "c"])
     fastsvm.save(svc, tmp_path / "model")

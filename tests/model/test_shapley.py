@@ -65,7 +65,7 @@ def test_each_kernel(kernel, layout):
     "name, options, n_classes, outputs",
     [
         ("SVC", EXACT, 2, None),
-        ("SVC", EXACT, 3, ["0", "1", "2"]),
+        ("SVC", {"multiclass": "mixed", **EXACT}, 3, ["0", "1", "2"]),
         ("SVC", {"decision_function_shape": "ovo", **EXACT}, 3, ["0 vs 1", "0 vs 2", "1 vs 2"]),
         ("NuSVC", EXACT, 2, None),
         ("NuSVR", EXACT, 2, None),
@@ -80,7 +80,7 @@ def test_each_estimator(name, options, n_classes, outputs):
     X, y = task(name, 400, 4, n_classes)
     model = getattr(fastsvm, name)(**options).fit(X + 1, y)
     assert assert_exact(model, X[:35:17], X[-40:]).output_names == outputs
-    assert hasattr(model, "mixing_") == (options is EXACT and n_classes == 3)
+    assert hasattr(model, "mixing_") == ("multiclass" in options)
 
 
 def test_many_outputs_and_quantiles():

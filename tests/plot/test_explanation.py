@@ -52,11 +52,11 @@ def test_a_summary_has_a_dot_for_each_row_with_the_strongest_feature_first(expla
 
 def test_one_of_several_scores_is_chosen_by_name_by_place_or_as_the_winner(explained):
     X, y = task("SVC", n_classes=3)
-    model = SVC().fit(X, np.array(["a", "b", "c"])[y])
+    model = SVC(multiclass="mixed").fit(X, np.array(["a", "b", "c"])[y])
     found = explain(model, X[:9], X[-9:])
     assert [plot.explanation(found, output=each).get_title() for each in ("b", 2)] == ["b", "c"]
     assert [plot.explanation(found, row).get_title() for row in range(9)] == model.predict(X[:9]).tolist()
-    numbered = explain(SVC().fit(X, y + 1), X[:9], X[-9:])
+    numbered = explain(SVC(multiclass="ovr").fit(X, y + 1), X[:9], X[-9:])
     assert [plot.explanation(numbered, output=each).get_title() for each in (1, 3)] == ["1", "3"]
     indexed = replace(found, values=found.values[4], base_values=found.base_values[4], data=found.data[4])  # as by shap
     assert plot.explanation(indexed).get_title() == model.predict(X[4:5])[0]
@@ -67,3 +67,13 @@ def test_one_of_several_scores_is_chosen_by_name_by_place_or_as_the_winner(expla
     ]:
         with pytest.raises(ValueError, match=message):
             plot.explanation(result, **options)
+
+
+def test_of_pairs_a_row_shows_its_class_against_the_nearest_rival():
+    X, y = task("SVC", n_classes=4)
+    model = SVC(decision_function_shape="ovo").fit(X, y)
+    found = explain(model, X[:12], X[-9:])
+    for row, (label, scores) in enumerate(zip(model.predict(X[:12]), model.decision_function(X[:12]), strict=True)):
+        named = zip(found.output_names, scores, strict=True)
+        leads = {name: score if name[0] == str(label) else -score for name, score in named if str(label) in name}
+        assert plot.explanation(found, row).get_title() == min(leads, key=leads.get)

@@ -355,8 +355,8 @@ def test_a_linear_search_on_text_computes_each_kernel_value_about_once(values_co
     count = 2400
     X = sp.random_array((count, 5000), density=0.02, format="csr", random_state=0)
     y = (X @ np.random.default_rng(0).standard_normal((5000, 5))).argmax(axis=1)
-    search = SVCCV(kernels=["linear"], Cs=[0.1, 1, 10], cv=3, refit=False).fit(X, y)
+    search = SVCCV(kernels=["linear"], Cs=[0.1, 1, 10], cv=3, refit=False, multiclass="ovr").fit(X, y)
     assert sum(values_computed) < 1.5 * count**2
-    grid = GridSearchCV(SVC(kernel="linear"), {"C": [0.1, 1, 10]}, cv=3).fit(X, y)
+    grid = GridSearchCV(SVC(kernel="linear", multiclass="ovr"), {"C": [0.1, 1, 10]}, cv=3).fit(X, y)
     assert_allclose(search.cv_results_["mean_test_score"], grid.cv_results_["mean_test_score"], atol=2e-3)
     assert type(grid.best_estimator_.coef_) is np.ndarray  # as that of LinearSVC is

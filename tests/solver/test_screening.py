@@ -46,9 +46,9 @@ def screened(monkeypatch):
         (2, {"C": 10, "cache_size": 5}),
         (2, {"class_weight": {0: 5}}),
         (3, {"C": 10, "multiclass": "ovo"}),
-        (4, {"C": 10, "cache_size": NO_ROOM_FOR_WHOLE}),
-        (4, {"C": 10, "cache_size": 3}),
-        (4, {"C": 10, "cache_size": 1}),  # which has no room for coarse rows
+        (4, {"C": 10, "multiclass": "mixed", "cache_size": NO_ROOM_FOR_WHOLE}),
+        (4, {"C": 10, "multiclass": "mixed", "cache_size": 3}),
+        (4, {"C": 10, "multiclass": "mixed", "cache_size": 1}),  # which has no room for coarse rows
     ],
 )
 def test_it_reaches_the_optimum_with_the_same_bits_on_any_threads(n_classes, options, screened):
@@ -113,7 +113,7 @@ def test_bounds_that_prove_wrong_are_no_longer_trusted(screened, monkeypatch):
 
 def test_the_mix_of_classes_is_that_of_the_plain_solver(screened):
     X, y = embeddings(3600, 160, 4)
-    model, plain = (SVC(C=30, cache_size=size).fit(X, y) for size in (NO_ROOM_FOR_WHOLE, "auto"))
+    model, plain = (SVC(C=30, multiclass="mixed", cache_size=size).fit(X, y) for size in (NO_ROOM_FOR_WHOLE, "auto"))
     assert screened == [0] * 4
     assert_allclose(model.decision_function(X), plain.decision_function(X), atol=0.02)
 
@@ -147,7 +147,9 @@ def test_a_warm_start_is_screened(screened):
 
 def test_probabilities_are_those_of_the_plain_solver(screened):
     X, y = embeddings(3600, 160, 4)
-    model, plain = (SVC(probability=True, random_state=0, cache_size=size).fit(X, y) for size in (10, "auto"))
+    model, plain = (
+        SVC(multiclass="mixed", probability=True, random_state=0, cache_size=size).fit(X, y) for size in (10, "auto")
+    )
     assert len(screened) == 4 * (1 + N_FOLDS)
     assert_allclose(model.predict_proba(X), plain.predict_proba(X), atol=0.03)
 
@@ -174,13 +176,15 @@ def test_time_may_run_out_at_any_step(n_checks, monkeypatch, screened):
 
 def test_limits_that_are_not_reached_change_no_bit():
     X, y = embeddings(3600, 160, 4)
-    free, limited = (SVC(cache_size=10, **each).fit(X, y) for each in ({}, {"max_time": 1e4, "max_iter": 10**7}))
+    free, limited = (
+        SVC(multiclass="mixed", cache_size=10, **each).fit(X, y) for each in ({}, {"max_time": 1e4, "max_iter": 10**7})
+    )
     assert_array_equal(free.dual_coef_, limited.dual_coef_)
 
 
 def test_blocks_stay_within_cache_size(screened):
     X, y = embeddings(12_000, 160, 4)
-    model = SVC(C=10, cache_size=20, n_jobs=4).fit(X[:3000], y[:3000])
+    model = SVC(C=10, multiclass="mixed", cache_size=20, n_jobs=4).fit(X[:3000], y[:3000])
     tracemalloc.start()
     model.fit(X, y)
     peak = tracemalloc.get_traced_memory()[1]

@@ -91,7 +91,7 @@ def check_screening():
     """Without AVX2 there are no coarse values, and classes that outgrow the cache are screened with exact ones."""
     schedule.LEAST_SCREENED = solving.LEAST_SCREENED = tile_predictor._LEAST_COARSE_VECTORS = 500
     X, y = embeddings(2400, 160, 3)
-    model = SVC(C=10, cache_size=8).fit(X, y)
+    model = SVC(C=10, multiclass="mixed", cache_size=8).fit(X, y)
     assert_optimal(model, X, y)
     np.testing.assert_array_equal(model.predict(X), model.decision_function(X).argmax(axis=1))
     compiled = " ".join(each.py_func.__name__ for each in jit.dispatchers)

@@ -10,6 +10,8 @@ from samples import KERNELS, estimator
 from sklearn.exceptions import ConvergenceWarning
 
 from fastsvm import SVC
+from fastsvm._model import pairs
+from fastsvm._model.tile_predictor import TilePredictor
 from fastsvm._training import solving
 
 
@@ -49,6 +51,22 @@ def test_many_pairs_give_the_scores_and_votes_of_libsvm(kernel, form):
     assert_array_equal(ours.decision_function(form(X[7:8])), scores[7:8])
 
 
+@pytest.mark.parametrize("options", [{}, {"break_ties": True}, {"precision": "float64"}, {"kernel": "poly"}], ids=str)
+@pytest.mark.parametrize("form", ["floats", "sparse", "pixels"])
+def test_only_rows_with_no_unbeaten_class_need_every_pair(form, options, monkeypatch):
+    X, y = identities(50, 14, width=100 if form == "pixels" else 4, spread=3.0)
+    X = {"floats": X, "sparse": sp.csr_array(X), "pixels": np.rint(8 * X)}[form]
+    model = SVC(multiclass="ovo", **options).fit(X, np.char.add("class ", y.astype(str)))
+    new = (sp.vstack if form == "sparse" else np.vstack)([X, 0.9 * X[:30], 3 * X[:30]])
+    scores = model.set_params(decision_function_shape="ovo").decision_function(new)
+    expected = model._classes().predict(scores, False, model.break_ties)
+    scored, sums = [], TilePredictor.sums
+    monkeypatch.setattr(TilePredictor, "sums", lambda self, X, pool: scored.append(X.shape[0]) or sums(self, X, pool))
+    assert_array_equal(model.set_params(decision_function_shape="ovr").predict(new), expected)
+    assert (pairs.votes(scores, 50).max(axis=1) < 49).sum() <= sum(scored) < len(expected) / 2
+    assert sum(scored) or form == "pixels"
+
+
 def test_large_and_hard_pairs_are_left_for_the_outer_loop(solved_alone):
     X, y = identities(20, 20, width=3, spread=3.0)
     X, y = np.vstack([X * [1, 30, 1000], 50 * identities(1, 300, width=3)[0]]), np.r_[y, np.full(300, 20)]
@@ -72,6 +90,6 @@ def test_one_vs_rest_computes_the_whole_matrix_once(name, options, values_comput
 def test_a_limit_on_steps_keeps_the_progress_of_every_class(C):
     X, y = identities(10, 260, width=60, spread=3.0)
     with pytest.warns(ConvergenceWarning, match="max_iter"):
-        model = SVC(C=C, max_iter=300).fit(X, y)
+        model = SVC(C=C, multiclass="ovr", max_iter=300).fit(X, y)
     assert (np.count_nonzero(model.dual_coef_, axis=1) > 100).all()
     assert model.score(X, y) > 0.5

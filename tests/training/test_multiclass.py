@@ -1,4 +1,4 @@
-"""multiclass="auto": which way it chooses, how accurate that is, and that everything else follows the choice."""
+"""The rule behind multiclass="auto", the mix, and that everything else follows the way that was taken."""
 
 import pickle
 
@@ -9,8 +9,10 @@ import sklearn.svm
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import gram
 from samples import classes
+from sklearn.base import clone
 from sklearn.datasets import load_digits
 from sklearn.metrics import recall_score
+from sklearn.model_selection import cross_val_score
 from sklearn.preprocessing import normalize
 
 import fastsvm
@@ -45,46 +47,100 @@ def digits():
     return X[order], y[order]
 
 
-CASES = {
-    "ordered": (bands, {}, "ovr"),
-    "ordered, and wide": (lambda: bands(4000, 5, 50), {}, "ovr"),
-    "ordered, linear": (bands, {"kernel": "linear"}, "ovo"),
-    "ordered, a polynomial of low rank": (bands, {"kernel": "poly", "degree": 2, "coef0": 1}, "ovo"),
-    "digits": (digits, {}, "ovr"),
-    "digits, linear": (digits, {"kernel": "linear"}, "ovo"),
-    "many classes in few dimensions": (lambda: clusters(50, 6), {}, "ovo"),
-    "many classes far apart": (lambda: clusters(50, 300), {}, "ovr"),
-    "texts": (texts, {}, "ovr"),
-    "texts, linear": (texts, {"kernel": "linear"}, "ovr"),
+def mislabelled():
+    X, y = clusters(12, 8, each=200)
+    return X, np.where((np.arange(len(y)) < 1200) & (np.arange(len(y)) % 5 < 2), y[::-1], y)
+
+
+def beside_one_hot():
+    """Wide and nearly all zeros, but its nonzeros are mostly those of a table."""
+    X, y = bands(1200)
+    return sp.hstack([X, sp.eye(1200)], "csr"), y
+
+
+PAIRED = {
+    "ordered": (bands, {}),
+    "ordered, with a large C": (lambda: bands(3000, 10, 20), {"C": 100}),
+    "ordered, with few rows": (lambda: bands(500, 12, 3), {}),
+    "wrong labels": (mislabelled, {"C": 10}),
+    "digits, which are half zeros": (digits, {}),
+    "wide and dense": (lambda: clusters(4, 2000), {}),
+    "many classes": (lambda: clusters(50, 300), {}),
+    "a table beside a one-hot code": (beside_one_hot, {}),
+    "texts, linear": (texts, {"kernel": "linear"}),
 }
 
 
-@pytest.mark.filterwarnings("ignore:SVC has learnt nothing")
-@pytest.mark.parametrize("case", CASES)
-def test_it_is_about_as_accurate_as_the_better_way(case):
-    load, options, chosen = CASES[case]
+@pytest.mark.parametrize("case", PAIRED)
+def test_the_default_is_scikit_learns_model(case):
+    load, options = PAIRED[case]
     X, y = load()
     half = len(y) // 2
-    auto, *others = (SVC(multiclass=way, **options).fit(X[:half], y[:half]) for way in ("auto", "ovr", "ovo"))
-    assert auto.multiclass_ == chosen and [other.multiclass_ for other in others] == ["ovr", "ovo"]
-    assert auto.score(X[half:], y[half:]) > max(other.score(X[half:], y[half:]) for other in others) - 0.012
-    assert_array_equal(auto.classes_[auto.decision_function(X).argmax(axis=1)], auto.predict(X))
-    assert abs(auto.dual_coef_ - others[chosen == "ovo"].dual_coef_).max() == 0
+    ours, theirs = (library.SVC(tol=1e-6, **options).fit(X[:half], y[:half]) for library in (fastsvm, sklearn.svm))
+    assert ours.multiclass_ == "ovo"
+    assert_allclose(ours.intercept_, theirs.intercept_, atol=1e-3)
+    assert np.mean(ours.predict(X) == theirs.predict(X)) > 0.998
+    assert_array_equal(ours.classes_[ours.decision_function(X).argmax(axis=1)], ours.predict(X))
 
 
-def test_the_mix_is_applied_to_the_scores_of_one_vs_rest():
-    X, y = bands(1500)
-    auto, plain = SVC().fit(X, y), SVC(multiclass="ovr").fit(X, y)
-    assert not hasattr(plain, "mixing_") and auto.score(X, y) > plain.score(X, y) + 0.03
-    scores = auto.decision_function(X)
-    assert_allclose(scores, plain.decision_function(X) @ auto.mixing_[:-1] + auto.mixing_[-1], atol=1e-9)
-    assert_array_equal(auto.decision_function(X[7:8]), scores[7:8])
+@pytest.mark.parametrize("count", [60, 600])
+def test_text_gets_the_mix_however_it_is_stored(count):
+    X, y = texts(count + 600)
+    mixed, pairs = (SVC(multiclass=way).fit(X[:count], y[:count]) for way in ("mixed", "ovo"))
+    assert mixed.score(X[count:], y[count:]) >= pairs.score(X[count:], y[count:])
+    for form in (X[:count], X[:count].tocsc(), X[:count].toarray(), X[:count].toarray().astype(np.float32)):
+        assert_allclose(SVC().fit(form, y[:count]).decision_function(X), mixed.decision_function(X), atol=0.02)
 
 
-def test_a_linear_model_keeps_the_scores_of_its_weights():
-    X, y = texts()
-    model = SVC(kernel="linear").fit(X, y)
-    assert_allclose(model.decision_function(X), X @ model.coef_.T + model.intercept_, atol=1e-9)
+@pytest.mark.parametrize(("width", "nonzeros", "way"), [(1000, 50, "ovr"), (1000, 51, "ovo"), (999, 5, "ovo")])
+def test_text_has_a_thousand_columns_and_one_nonzero_in_twenty(width, nonzeros, way):
+    X = np.random.default_rng(0).permuted(np.tile(np.arange(width) < nonzeros, (90, 1)), axis=1).astype(float)
+    with_stored_zeros = sp.csr_array(X + 1)
+    with_stored_zeros.data -= 1
+    for form in (X, sp.csr_array(X), with_stored_zeros):
+        assert SVC().fit(form, np.arange(90) % 3).multiclass_ == way
+
+
+def test_too_many_classes_get_one_vs_rest_unless_the_kernel_is_linear_or_precomputed(monkeypatch):
+    monkeypatch.setattr("fastsvm._training.multiclass._MOST_PAIRED", 5)
+    X, y = clusters(6, 4)
+    assert SVC().fit(X[y < 5], y[y < 5]).multiclass_ == "ovo" and SVC().fit(X, y).multiclass_ == "ovr"
+    for kernel, given in (("linear", X), (fastsvm.kernels.Linear(), X), ("precomputed", X @ X.T)):
+        assert SVC(kernel=kernel).fit(given, y).multiclass_ == "ovo"
+
+
+@pytest.mark.parametrize("n_classes", [3, 4])
+@pytest.mark.parametrize("width", [5, 2000])
+def test_the_rows_of_coef_are_scikit_learns_at_any_width(n_classes, width):
+    X, y = clusters(n_classes, width)
+    assert_allclose(*(lib.SVC(kernel="linear", tol=1e-7).fit(X, y).coef_ for lib in (fastsvm, sklearn.svm)), atol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:SVC has learnt nothing")
+@pytest.mark.parametrize(
+    ("model", "count", "n_classes"),
+    [(SVC(), 1500, 8), (SVC(), 150, 8), (SVC(), 1500, 70), (SVC(kernel="linear"), 1500, 8), (NuSVC(nu=0.22), 1500, 8)],
+    ids=["usual", "few rows", "many classes", "linear", "nu"],
+)
+def test_the_mix_is_applied_to_the_scores_of_one_vs_rest(model, count, n_classes):
+    X, y = bands(count + 2000, n_classes)
+    mixed, plain = (clone(model).set_params(multiclass=way).fit(X[:count], y[:count]) for way in ("mixed", "ovr"))
+    assert_array_equal(mixed.dual_coef_, plain.dual_coef_)
+    assert not hasattr(plain, "mixing_") and mixed.score(X[count:], y[count:]) > plain.score(X[count:], y[count:])
+    scores = mixed.decision_function(X)
+    assert_allclose(scores, plain.decision_function(X) @ mixed.mixing_[:-1] + mixed.mixing_[-1], atol=1e-9)
+    assert_array_equal(mixed.decision_function(X[7:8]), scores[7:8])
+    assert np.mean(to_sklearn(mixed).predict(X) == mixed.predict(X)) > 0.995
+
+
+def test_the_mix_of_a_nu_model_is_that_of_the_same_c_model():
+    """Three classes that are rotations of each other have one margin, and so one C."""
+    points = np.random.default_rng(0).standard_normal((200, 2)) @ [1, 1j] + 1
+    turned = np.concatenate([points * np.exp(2j * np.pi * k / 3) for k in range(3)])
+    X, y = np.c_[turned.real, turned.imag], np.arange(3).repeat(200)
+    by_nu = NuSVC(nu=0.5, gamma=0.5, tol=1e-8, multiclass="mixed").fit(X, y)
+    by_C = SVC(C=np.abs(by_nu.dual_coef_).max(), gamma=0.5, tol=1e-8, multiclass="mixed").fit(X, y)
+    assert_allclose(by_nu.mixing_, by_C.mixing_, atol=1e-2)
 
 
 def test_pairs_vote_as_scikit_learns_do_even_in_a_tie(tmp_path):
@@ -98,7 +154,9 @@ def test_pairs_vote_as_scikit_learns_do_even_in_a_tie(tmp_path):
 
 
 @pytest.mark.parametrize("options", [{}, {"kernel": "poly", "coef0": 1}, {"probability": True, "random_state": 0}])
-def test_it_is_one_model_however_it_is_fitted_or_kept(options, tmp_path):
+@pytest.mark.parametrize("way", ["auto", "mixed"])
+def test_it_is_one_model_however_it_is_fitted_or_kept(way, options, tmp_path):
+    options = options | {"multiclass": way}
     X, y = bands(2500, 5)
     model = SVC(**options).fit(X, y)
     fastsvm.save(model, tmp_path / "model")
@@ -110,41 +168,39 @@ def test_it_is_one_model_however_it_is_fitted_or_kept(options, tmp_path):
     assert min(np.mean(other.predict(X) == model.predict(X)) for other in [*near, to_sklearn(model)]) > 0.995
 
 
-def test_a_precomputed_kernel_and_weights_give_the_model_of_the_rows():
+def test_a_precomputed_kernel_and_weights_give_the_mix_of_the_rows():
     X, y = bands(900, 4)
     weights = np.arange(len(y)) % 3
-    expected = SVC(gamma=0.2, tol=1e-7).fit(X.repeat(weights, axis=0), y.repeat(weights)).decision_function(X)
-    assert_allclose(SVC(gamma=0.2, tol=1e-7).fit(X, y, weights).decision_function(X), expected, atol=0.02)
+    model = SVC(gamma=0.2, tol=1e-7, multiclass="mixed")
+    expected = model.fit(X.repeat(weights, axis=0), y.repeat(weights)).decision_function(X)
+    assert_allclose(model.fit(X, y, weights).decision_function(X), expected, atol=0.02)
     K = gram(X, X, gamma=0.2)
-    assert_allclose(SVC(kernel="precomputed", tol=1e-7).fit(K, y, weights).decision_function(K), expected, atol=0.02)
+    assert_allclose(model.set_params(kernel="precomputed").fit(K, y, weights).decision_function(K), expected, atol=0.02)
 
 
 def test_the_mix_keeps_class_weights_and_rare_classes():
     X, y = clusters(4, 3, each=2000)
     kept = np.flatnonzero((y != 3) | (np.arange(len(y)) % 40 == 0))
-    models = (SVC(multiclass=way, class_weight="balanced").fit(X[kept], y[kept]) for way in ("auto", "ovr", "ovo"))
-    auto, *others = (recall_score(y, model.predict(X), average=None) for model in models)
-    assert auto[3] > min(other[3] for other in others) - 0.02 and auto.mean() > np.mean(others) - 0.01
+    models = (SVC(multiclass=way, class_weight="balanced").fit(X[kept], y[kept]) for way in ("mixed", "ovr", "ovo"))
+    mixed, *others = (recall_score(y, model.predict(X), average=None) for model in models)
+    assert mixed[3] > min(other[3] for other in others) - 0.02 and mixed.mean() > np.mean(others) - 0.01
 
 
-def test_a_search_may_change_its_way_along_a_path():
+def test_a_search_measures_each_way_as_grid_search_does():
     X, y = bands(900, 3, width=3)
-    ways = set()
-
-    def scoring(model, X, y):
-        ways.add(model.multiclass_)
-        return model.score(X, y)
-
-    search = SVCCV(Cs=[1, 100], gammas=[0.1], kernels="rbf", cv=2, scoring=scoring).fit(X, y)
-    assert ways == {"ovr", "ovo"} and search.multiclass_ == search.best_estimator_.multiclass_
+    ways = {"multiclass": ["ovo", "mixed", "ovr"]}
+    search = SVCCV(Cs=[1, 100], gammas=[0.1], kernels="rbf", cv=2, param_grid=ways).fit(X, y)
+    for params, score in zip(search.cv_results_["params"], search.cv_results_["mean_test_score"], strict=True):
+        assert score == pytest.approx(cross_val_score(SVC(**params), X, y, cv=2).mean(), abs=0.005)
+    assert search.multiclass_ == search.best_estimator_.multiclass_
 
 
-@pytest.mark.parametrize("width", [6, 50])
-def test_a_local_model_of_ordered_classes_is_as_good_as_its_pairs(width):
-    X, y = bands(16_000, 5, width)
-    auto, pairs = (LocalSVC(multiclass=way, cell_size=800, random_state=0) for way in ("auto", "ovo"))
-    scores = [model.fit(X[:12_000], y[:12_000]).score(X[12_000:], y[12_000:]) for model in (auto, pairs)]
-    assert auto.n_cells_ > 1 and scores[0] > scores[1] - 0.01
+def test_a_local_model_has_pairs_by_default_and_a_mix_if_asked():
+    X, y = bands(16_000, 5)
+    models = [LocalSVC(multiclass=way, cell_size=800, random_state=0) for way in ("auto", "mixed", "ovr")]
+    scores = [model.fit(X[:12_000], y[:12_000]).score(X[12_000:], y[12_000:]) for model in models]
+    assert [model.multiclass_ for model in models] == ["ovo", "ovr", "ovr"] and models[0].n_cells_ > 1
+    assert min(scores[:2]) > scores[2]
 
 
 def test_for_nu_it_means_pairs():

@@ -8,7 +8,14 @@ import numpy as np
 
 from fastsvm._backends.builtin import BuiltInBackend, LinearBackend
 from fastsvm._backends.dataset import Prepared
-from fastsvm._costs import LARGEST_SHARED_CACHE, LARGEST_STORED, VERY_COSTLY_NS, CPULinearCosts, GramCosts
+from fastsvm._costs import (
+    LARGEST_SHARED_CACHE,
+    LARGEST_STORED,
+    VERY_COSTLY_NS,
+    CPULinearCosts,
+    GramCosts,
+    coarse_value_ns,
+)
 from fastsvm._gram.budget import MemoryBudget
 from fastsvm._gram.cached import CachedGram
 from fastsvm._gram.row_backend import RowBackend, RowSource
@@ -85,6 +92,11 @@ class CPUBackend(_TileBackend, RowBackend):
         return size <= self.budget.size / 4 and CoarseEvaluator.beats(
             self.evaluators[FLOAT32], self.bounds, self.points
         )
+
+    @property
+    def coarse_speed_up(self) -> float:
+        """How many times as quick a coarse value is as an exact one."""
+        return self.evaluators[FLOAT32].value_ns / coarse_value_ns(CoarseEvaluator.bytes_for(self.points))
 
     def coarse(self) -> RowBackend:
         return CoarseBackend(self) if self.has_coarse else self

@@ -72,6 +72,8 @@ class HostDataset(Dataset):
     def take(self, rows: Index) -> Data:
         if sp.issparse(self.X):
             return self.X[rows].astype(np.float64)
+        if self.X.dtype == np.float64 and self.X.flags.c_contiguous:
+            return np.asarray(self.X).take(rows, axis=0)
         taken = np.empty((len(rows), self.shape[1]))
         for chunk in chunks(len(rows), self.shape[1]):
             taken[chunk] = self.X[rows[chunk]]

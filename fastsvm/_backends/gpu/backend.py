@@ -8,7 +8,7 @@ import numpy as np
 
 from fastsvm._backends.builtin import BuiltInBackend
 from fastsvm._backends.dataset import Prepared
-from fastsvm._backends.gpu.tiles import GPUEvaluator
+from fastsvm._backends.gpu.tiles import GPUEvaluator, copies_bytes
 from fastsvm._costs import GramCosts, LinearCosts, gpu_costs
 from fastsvm._gram.budget import MemoryBudget
 from fastsvm._gram.lru import LRUIndex
@@ -18,6 +18,7 @@ from fastsvm._native.threads import ThreadPool
 
 _CACHED_FEATURES = 128  # with fewer, a product is bound by memory, and recomputing a row is as quick as reading it
 _FILL_ROWS = 256  # every fill has this shape, so that a value does not depend on which other rows were missing
+_FILL_TILES = 4  # the arrays of that shape that a fill holds at once
 
 
 class GPUBackend(BuiltInBackend):
@@ -29,7 +30,7 @@ class GPUBackend(BuiltInBackend):
         self._X = prepared.data.on_gpu
         self.fits_float32 = self.fits_float32 and self.gpu.true_float32 and self._costs_class.forms_rows
         self.evaluators = {dtype: GPUEvaluator(self.gpu, self.bounds, dtype) for dtype in (FLOAT32, FLOAT64)}
-        half_free = self.gpu.free_bytes() // 2
+        half_free = max(0, self.gpu.free_bytes() - copies_bytes(self._X.shape)) // 2  # the copies are yet to be made
         self.gpu_budget = MemoryBudget(min(half_free, budget.size) if budget.set_by_user else half_free)
         self._packed: dict[Dtype, Data] = {}
         self._lock = threading.Lock()
@@ -43,7 +44,10 @@ class GPUBackend(BuiltInBackend):
 
     def block(self, rows: Index, dtype: Dtype) -> Array:
         points = self.packed(np.resize(rows, padded(len(rows))), dtype)  # the padding repeats the first rows
-        return self.gpu.get(self.evaluators[dtype].tile(points[: len(rows), :], points))
+        evaluator = self.evaluators[dtype]
+        pieces = chunks(len(rows), points.shape[0], evaluator.tile_values)
+        tiles = [self.gpu.get(evaluator.tile(points[some, :], points)) for some in pieces]
+        return tiles[0] if len(tiles) == 1 else np.concatenate(tiles)
 
     def product(self, rows: Index, columns: Index, weights: Vector, dtype: Dtype) -> Vector:
         return self.packed_product(self.packed(rows, dtype), columns, weights, dtype) if len(rows) else np.zeros(0)
@@ -102,8 +106,10 @@ class _GPUGram(Gram):
         count = len(indices)
         self._step = min(2048, count, self._evaluator.tile_values // count)
         row_bytes = count * dtype.itemsize
-        wanted = count * row_bytes if cached and self._step else 0
-        capacity = backend.gpu_budget.reserve(self, wanted, self._step * row_bytes, share=0.8) // row_bytes
+        fill_bytes = _FILL_TILES * _FILL_ROWS * row_bytes
+        wanted = count * row_bytes + fill_bytes if cached and self._step else 0
+        granted = backend.gpu_budget.reserve(self, wanted, self._step * row_bytes + fill_bytes, share=0.8)
+        capacity = max(0, granted - fill_bytes) // row_bytes
         self._lru = LRUIndex(count, capacity)
         self._lock = threading.Lock()
         self._values = self._gpu.xp.empty((capacity, count), dtype=self._evaluator.dtype, device=self._gpu.device)

@@ -14,15 +14,18 @@ from fastsvm._tiles.kernel_spec import KernelSpec
 
 
 def to_gpu(gpu: GPU, X: Data) -> Data:
-    """X as a dense array of floats on the GPU."""
+    """X as a dense array of floats on the GPU, if there is room for that and for its working copies."""
     xp = gpu.xp
-    if sp.issparse(X) or isinstance(X, np.ndarray):
-        needed = 3 * 8 * X.shape[0] * X.shape[1]
-        if needed > gpu.free_bytes():
-            raise MemoryError(
-                f"X would take {needed / 2**30:,.1f} GiB on the GPU, as a dense array with its working copies, but "
-                f'{gpu.free_bytes() / 2**30:,.1f} GiB is free. Use device="cpu".'
-            )
+    is_on_host = sp.issparse(X) or isinstance(X, np.ndarray)
+    is_copied = is_on_host or X.dtype not in (xp.float32, xp.float64)
+    itemsize = 4 if is_on_host and X.dtype == np.float32 else 8
+    needed = is_copied * itemsize * X.shape[0] * X.shape[1] + tiles.copies_bytes(X.shape)
+    if needed > gpu.free_bytes():
+        raise MemoryError(
+            f"X would take {needed / 2**30:,.1f} GiB on the GPU, as a dense array with its working copies, but "
+            f'{gpu.free_bytes() / 2**30:,.1f} GiB is free. Use device="cpu".'
+        )
+    if is_on_host:
         X = to_dense(X)
         return gpu.put(np.ascontiguousarray(X, np.float32 if X.dtype == np.float32 else np.float64))
     X = X if X.dtype == xp.float32 else xp.astype(X, xp.float64, copy=False)

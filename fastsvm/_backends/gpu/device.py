@@ -27,6 +27,10 @@ class GPU(ABC):
     @abstractmethod
     def free_bytes(self) -> int: ...
 
+    def is_current(self) -> bool:
+        """Whether this thread's work goes to the device that was opened."""
+        return True
+
     def prepare_thread(self) -> None:  # noqa: B027
         """Make this thread use the device and the stream of the thread that opened the GPU."""
 
@@ -51,6 +55,9 @@ class _CudaGPU(GPU):
     def get(self, array: Data) -> Array:
         is_pinned = _LEAST_PINNED <= array.nbytes <= _MOST_PINNED
         return array.get(out=self._pinned(array.shape, array.dtype) if is_pinned else None)
+
+    def is_current(self) -> bool:
+        return bool(self._cupy.cuda.Device().id == self.device.id)
 
     def prepare_thread(self) -> None:
         self.device.use()

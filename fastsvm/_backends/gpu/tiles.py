@@ -17,6 +17,15 @@ def tile_values(gpu: GPU) -> int:
     return max(1 << 10, min(1 << 27, gpu.free_bytes() // (64 * 8)))
 
 
+def _packed_width(n_features: int) -> int:
+    return -(-(n_features + 2) // 8) * 8  # aligned rows are faster
+
+
+def copies_bytes(shape: tuple[int, ...]) -> int:
+    """What a fit may hold of X besides X: all its packed rows in float32 and in float64, and two takes of those."""
+    return shape[0] * _packed_width(shape[1]) * (4 + 8 + 2 * 8)
+
+
 def measure(gpu: GPU, kernel: KernelSpec, X: Data, centred: bool) -> KernelBounds:
     """`KernelBounds.measure` for an array on the GPU."""
     xp = gpu.xp
@@ -43,7 +52,7 @@ class GPUEvaluator:
         uncentred = dtype == FLOAT64 and self._by_differences  # such differences are most accurate from X as it is
         self._centre = gpu.put(np.zeros_like(bounds.centre) if uncentred else bounds.centre)
         self.tile_values = tile_values(gpu)
-        width = -(-(len(bounds.centre) + 2) // 8) * 8  # aligned rows are faster
+        width = _packed_width(len(bounds.centre))
         self._padding = width - len(bounds.centre) - 2
         self._swapped = gpu.put(np.r_[: width - 2, width - 1, width - 2])
 

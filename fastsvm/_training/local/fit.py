@@ -27,7 +27,8 @@ from fastsvm._training.fit import Fit, Fitted
 from fastsvm._training.held_out import fit_to_scores
 from fastsvm._training.local.cells import Correction, Corrector, Partition
 from fastsvm._training.local.runners import correct_cells
-from fastsvm._training.multiclass import choose_multiclass, fit_mixing
+from fastsvm._training.mixing import fit_mixing
+from fastsvm._training.multiclass import choose_multiclass
 from fastsvm._training.problems import Members
 from fastsvm._training.samples import Sampler
 
@@ -122,7 +123,7 @@ class _LocalFit:
     def _combined(self, scores: Array) -> Classes | None:
         """The classes with their mix and their calibration, from the scores of the held-out rows."""
         held = self._held
-        if held.classes is not None and self._fit.span is not None and len(held.labels) >= 4 * self._n_problems**2:
+        if held.classes is not None and self._fit.span is not None and len(held.labels):
             held = replace(held, classes=replace(held.classes, mixing=fit_mixing(held, scores)))
         if self._fit.random is None:
             return held.classes

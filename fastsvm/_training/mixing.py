@@ -1,0 +1,76 @@
+"""`multiclass="mixed"`: one-vs-rest with a fitted mix of the class scores.
+
+Each one-vs-rest problem has its own scale, and a class that lies between others gets a flat score: it is *masked*. The
+other classes' scores tell where it is, so a linear mix of them all recovers it. That fails if the fit interpolates its
+training rows, whose scores then hide the masking.
+"""
+
+import math
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+
+from fastsvm._linear import symmetric
+from fastsvm._native.arrays import Array, arange, scattered, spaced
+from fastsvm._training.calibration import fit_logit_change, log_loss
+from fastsvm._training.fit import Fit
+from fastsvm._training.reduction import Reduction
+
+_SAMPLED_ROWS = 200
+_RIDGE = 1.5
+_STEPS_TIMES_CLASSES = 200  # a step costs more with more classes, and fewer steps regularise the larger matrix
+
+
+def kernel_span(fit: Fit) -> float:
+    """About how far a row's score moves with its own coefficient, given that its neighbours make up for some.
+
+    The pivots of Cholesky's method are the variance of each row that the rows before it cannot explain.
+    """
+    K = _centred_sample(fit)
+    count = len(K)
+    variance = max(float(K.diagonal().mean()), 1e-100)
+    ridge = 1e-4
+    matrix = np.pad(K, (0, symmetric.padded_size(count) - count))
+    factor = np.empty_like(matrix)
+    symmetric.factorise(matrix, 1 / variance, np.full(count, ridge), factor)
+    pivots = np.nan_to_num(factor.diagonal()[:count] ** 2, nan=ridge)  # an indefinite kernel can overflow
+    unexplained = float(np.median((pivots * variance / (K.diagonal() + 1e-100))[count // 2 :]))
+    share = int(3.3 * min(1.0, unexplained)) / 4  # in steps, so that the choice of the sample matters little
+    return share * float(np.median(K.diagonal()))
+
+
+def _centred_sample(fit: Fit) -> Array:
+    """The centred kernel matrix of a fixed sample of the distinct rows."""
+    used = np.flatnonzero(fit.reduction.weights)
+    rows = used[spaced(len(used), _SAMPLED_ROWS)]
+    matrix = fit.on_rows(rows, fit.reduction.take(rows)).open_matrix(np.ones(len(rows)))
+    K = matrix.backend.block(arange(len(rows)), matrix.dtype(len(used)))[:, : len(rows)].astype(np.float64)
+    distances = np.abs(K.diagonal() + K.diagonal()[:, None] - 2 * K)
+    firsts = np.unique((distances <= 1e-5 * distances.mean()).argmax(axis=1))
+    order = firsts[scattered(len(firsts))]  # in case the rows are sorted by class
+    K = K[np.ix_(order, order)]
+    return K - K.mean(axis=0) - K.mean(axis=1)[:, None] + K.mean()
+
+
+def fit_mixing(rows: Reduction, scores: Array) -> Array:
+    """`Classes.mixing`, from the scores of some rows, with shape (classes, rows).
+
+    This is a multinomial logistic regression whose ridge pulls towards the best multiple of the identity. A ridge
+    towards zero would cost accuracy on separable data, whose training scores sit on the margin.
+    """
+    count = len(scores)
+    total = max(len(rows.weights), rows.sample_weights.sum())  # class weights and small weights add no evidence
+    weights = (rows.weights * (total / rows.weights.sum())).astype(np.float32)
+    targets = (arange(count)[:, None] == rows.class_positions(rows.labels)).astype(np.float32)
+    means = np.average(scores, axis=1, weights=rows.weights)
+    unit = math.sqrt(np.average((scores - means[:, None]) ** 2, axis=1, weights=rows.weights).mean()) or 1.0
+    plain = ((scores - scores.max(axis=0)) / unit).astype(np.float32)
+
+    def loss(power: float) -> float:
+        return log_loss(math.exp(power) * plain, targets, weights)[0] + math.exp(2 * power) / 2
+
+    slope = math.exp(minimize_scalar(loss, bounds=(-4, 3), options={"xatol": 0.25}).x)
+    standardised = ((scores - means[:, None]) / unit).astype(np.float32)
+    n_steps = max(10, _STEPS_TIMES_CLASSES // count)
+    change = fit_logit_change(slope * plain, standardised, targets, weights, _RIDGE, n_steps)[0] / slope
+    return np.vstack([np.eye(count) + change[:, :-1].T, unit * change[:, -1] - change[:, :-1] @ means])
