@@ -178,7 +178,7 @@ def assert_margin_collapsed(model, X, y, weights=None):
 
 
 def qp_violation(K, linear, alpha, lower, upper, groups):
-    """LIBSVM's stopping measure for the QP of `fastsvm._solver.problem`."""
+    """LIBSVM's stopping measure for the QP of `fastsvm._solver.qp.problem`."""
     gradient = linear - K @ alpha
     return max(_gap(alpha[own], lower[own], upper[own], gradient[own]) for own in (groups == g for g in set(groups)))
 

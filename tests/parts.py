@@ -8,7 +8,7 @@ from fastsvm._backends.choice import open_backend
 from fastsvm._backends.cpu.dataset import HostDataset
 from fastsvm._gram.budget import MemoryBudget
 from fastsvm._native.arrays import padded
-from fastsvm._solver.problem import Variables
+from fastsvm._solver.qp.problem import Variables
 
 
 def backend_for(X, spec, pool, budget=1 << 30):

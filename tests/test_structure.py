@@ -40,6 +40,13 @@ def test_imports_run_one_way():
     assert upward == []
 
 
+def test_the_solvers_folders_import_only_from_those_below():
+    below = {"qp": (), "state": ("qp",), "smo": ("qp", "state"), "newton": ("qp", "state")}
+    for path in (path for path in SOURCES if path.parts[0] == "_solver" and len(path.parts) > 2):
+        folders = {name.split(".")[2] for name in imports(path) if name.startswith("fastsvm._solver")}
+        assert folders <= {path.parts[1], *below[path.parts[1]]}, path
+
+
 def test_the_solver_and_the_back_ends_meet_only_at_the_seam():
     allowed = (
         "fastsvm._solver.",

@@ -9,12 +9,12 @@ from fastsvm._gram import row_loops
 from fastsvm._gram.lru import LRUIndex
 from fastsvm._native.arrays import FLOAT32, FLOAT64, padded
 from fastsvm._native.threads import ThreadPool
-from fastsvm._solver.cholesky import Cholesky
-from fastsvm._solver.kkt import check_kkt, rank_variables
-from fastsvm._solver.newton import newton
-from fastsvm._solver.problem import Variables
-from fastsvm._solver.selection import take_best
-from fastsvm._solver.smo import smo
+from fastsvm._solver.newton.cholesky import Cholesky
+from fastsvm._solver.newton.stepwise import newton
+from fastsvm._solver.qp.kkt import check_kkt, rank_variables
+from fastsvm._solver.qp.problem import Variables
+from fastsvm._solver.smo.selection import take_best
+from fastsvm._solver.smo.steps import smo
 from fastsvm._tiles.bounds import KernelBounds
 from fastsvm._tiles.coarse import CoarseEvaluator
 from fastsvm._tiles.evaluator import Evaluator, RowSet, single_sum

@@ -11,7 +11,7 @@ from fastsvm._estimators.docstrings import documented
 from fastsvm._estimators.inputs import has_many_columns, output_targets
 from fastsvm._estimators.parameters import with_parameters
 from fastsvm._native.arrays import Vector
-from fastsvm._solver.formulations import CClassification, Formulation, NuClassification
+from fastsvm._solver.qp.formulations import CClassification, Formulation, NuClassification
 from fastsvm._training.reduction import Reduction, Targets, by_columns, check_nu_is_feasible
 
 

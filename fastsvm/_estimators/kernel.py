@@ -19,8 +19,8 @@ from fastsvm._model.predictor import Predictor
 from fastsvm._native.arrays import Vector, spaced
 from fastsvm._native.caller import depth_of_caller
 from fastsvm._native.threads import ThreadPool
-from fastsvm._solver.formulations import Formulation
-from fastsvm._solver.problem import Options
+from fastsvm._solver.qp.formulations import Formulation
+from fastsvm._solver.qp.problem import Options
 from fastsvm._tiles.kernel_spec import KERNEL_NAMES, KERNELS
 from fastsvm._training.fit import Fit, Fitted, Settings
 from fastsvm._training.progress import Progress

@@ -10,7 +10,7 @@ from fastsvm._estimators.docstrings import documented
 from fastsvm._estimators.kernel import KernelEstimator
 from fastsvm._estimators.methods import RegressorMethods
 from fastsvm._estimators.parameters import with_parameters
-from fastsvm._solver.formulations import CClassification, EpsilonRegression, Formulation
+from fastsvm._solver.qp.formulations import CClassification, EpsilonRegression, Formulation
 from fastsvm._training.fit import Fit, Fitted
 from fastsvm._training.local.fit import train_locally
 from fastsvm.kernels import _is_function

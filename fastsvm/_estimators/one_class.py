@@ -13,7 +13,7 @@ from fastsvm._estimators.docstrings import documented
 from fastsvm._estimators.parameters import with_parameters
 from fastsvm._native.arrays import Array, frozen, spaced
 from fastsvm._native.caller import depth_of_caller
-from fastsvm._solver.formulations import Formulation, OneClass
+from fastsvm._solver.qp.formulations import Formulation, OneClass
 from fastsvm._training.diagnosis import Findings
 from fastsvm._training.reduction import Reduction, Targets
 

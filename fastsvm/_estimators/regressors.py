@@ -14,7 +14,7 @@ from fastsvm._estimators.inputs import has_many_columns, on_host, output_targets
 from fastsvm._estimators.methods import RegressorMethods
 from fastsvm._estimators.parameters import with_parameters
 from fastsvm._native.arrays import Array, Vector
-from fastsvm._solver.formulations import EpsilonRegression, Formulation, NuRegression, QuantileRegression
+from fastsvm._solver.qp.formulations import EpsilonRegression, Formulation, NuRegression, QuantileRegression
 from fastsvm._training.problems import Output
 from fastsvm._training.reduction import Reduction, Targets
 

@@ -15,8 +15,8 @@ from fastsvm._linear.steps import NewtonSteps
 from fastsvm._native.arrays import Array, Index, Vector, arange, read_only
 from fastsvm._native.jit import compiled
 from fastsvm._native.simd import element
-from fastsvm._solver.newton import newton
-from fastsvm._solver.problem import Variables
+from fastsvm._solver.newton.stepwise import newton
+from fastsvm._solver.qp.problem import Variables
 
 _FEW_COLUMNS = 128  # so many may always join the nonzero weights in one step
 _LARGEST_HESSIAN = 2048

@@ -11,7 +11,7 @@ from fastsvm._linear.objective import Loss
 from fastsvm._linear.smoothing import Smoothing
 from fastsvm._linear.tracker import Tracker
 from fastsvm._native.arrays import Vector
-from fastsvm._solver.problem import Status
+from fastsvm._solver.qp.problem import Status
 
 _IDLE_STEPS = 3  # in a row, that improve neither the objective nor the gap, show that rounding has taken over
 _SHORT_STEP_SIZE, _SHORT_STEPS = 0.02, 3  # so many steps that are cut this short show that sigma is too large

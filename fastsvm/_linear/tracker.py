@@ -10,7 +10,7 @@ import numpy as np
 
 from fastsvm._linear.objective import Extent, Penalty, duality_gap, inner
 from fastsvm._native.arrays import Vector
-from fastsvm._solver.problem import Status
+from fastsvm._solver.qp.problem import Status
 
 Solver: TypeAlias = Generator[Any, Vector, None]  # it yields whatever needs a pass over all the rows
 _RESOLUTION = 1e-15  # a smaller relative gap is luck in rounding

@@ -2,15 +2,15 @@
 
 from fastsvm._gram.seam import Gram, Solving
 from fastsvm._native.arrays import FLOAT32, Vector
-from fastsvm._solver.active_set import ActiveSet
-from fastsvm._solver.kkt import check_kkt
-from fastsvm._solver.monitor import Monitor
+from fastsvm._solver.newton.proximal import ProximalNewton
 from fastsvm._solver.planning import Planner
-from fastsvm._solver.problem import Options, Problem, QPSolution, Status
-from fastsvm._solver.proximal import ProximalNewton
-from fastsvm._solver.selection import WorkingSetSelector
+from fastsvm._solver.qp.kkt import check_kkt
+from fastsvm._solver.qp.problem import Options, Problem, QPSolution, Status
 from fastsvm._solver.shrinking import Shrinker
-from fastsvm._solver.start import initialise
+from fastsvm._solver.smo.selection import WorkingSetSelector
+from fastsvm._solver.state.active_set import ActiveSet
+from fastsvm._solver.state.monitor import Monitor
+from fastsvm._solver.state.start import initialise
 from fastsvm._solver.stopping import StoppingRule
 from fastsvm._solver.subproblem import solve_subproblems
 from fastsvm._solver.switching import ProximalSwitch

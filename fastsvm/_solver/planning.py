@@ -1,43 +1,19 @@
 """Decides how large each working set is, and whether SMO or Newton's method solves it, from the costs in `_costs`."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
-from fastsvm._costs import newton_ns, round_overhead_ns
+from fastsvm._costs import newton_ns
 from fastsvm._gram.seam import Traits
-from fastsvm._solver.active_set import ActiveSet, Update
-from fastsvm._solver.kkt import KKT
-from fastsvm._solver.monitor import Monitor
+from fastsvm._solver.qp.kkt import KKT
+from fastsvm._solver.smo.sizing import LARGEST_SET, SMALLEST_SET, plan_smo, usual_size
+from fastsvm._solver.state.active_set import ActiveSet
+from fastsvm._solver.state.monitor import Monitor
+from fastsvm._solver.state.rounds import Method, RoundPlan, Update
 
-_SMALLEST_SET, _LARGEST_USUAL_SET, _LARGEST_SET = 128, 2048, 4096
 _SMALLEST_FOR_NEWTON = 1500
 _CHEAP_PATIENCE, _COSTLY_PATIENCE = 4, 16
-
-
-class RoundPlan(NamedTuple):
-    size: int  # of the working set
-    usual_size: int  # what the size would be if it did not have to hold all the free variables
-    takes_all_free: bool
-    newton_budget_ns: float  # the work that Newton's method may do, or 0 for SMO
-    start_ns: float  # the monitor's count of work when the round began
-
-    @property
-    def by_newton(self) -> bool:
-        return self.newton_budget_ns > 0
-
-
-def usual_size(active: ActiveSet) -> int:
-    """The size of working set at which computing the block costs no more than the rest of the round."""
-    costs = active.gram.traits.costs
-    if active.is_stored:
-        return active.size
-    if costs.working_set:
-        return costs.working_set
-    size = min(_LARGEST_USUAL_SET, (7 if costs.reads_whole_rows else 12) * math.sqrt(active.size))
-    rest_ns = costs.product_ns(active.size, int(size / 2)) + round_overhead_ns(active.size)
-    return max(_SMALLEST_SET, 64 * round(min(size, math.sqrt(rest_ns / costs.value_ns)) / 64))
 
 
 class Planner:
@@ -51,9 +27,9 @@ class Planner:
     def __init__(self, traits: Traits, monitor: Monitor) -> None:
         self._monitor = monitor
         affordable = math.isqrt(traits.memory_bytes // 32)
-        self._largest_newton = min(_LARGEST_SET, max(1024, affordable))
+        self._largest_newton = min(LARGEST_SET, max(1024, affordable))
         # Each round reads a costly kernel's cached rows again, so there a larger block pays, if memory allows.
-        self._largest_set = max(_LARGEST_SET, min(2 * _LARGEST_SET, affordable) if traits.costs.is_costly else 0)
+        self._largest_set = max(LARGEST_SET, min(2 * LARGEST_SET, affordable) if traits.costs.is_costly else 0)
         self._patience = 1.0  # how many times the cost of Newton's method SMO may spend before that is tried
         self._progress_ns = 0.0  # the work that had been done at the last progress
         self._progress_violation = np.inf
@@ -68,34 +44,17 @@ class Planner:
     @property
     def least_size(self) -> int:
         """Of an active set. If the problem is ill-conditioned, small gradients say little about what is settled."""
-        return _SMALLEST_FOR_NEWTON if self._patience == 0 else _SMALLEST_SET
+        return _SMALLEST_FOR_NEWTON if self._patience == 0 else SMALLEST_SET
 
     def plan(self, active: ActiveSet, kkt: KKT, n_violators: int, may_try_newton: bool) -> RoundPlan:
         self._note_progress(kkt.violation)
-        usual = usual_size(active)
-        if may_try_newton and (newton_plan := self._newton_plan(active, kkt.n_free, usual)) is not None:
-            return newton_plan
-        if active.gram.traits.costs.reads_whole_rows:
-            return self._plan_for_whole_rows(usual, active.size, kkt.n_free, n_violators)
-        # Near the end, one block for all the free variables does in a few rounds what small ones do in dozens.
-        size = min(active.size, kkt.n_free + min(kkt.n_free // 4, 2 * n_violators) + 64)
-        takes_all_free = n_violators < kkt.n_free and usual < size <= self._largest_set
-        return RoundPlan(size if takes_all_free else usual, usual, takes_all_free, 0.0, self._monitor.work_ns)
-
-    def _plan_for_whole_rows(self, usual: int, count: int, n_free: int, n_violators: int) -> RoundPlan:
-        """A row that is not cached adds costly values to a block, so few are taken that are not likely to move.
-
-        A round on all the free variables reads their rows twice, so those begin late and have room for near misses.
-        """
-        size = min(count, n_free + n_free // 10 + 3 * n_violators // 2 + 64)
-        takes_all_free = 4 * n_violators < n_free and size <= self._largest_set
-        return RoundPlan(
-            size if takes_all_free else min(size, usual), usual, takes_all_free, 0.0, self._monitor.work_ns
-        )
+        self._began_ns = self._monitor.work_ns
+        newton_plan = self._newton_plan(active, kkt.n_free, usual_size(active)) if may_try_newton else None
+        return newton_plan or plan_smo(active, kkt.n_free, n_violators, self._largest_set)
 
     def record(self, update: Update, improvement: float, plan: RoundPlan) -> None:
-        rate = improvement / (self._monitor.work_ns - plan.start_ns)
-        if not plan.by_newton:
+        rate = improvement / (self._monitor.work_ns - self._began_ns)
+        if plan.by_smo:
             self._smo_rate = rate
             self._smo_failed = not update.solved
             self._n_switched = update.n_switched
@@ -137,4 +96,4 @@ class Planner:
         cost_ns = newton_ns(size, independent, steps) + size**2 * active.gram.traits.float64_value_ns
         may_help = self._smo_failed or size > usual
         has_stalled = self._monitor.work_ns - self._progress_ns >= patience * cost_ns
-        return RoundPlan(size, usual, True, 4 * cost_ns, self._monitor.work_ns) if may_help and has_stalled else None
+        return RoundPlan(Method.STEPWISE_NEWTON, size, usual, True, 4 * cost_ns) if may_help and has_stalled else None

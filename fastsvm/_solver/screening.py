@@ -20,11 +20,11 @@ import numpy as np
 from fastsvm._gram.screen import Screen
 from fastsvm._gram.seam import Gram, Request, Solving, alone
 from fastsvm._native.arrays import Index, Vector, arange, scattered
-from fastsvm._solver.kkt import check_kkt
-from fastsvm._solver.monitor import Monitor
-from fastsvm._solver.problem import Options, Problem, QPSolution, Status, Variables
+from fastsvm._solver.qp.kkt import check_kkt
+from fastsvm._solver.qp.problem import Options, Problem, QPSolution, Status, Variables
 from fastsvm._solver.shrinking import sample_of
 from fastsvm._solver.solve import solve
+from fastsvm._solver.state.monitor import Monitor
 
 # These set only the speed. Tolerances and slacks are multiples of `Screening._unit`.
 _SAMPLE_RATIO = 12

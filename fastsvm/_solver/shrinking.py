@@ -11,10 +11,10 @@ import numpy as np
 
 from fastsvm._gram.seam import Solving
 from fastsvm._native.arrays import Array, Index, spaced
-from fastsvm._solver.active_set import ActiveSet
-from fastsvm._solver.kkt import KKT, check_kkt
-from fastsvm._solver.monitor import Monitor
-from fastsvm._solver.rounding import RoundingErrors
+from fastsvm._solver.qp.kkt import KKT, check_kkt
+from fastsvm._solver.state.active_set import ActiveSet
+from fastsvm._solver.state.monitor import Monitor
+from fastsvm._solver.state.rounding import RoundingErrors
 
 REDUCTION = 0.25  # a child reduces the violation by at least this factor before its parent checks again
 _WORK_BETWEEN_CHECKS = 0.5  # it also does at least this many times the work that the check will cost

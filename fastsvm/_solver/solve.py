@@ -13,10 +13,10 @@ import numpy as np
 from fastsvm._costs import Storage
 from fastsvm._gram.seam import Gram, Solving
 from fastsvm._native.arrays import Vector
-from fastsvm._solver.direct import solve_directly
-from fastsvm._solver.monitor import Monitor
 from fastsvm._solver.outer_loop import outer_loop
-from fastsvm._solver.problem import Options, Problem, QPSolution, Status, snap_to_bounds
+from fastsvm._solver.qp.problem import Options, Problem, QPSolution, Status, snap_to_bounds
+from fastsvm._solver.smo.direct import solve_directly
+from fastsvm._solver.state.monitor import Monitor
 
 _RATIO = 10.0  # between the bounds of one stage and the next
 _EASY_RELATIVE_C = 300.0  # up to this, a problem is solved without stages

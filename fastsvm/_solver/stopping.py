@@ -5,14 +5,12 @@ import math
 import numpy as np
 
 from fastsvm._native.arrays import Index, Vector, scattered, spaced
-from fastsvm._solver.active_set import ActiveSet
-from fastsvm._solver.kkt import KKT, check_kkt
-from fastsvm._solver.monitor import Monitor
-from fastsvm._solver.problem import Options, Problem, QPSolution, Status
-from fastsvm._solver.rounding import FLOAT_SPACING, RoundingErrors
+from fastsvm._solver.qp.kkt import KKT, check_kkt
+from fastsvm._solver.qp.problem import Options, Problem, QPSolution, Status
+from fastsvm._solver.state.active_set import ActiveSet
+from fastsvm._solver.state.monitor import Monitor
+from fastsvm._solver.state.rounding import ALLOWED_ERROR, FLOAT_SPACING, MARGIN, RoundingErrors
 
-MARGIN = 0.95  # a pass solves to this share of the tolerance, so that correcting the gradient seldom needs another
-ALLOWED_ERROR = 0.125  # the share of the tolerance by which one gradient may be wrong
 _PROBED_ROWS = 64
 _MOST_CORRECTIONS = 4
 

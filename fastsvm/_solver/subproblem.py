@@ -4,14 +4,14 @@ import numpy as np
 
 from fastsvm._costs import round_overhead_ns, smo_ns
 from fastsvm._native.arrays import FLOAT64, Index
-from fastsvm._solver.active_set import ActiveSet, Update
-from fastsvm._solver.kkt import KKT
-from fastsvm._solver.monitor import Monitor
-from fastsvm._solver.newton import newton
-from fastsvm._solver.planning import RoundPlan
-from fastsvm._solver.rounding import RoundingErrors
+from fastsvm._solver.newton.stepwise import newton
+from fastsvm._solver.qp.kkt import KKT
 from fastsvm._solver.shrinking import REDUCTION
-from fastsvm._solver.smo import smo
+from fastsvm._solver.smo.steps import smo
+from fastsvm._solver.state.active_set import ActiveSet
+from fastsvm._solver.state.monitor import Monitor
+from fastsvm._solver.state.rounding import RoundingErrors
+from fastsvm._solver.state.rounds import RoundPlan, Update
 
 _USUAL_REDUCTION = 0.1  # a subproblem is solved to this share of the present violation
 _DEEP_REDUCTION = 0.025  # or to this share, by SMO on all the free variables or on several neighbourhoods
@@ -49,10 +49,10 @@ def _tolerance(active: ActiveSet, sets: list[Index], kkt: KKT, plan: RoundPlan) 
     """A subproblem is solved only roughly, because the variables outside it are about to change its answer."""
     is_everything = len(sets[0]) == active.size
     reduction = _USUAL_REDUCTION
-    if len(sets) > 1 or (plan.takes_all_free and not plan.by_newton):
+    if len(sets) > 1 or (plan.takes_all_free and plan.by_smo):
         reduction = _COSTLY_REDUCTION if active.gram.traits.costly_in_float32 else _DEEP_REDUCTION
     tolerance = reduction * kkt.violation
-    if plan.by_newton or is_everything:  # this round may finish the active set, so go as far as its parent needs
+    if is_everything or not plan.by_smo:  # this round may finish the active set, so go as far as its parent needs
         tolerance = min(tolerance, REDUCTION * active.return_violation)
     # Parts that each only just reach the active set's tolerance take many more rounds to agree.
     may_finish = is_everything or (plan.takes_all_free and not active.gram.traits.costs.reads_whole_rows)
@@ -71,11 +71,11 @@ def _solve(active: ActiveSet, chosen: Index, kkt: KKT, plan: RoundPlan, toleranc
     def may_go_on() -> bool:
         return not monitor.limit_reached(active)
 
-    if plan.by_newton:
+    if not plan.by_smo:
         block = (gram if gram.dtype == FLOAT64 else gram.in_float64()).block(active.rows[chosen])
         max_steps = monitor.steps_left(4 * size + 64)
         steps, solver_ns, n_members = newton(
-            block, variables, len(kkt.biases), tolerance, max_steps, plan.newton_budget_ns, may_go_on
+            block, variables, len(kkt.biases), tolerance, max_steps, plan.budget_ns, may_go_on
         )
         solved = False
     else:

@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 from fastsvm._costs import PROXIMAL_BYTES, PROXIMAL_ROUND_NS, PROXIMAL_WAIT_NS, factor_ns
 from fastsvm._gram.seam import Traits
-from fastsvm._solver.active_set import ActiveSet, Update
-from fastsvm._solver.kkt import KKT
-from fastsvm._solver.monitor import Monitor
+from fastsvm._solver.qp.kkt import KKT
+from fastsvm._solver.state.active_set import ActiveSet
+from fastsvm._solver.state.monitor import Monitor
+from fastsvm._solver.state.rounds import Update
 
 _FEWEST_FREE, _ALWAYS_AFFORDABLE = 256, 1024  # with fewer, the method in `newton` is quicker
 _FACTORISATIONS = 3  # what it usually costs to finish a problem

@@ -10,8 +10,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastsvm._native.arrays import Array
 from fastsvm._native.caller import depth_of_caller
-from fastsvm._solver.formulations import Convergence
-from fastsvm._solver.problem import Status
+from fastsvm._solver.qp.formulations import Convergence
+from fastsvm._solver.qp.problem import Status
 
 _MOST_NAMED = 10
 _EXPLANATIONS = {

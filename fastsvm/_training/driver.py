@@ -12,8 +12,8 @@ from fastsvm._model import pairs
 from fastsvm._model.expansion import KernelExpansion
 from fastsvm._model.model import LOOSEST_TOLERANCE, FitReport, Model
 from fastsvm._native.arrays import Array, Index, Vector, arange
-from fastsvm._solver.formulations import BinaryModel
-from fastsvm._solver.problem import Status
+from fastsvm._solver.qp.formulations import BinaryModel
+from fastsvm._solver.qp.problem import Status
 from fastsvm._training import held_out
 from fastsvm._training.diagnosis import Findings
 from fastsvm._training.fit import Fit, Fitted, Start

@@ -12,8 +12,8 @@ from fastsvm._gram.budget import MemoryBudget
 from fastsvm._model.model import LOOSEST_TOLERANCE, Model
 from fastsvm._native.arrays import Array, Data, Index, Vector
 from fastsvm._native.threads import ThreadPool
-from fastsvm._solver.formulations import Formulation
-from fastsvm._solver.problem import KnownProduct, Options
+from fastsvm._solver.qp.formulations import Formulation
+from fastsvm._solver.qp.problem import KnownProduct, Options
 from fastsvm._training.diagnosis import Findings
 from fastsvm._training.matrix import KernelMatrix
 from fastsvm._training.problems import BinaryProblem

@@ -13,7 +13,7 @@ from fastsvm._backends.dataset import Dataset
 from fastsvm._model import pairs
 from fastsvm._model.classes import Classes
 from fastsvm._native.arrays import Array, Index, Vector, arange
-from fastsvm._solver.problem import Status
+from fastsvm._solver.qp.problem import Status
 from fastsvm._training.calibration import HeldOutRows, fit_one_vs_rest, fit_sigmoids
 from fastsvm._training.distinct import DistinctRows
 from fastsvm._training.problems import IndicatorColumn, Members

@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from fastsvm._native.arrays import Data, Index, Vector, chunks, mean_width
-from fastsvm._solver.problem import Status
+from fastsvm._solver.qp.problem import Status
 from fastsvm._training.fit import Fit, Fitted
 from fastsvm._training.problems import Margin
 from fastsvm._training.rehearsal import Rehearsal, Sample

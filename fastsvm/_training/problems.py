@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastsvm._native.arrays import Array, Index, Vector, arange
-from fastsvm._solver.formulations import Formulation
+from fastsvm._solver.qp.formulations import Formulation
 
 
 @dataclass(frozen=True)

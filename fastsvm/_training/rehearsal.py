@@ -17,7 +17,7 @@ from fastsvm._backends.function_rows import take_rows
 from fastsvm._model.expansion import KernelExpansion
 from fastsvm._native.arrays import Data, Index, chunk_rows, spaced
 from fastsvm._native.jit import clock_without_compiling
-from fastsvm._solver.problem import Status
+from fastsvm._solver.qp.problem import Status
 from fastsvm._training.fit import Fit, Fitted
 from fastsvm._training.samples import Sampler
 

@@ -19,7 +19,7 @@ from fastsvm._costs import (
 )
 from fastsvm._native.arrays import FLOAT32, Dtype, Index, padded, spaced
 from fastsvm._native.jit import clock_without_compiling
-from fastsvm._solver.formulations import CClassification, EpsilonRegression
+from fastsvm._solver.qp.formulations import CClassification, EpsilonRegression
 from fastsvm._training.fit import Fit
 from fastsvm._training.matrix import TINY_ROWS, KernelMatrix
 from fastsvm._training.problems import Members

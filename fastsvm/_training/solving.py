@@ -10,12 +10,12 @@ from fastsvm._gram.by_class import PairGram
 from fastsvm._gram.lockstep import answer_all, run_in_lockstep, sharing_sweeps
 from fastsvm._gram.seam import Gram, Request, Solving
 from fastsvm._native.arrays import FLOAT64, Array, Index, arange
-from fastsvm._solver.bundle import Bundle, solve_bundle
-from fastsvm._solver.formulations import BinaryModel, Convergence, TrainingRows
-from fastsvm._solver.monitor import Monitor
-from fastsvm._solver.problem import KnownProduct, Problem, QPSolution, Status
+from fastsvm._solver.qp.formulations import BinaryModel, Convergence, TrainingRows
+from fastsvm._solver.qp.problem import KnownProduct, Problem, QPSolution, Status
 from fastsvm._solver.screening import Screening
+from fastsvm._solver.smo.bundle import Bundle, solve_bundle
 from fastsvm._solver.solve import solve
+from fastsvm._solver.state.monitor import Monitor
 from fastsvm._training.fit import Fit, Start
 from fastsvm._training.linear.start import linear_starts
 from fastsvm._training.matrix import KernelMatrix

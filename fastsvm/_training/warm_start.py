@@ -9,7 +9,7 @@ from fastsvm._model.classes import Classes
 from fastsvm._model.expansion import KernelExpansion
 from fastsvm._model.model import Model
 from fastsvm._native.arrays import Array, Index, arange
-from fastsvm._solver.problem import Status
+from fastsvm._solver.qp.problem import Status
 from fastsvm._tiles.duplicates import row_keys
 from fastsvm._tiles.kernel_spec import KernelSpec
 from fastsvm._training.fit import Fit, Start

@@ -23,7 +23,7 @@ from sklearn.preprocessing import StandardScaler
 
 import fastsvm
 from fastsvm import SVC, SVCCV, SVRCV
-from fastsvm._solver import start
+from fastsvm._solver.state import start
 from fastsvm.kernels import RBF, Polynomial
 
 CS, GAMMAS = [4.0, 0.5], [0.1, "scale"]

@@ -7,8 +7,8 @@ from oracle import gram
 from samples import rows
 
 from fastsvm._native.threads import ThreadPool
-from fastsvm._solver.cholesky import Cholesky
-from fastsvm._solver.pinned import PinnedSystem
+from fastsvm._solver.newton.cholesky import Cholesky
+from fastsvm._solver.newton.pinned import PinnedSystem
 
 RIDGE = 1e-4
 

@@ -11,7 +11,7 @@ from sklearn.datasets import load_breast_cancer
 from sklearn.exceptions import ConvergenceWarning
 
 from fastsvm import SVC, SVR, LocalSVR, NuSVC, NuSVR, OneClassSVM
-from fastsvm._solver.monitor import Monitor
+from fastsvm._solver.state.monitor import Monitor
 from fastsvm._solver.stopping import StoppingRule
 
 UNSCALED = [1, 10, 100, 1e3, 5e4]

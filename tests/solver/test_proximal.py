@@ -14,9 +14,9 @@ from fastsvm import SVC, SVR
 from fastsvm._gram.budget import MemoryBudget
 from fastsvm._native.threads import ThreadPool
 from fastsvm._solver import switching
-from fastsvm._solver.monitor import Monitor
-from fastsvm._solver.problem import Status
-from fastsvm._solver.proximal import ProximalNewton
+from fastsvm._solver.newton.proximal import ProximalNewton
+from fastsvm._solver.qp.problem import Status
+from fastsvm._solver.state.monitor import Monitor
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastsvm import SVC
 from fastsvm._solver import screening
-from fastsvm._solver.monitor import Monitor
+from fastsvm._solver.state.monitor import Monitor
 from fastsvm._tiles.coarse import CoarseEvaluator
 from fastsvm._tiles.evaluator import Evaluator
 from fastsvm._training.held_out import N_FOLDS

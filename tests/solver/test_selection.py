@@ -12,12 +12,13 @@ from samples import rows
 from fastsvm._costs import Storage, newton_ns
 from fastsvm._native.arrays import FLOAT32, FLOAT64
 from fastsvm._native.threads import ThreadPool
-from fastsvm._solver.active_set import ActiveSet, Update
-from fastsvm._solver.kkt import KKT, LAST_VIOLATOR_RANK, check_kkt, rank_variables
-from fastsvm._solver.monitor import Monitor
 from fastsvm._solver.planning import Planner
-from fastsvm._solver.problem import Variables
-from fastsvm._solver.selection import shuffle_violators, take_best
+from fastsvm._solver.qp.kkt import KKT, LAST_VIOLATOR_RANK, check_kkt, rank_variables
+from fastsvm._solver.qp.problem import Variables
+from fastsvm._solver.smo.selection import shuffle_violators, take_best
+from fastsvm._solver.state.active_set import ActiveSet
+from fastsvm._solver.state.monitor import Monitor
+from fastsvm._solver.state.rounds import Update
 
 SIZE = 60
 every_case = pytest.mark.parametrize(("n_groups", "seed"), [(groups, seed) for groups in (1, 2) for seed in range(4)])
@@ -98,10 +99,10 @@ def test_time_spent_on_costly_rows_is_not_taken_for_a_stall(width, tried):
     planner, kkt = Planner(traits, monitor), KKT(1.0, 3000, np.zeros(1), np.zeros(2, int))
     first = planner.plan(active, kkt, 5000, True)
     monitor.work_ns = 8 * newton_ns(3750, 3000, 3750 / 4)
-    assert not first.newton_budget_ns and bool(planner.plan(active, kkt, 5000, True).newton_budget_ns) == tried
+    assert not first.budget_ns and bool(planner.plan(active, kkt, 5000, True).budget_ns) == tried
     planner.record(SimpleNamespace(solved=False, n_switched=1000), 1.0, first)
     plan = planner.plan(active, kkt, 5000, True)
-    assert plan.newton_budget_ns and plan.size == 3750
+    assert plan.budget_ns and plan.size == 3750
 
 
 @pytest.mark.parametrize(("n_sets", "step_size"), [(1, 1.0), (2, 0.25)])

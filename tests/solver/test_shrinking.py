@@ -8,7 +8,7 @@ from oracle import assert_optimal
 from samples import ESTIMATORS, estimator, task
 
 from fastsvm import SVC
-from fastsvm._solver.active_set import ActiveSet
+from fastsvm._solver.state.active_set import ActiveSet
 
 Round = namedtuple("Round", ["size", "values"])
 

@@ -6,9 +6,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from oracle import qp_objective, qp_optimum, qp_violation
 from parts import as_block, tiny_problem
 
-from fastsvm._solver.kkt import check_kkt
-from fastsvm._solver.newton import newton
-from fastsvm._solver.smo import smo
+from fastsvm._solver.newton.stepwise import newton
+from fastsvm._solver.qp.kkt import check_kkt
+from fastsvm._solver.smo.steps import smo
 
 
 def run_smo(K, variables, n_groups, tolerance, max_steps=100_000, dtype=np.float64):

@@ -11,7 +11,7 @@ from samples import ESTIMATORS, classes, estimator
 from fastsvm import SVC, _checks
 from fastsvm._native.arrays import FLOAT32
 from fastsvm._native.threads import ThreadPool
-from fastsvm._solver.active_set import ActiveSet
+from fastsvm._solver.state.active_set import ActiveSet
 from fastsvm._tiles.evaluator import Evaluator
 from fastsvm._tiles.kd_order import kd_tree
 from fastsvm._tiles.points import Layout, Points

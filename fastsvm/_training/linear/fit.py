@@ -18,8 +18,8 @@ from fastsvm._model.model import FitReport, Model
 from fastsvm._model.weights import WeightVectors
 from fastsvm._native.arrays import Array, Index, Vector, to_dense
 from fastsvm._native.threads import ThreadPool
-from fastsvm._solver.formulations import Convergence
-from fastsvm._solver.problem import Status
+from fastsvm._solver.qp.formulations import Convergence
+from fastsvm._solver.qp.problem import Status
 from fastsvm._training import held_out
 from fastsvm._training.diagnosis import Findings
 from fastsvm._training.fit import Fitted

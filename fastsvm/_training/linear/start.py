@@ -18,7 +18,7 @@ from fastsvm._linear.objective import Loss, Penalty
 from fastsvm._linear.solve import problem_chunks, solve
 from fastsvm._linear.tracker import Stopping
 from fastsvm._native.arrays import Index, Vector, arange
-from fastsvm._solver.formulations import EpsilonRegression
+from fastsvm._solver.qp.formulations import EpsilonRegression
 from fastsvm._tiles.points import Points
 from fastsvm._training.fit import Fit, Start
 from fastsvm._training.problems import ClassAgainstRest, Members

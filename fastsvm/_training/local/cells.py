@@ -14,7 +14,7 @@ from fastsvm._model.model import Model
 from fastsvm._model.predictor import Predictor
 from fastsvm._native.arrays import Array, Data, Index, Vector, arange, chunks, mean_width
 from fastsvm._native.threads import ThreadPool
-from fastsvm._solver.formulations import Convergence
+from fastsvm._solver.qp.formulations import Convergence
 from fastsvm._tiles.split_tree import SplitTree
 from fastsvm._training.driver import train
 from fastsvm._training.fit import Fit, Settings

@@ -17,7 +17,7 @@ from fastsvm._model.classes import Classes
 from fastsvm._model.local import LocalExpansion, LocalPredictor
 from fastsvm._model.model import FitReport, Model
 from fastsvm._native.arrays import Array, Vector, arange, chunk_rows, chunks, mean_width
-from fastsvm._solver.problem import Status
+from fastsvm._solver.qp.problem import Status
 from fastsvm._tiles.kernel_spec import KernelSpec
 from fastsvm._tiles.split_tree import SplitTree
 from fastsvm._training.diagnosis import Findings

@@ -5,10 +5,10 @@ import numpy as np
 from fastsvm._gram.seam import Traits
 from fastsvm._native.arrays import Array, Index, arange
 from fastsvm._native.jit import compiled
-from fastsvm._solver.active_set import ActiveSet, Update
-from fastsvm._solver.kkt import KKT, LAST_VIOLATOR_RANK, N_RANKS
-from fastsvm._solver.planning import RoundPlan
-from fastsvm._solver.problem import Variables
+from fastsvm._solver.qp.kkt import KKT, LAST_VIOLATOR_RANK, N_RANKS
+from fastsvm._solver.qp.problem import Variables
+from fastsvm._solver.state.active_set import ActiveSet
+from fastsvm._solver.state.rounds import RoundPlan, Update
 
 _LARGEST_NEIGHBOURHOOD = 1024  # SMO takes about one step for each variable there, which does not repay a larger block
 _NEIGHBOURHOOD = 0.7  # the share of a working set that a neighbourhood fills
@@ -50,8 +50,8 @@ class WorkingSetSelector:
         mostly_free = not plan.takes_all_free and 2 * kkt.n_free > max(size, n_violators)
         others: list[Index] = []
         if mostly_free and self.n_rounds % _GLOBAL_EVERY and active.in_kd_order is not None:
-            size = size if plan.by_newton else min(size, _LARGEST_NEIGHBOURHOOD)
-            first, *others = self._neighbourhoods(active, active.in_kd_order, size, alone=plan.by_newton)
+            size = min(size, _LARGEST_NEIGHBOURHOOD) if plan.by_smo else size
+            first, *others = self._neighbourhoods(active, active.in_kd_order, size, alone=not plan.by_smo)
             active.ranks[first] = 0
             kept = kept[:0]
         elif self._samples and 2 * n_violators > 3 * size:

@@ -8,8 +8,9 @@ import numpy as np
 
 from fastsvm._costs import DOUBTFUL_PROBLEM_NS, SLOWEST_PACE
 from fastsvm._native.threads import ThreadPool
-from fastsvm._solver.active_set import ActiveSet, Update
-from fastsvm._solver.problem import Status
+from fastsvm._solver.qp.problem import Status
+from fastsvm._solver.state.active_set import ActiveSet
+from fastsvm._solver.state.rounds import Update
 
 _TRACE_POINTS = 512
 

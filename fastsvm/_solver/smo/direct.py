@@ -9,10 +9,10 @@ import numpy as np
 from fastsvm._costs import smo_ns
 from fastsvm._gram.seam import Gram
 from fastsvm._native.arrays import Array, Vector, scattered
-from fastsvm._solver.kkt import check_kkt
-from fastsvm._solver.monitor import Monitor
-from fastsvm._solver.problem import Options, Problem, Variables
-from fastsvm._solver.smo import smo
+from fastsvm._solver.qp.kkt import check_kkt
+from fastsvm._solver.qp.problem import Options, Problem, Variables
+from fastsvm._solver.smo.steps import smo
+from fastsvm._solver.state.monitor import Monitor
 
 _MARGIN = 0.9  # of the tolerance, which leaves room for the drift of SMO's own gradients
 _GREATEST_REDUCTION = 1e-4  # of the violation, in one run

@@ -1,4 +1,4 @@
-"""An active-set Newton method on one float64 block, for ill-conditioned problems on which SMO is very slow.
+"""The stepwise Newton method: an active-set method on one float64 block, for problems on which SMO is very slow.
 
 The *members* are the variables that may move. Each step is a Newton step on the members that keeps every group's
 sum. It is cut short at the first bound that it meets, and that variable stops being a member. Once the members'
@@ -22,7 +22,7 @@ from fastsvm._native import simd
 from fastsvm._native.arrays import Array, Index, Vector
 from fastsvm._native.jit import compiled, helper
 from fastsvm._native.simd import add_product, element, load, store
-from fastsvm._solver.problem import Variables
+from fastsvm._solver.qp.problem import Variables
 
 _AT_ONCE = 4  # vectors in a triangular solve
 _CALL_FLOPS = 2e8  # between checks for Ctrl-C

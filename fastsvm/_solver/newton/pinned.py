@@ -16,8 +16,8 @@ import numpy as np
 from fastsvm._costs import READ_NS, TILE_FLOP_NS
 from fastsvm._native.arrays import Array, Index, Vector, arange, padded
 from fastsvm._native.threads import ThreadPool
-from fastsvm._solver import cholesky
-from fastsvm._solver.cholesky import TILE, Cholesky
+from fastsvm._solver.newton import cholesky
+from fastsvm._solver.newton.cholesky import TILE, Cholesky
 
 _GROUPS = 2  # the first columns of Z, of which the second may be zero
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastsvm._native.arrays import Index, Vector, scattered
-from fastsvm._solver.problem import Problem, QPSolution, Status, snap_to_bounds
+from fastsvm._solver.qp.problem import Problem, QPSolution, Status, snap_to_bounds
 
 _HUGE_C = 1e14  # the relative_C that stands in for infinity; a sum of such coefficients has no accurate digits
 _FLAT_SCORES = 0.01  # a standard deviation, where the margin is 1

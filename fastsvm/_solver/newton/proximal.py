@@ -16,12 +16,13 @@ import numpy as np
 
 from fastsvm._costs import PROXIMAL_BYTES, PROXIMAL_PIECE, factor_ns, round_overhead_ns
 from fastsvm._native.arrays import Array, Index, Vector, arange, padded
-from fastsvm._solver.active_set import ActiveSet, Update
-from fastsvm._solver.cholesky import Cholesky
-from fastsvm._solver.kkt import KKT
-from fastsvm._solver.monitor import Monitor
-from fastsvm._solver.pinned import PinnedSystem
-from fastsvm._solver.problem import Variables
+from fastsvm._solver.newton.cholesky import Cholesky
+from fastsvm._solver.newton.pinned import PinnedSystem
+from fastsvm._solver.qp.kkt import KKT
+from fastsvm._solver.qp.problem import Variables
+from fastsvm._solver.state.active_set import ActiveSet
+from fastsvm._solver.state.monitor import Monitor
+from fastsvm._solver.state.rounds import Update
 
 _RIDGE = 0.02  # times the violation, over a typical free alpha
 _LOWER_BY, _RAISE_BY = 4, 30  # the ridge changes only by at least these factors, as that costs a factorisation

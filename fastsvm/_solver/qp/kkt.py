@@ -6,7 +6,7 @@ import numpy as np
 
 from fastsvm._native.arrays import Array, Index, Vector
 from fastsvm._native.jit import compiled, helper
-from fastsvm._solver.problem import Variables
+from fastsvm._solver.qp.problem import Variables
 
 LAST_VIOLATOR_RANK = 160
 N_RANKS = 2 * LAST_VIOLATOR_RANK + 1

@@ -1,34 +1,18 @@
 """The variables that the solver is working on, while shrinking holds all the others fixed."""
 
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
 from fastsvm._costs import Storage
 from fastsvm._gram.seam import Gram, Request, Solving
 from fastsvm._native.arrays import BATCH, Array, Index, Vector, arange, scattered
-from fastsvm._solver.kkt import KKT, rank_variables
-from fastsvm._solver.problem import Variables
+from fastsvm._solver.qp.kkt import KKT, rank_variables
+from fastsvm._solver.qp.problem import Variables
+from fastsvm._solver.state.rounds import Update
 
 _SAME_SIGNS = 4  # weights are shuffled if their batch sums have this many times the variance that random signs give
 _OVERSHOOT = 0.7  # down to this best step size, a full update gains four fifths as much, and keeps variables on bounds
-
-
-class Update(NamedTuple):
-    """What solving one working set did."""
-
-    changed: Index  # the variables that moved, as positions in the active set
-    before: Vector  # their alpha
-    after: Vector
-    size: int  # of the working set
-    steps: int
-    kernel_ns: float  # the modelled cost of the block, and of the product that updates the gradient
-    other_ns: float  # the modelled cost of the rest of the round
-    solved: bool  # whether SMO reached its tolerance
-    n_switched: int  # the variables that left a bound or reached one
-    n_independent: int = 0  # of the free variables that Newton's method ended with
-    n_sets: int = 1  # the working sets that were solved side by side
 
 
 def _runs(rows: Index) -> tuple[Index, Index]:

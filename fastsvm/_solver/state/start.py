@@ -6,10 +6,10 @@ import numpy as np
 
 from fastsvm._gram.seam import Gram, Request, Solving
 from fastsvm._native.arrays import Vector
-from fastsvm._solver.active_set import ActiveSet
-from fastsvm._solver.monitor import Monitor
-from fastsvm._solver.problem import KnownProduct, Problem, Variables, snap_to_bounds
-from fastsvm._solver.rounding import RoundingErrors
+from fastsvm._solver.qp.problem import KnownProduct, Problem, Variables, snap_to_bounds
+from fastsvm._solver.state.active_set import ActiveSet
+from fastsvm._solver.state.monitor import Monitor
+from fastsvm._solver.state.rounding import RoundingErrors
 
 _MOST_STALE = 4  # a known product is used while its error is at most this many times that of a fresh one
 

@@ -13,7 +13,7 @@ from fastsvm._native import simd
 from fastsvm._native.arrays import Array, Vector
 from fastsvm._native.jit import compiled, helper
 from fastsvm._native.simd import add_product, element, filled, load, store, where_greater
-from fastsvm._solver.problem import Variables
+from fastsvm._solver.qp.problem import Variables
 
 _WIDTH = 2  # registers in a SIMD vector
 _ROUNDING = 1e-14  # a step that misses a bound by only this share ends on it

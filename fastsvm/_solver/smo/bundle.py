@@ -12,11 +12,11 @@ import numpy as np
 
 from fastsvm._native.arrays import PADDING, Array, Index, Vector, arange, padded
 from fastsvm._native.jit import compiled, helper
-from fastsvm._solver.formulations import BinaryModel, Convergence, Formulation, NuClassification, TrainingRows
-from fastsvm._solver.kkt import measure_kkt
-from fastsvm._solver.problem import Problem, Status, Variables
-from fastsvm._solver.smo import run_smo
-from fastsvm._solver.stopping import ALLOWED_ERROR, MARGIN
+from fastsvm._solver.qp.formulations import BinaryModel, Convergence, Formulation, NuClassification, TrainingRows
+from fastsvm._solver.qp.kkt import measure_kkt
+from fastsvm._solver.qp.problem import Problem, Status, Variables
+from fastsvm._solver.smo.steps import run_smo
+from fastsvm._solver.state.rounding import ALLOWED_ERROR, MARGIN
 
 _MOST_PASSES = 8
 _STEPS_PER_VARIABLE = 30  # in one pass; a problem that needs more is ill-conditioned, and Newton's method is quicker

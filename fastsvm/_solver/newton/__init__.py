@@ -1,0 +1,1 @@
+"""The Newton methods that finish ill-conditioned problems, and their Cholesky factor."""

@@ -1,0 +1,1 @@
+"""Sequential minimal optimisation, and the working sets that it runs on."""
