@@ -24,7 +24,7 @@ The others are thresholds, or guesses about the user's code. Try a change to one
 """
 
 from dataclasses import dataclass
-from enum import Enum
+from enum import Enum, auto
 from functools import cached_property
 from typing import Any
 
@@ -35,9 +35,7 @@ MIRROR_NS = 1.5  # to copy one value across the diagonal of a block
 PACK_NS = 2.0  # to pack one feature of one row
 SPARSE_COST = 2.5  # the cost of a nonzero in the sparse part of a row, in features of the dense part
 COSTLY_NS = 3.0  # a kernel value that takes this long is worth caching the first time it is computed
-BY_CLASS_NS = (
-    5.0  # with one that takes less, pairs lose more to copying than they gain by sharing their classes' values
-)
+BY_CLASS_NS = 5.0  # with a quicker one, pairs that share their classes' values lose more by copying than they gain
 VERY_COSTLY_NS = 30.0  # one that takes this long is worth any memory that `cache_size` allows
 UNCACHED_SEARCH_NS = 0.75  # one this quick is sooner computed than read, when every core is reading a cache
 FLOP_NS = 0.25  # one multiply-add in Newton's method
@@ -61,29 +59,15 @@ PROXIMAL_BYTES = 16  # that the proximal Newton method usually needs, times the 
 PROXIMAL_PIECE = 512  # rows, and columns, of the kernel values that it fetches at a time
 LARGEST_STORED = 2048  # rows in a Gram matrix that is held as one block
 LARGEST_SHARED_CACHE = 2 << 30  # bytes that the problems of one fit may be expected to fill
-LEAST_SCREENED = 10_000  # rows; with fewer, the rounds of screening cost more than they save
 TYPICAL_SUPPORT = 500  # a cautious guess at the support vectors of one class against the rest
 
 
 class Storage(Enum):
-    """What a Gram matrix keeps of its values. `_training.schedule` chooses, and prints these words."""
+    """What a Gram matrix keeps of its values."""
 
-    NOTHING = "computed when needed"
-    BLOCK = "held as one block"
-    CACHE = "kept in one cache of rows"
-    WHOLE = "computed once as the whole matrix"  # which costs what a cache does, as it is one that starts full
-    SWEEPS = "shared through sweeps in lockstep"
-    SCREENED = "screened, and then held as one block for each problem"
-    BY_PAIR = "kept for each pair of classes"  # each of which is a block or has a cache
-    BY_CLASS = "kept in a cache for each class, which its pairs share"
-
-    @property
-    def is_in_lockstep(self) -> bool:
-        return self in (Storage.SWEEPS, Storage.SCREENED)
-
-    @property
-    def is_for_pairs(self) -> bool:
-        return self in (Storage.BY_PAIR, Storage.BY_CLASS)
+    NOTHING = auto()
+    BLOCK = auto()
+    CACHE = auto()
 
 
 @dataclass(frozen=True)
@@ -95,17 +79,13 @@ class GramCosts:
     call_ns: float = 0.0  # paid by each request before any work is done
     working_set: int | None = None  # a fixed size, for a back end whose requests should be few and large
     storage: Storage = Storage.NOTHING
+    reads_whole_rows: bool = False  # whether a round reads all of each cached row, however few rows are active
     forms_rows = True  # false if a product goes through the weight vector w and computes no kernel values
 
     @property
     def is_costly(self) -> bool:
         """Whether kernel rows are worth caching the first time they are computed."""
         return self.forms_rows and self.value_ns * self.density >= COSTLY_NS
-
-    @property
-    def reads_whole_rows(self) -> bool:
-        """Whether a round reads all of a cached row for each variable that it has, however few rows are active."""
-        return self.storage is Storage.BY_CLASS
 
     @cached_property
     def largest_stored(self) -> int:
@@ -131,9 +111,8 @@ class GramCosts:
         if self.storage is Storage.BLOCK:
             return values * READ_NS
         computed_ns = self.call_ns + working_set**2 * self.value_ns + self.product_ns(rows, changed)
-        # With a row cache, about one request in eight is a miss.
-        is_cached = self.storage in (Storage.CACHE, Storage.BY_CLASS)
-        return computed_ns / 8 + values * COPY_NS if is_cached else computed_ns
+        # With a cache of costly rows, about one request in eight is a miss.
+        return computed_ns / 8 + values * COPY_NS if self.storage is Storage.CACHE and self.is_costly else computed_ns
 
 
 class LinearCosts(GramCosts):

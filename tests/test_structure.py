@@ -57,7 +57,8 @@ def test_the_solver_and_the_back_ends_meet_only_at_the_seam():
         "fastsvm._gram.seam.Gram",
         "fastsvm._gram.seam.Traits",
         "fastsvm._gram.seam.alone",
-        "fastsvm._gram.screen.Screen",
+        "fastsvm._gram.seam.ScreenedGram",
+        "fastsvm._gram.seam.HeldGram",
     )
     for path, text in SOURCES.items():
         if path.parts[0] == "_solver":

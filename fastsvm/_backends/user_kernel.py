@@ -17,7 +17,7 @@ from fastsvm._gram import row_loops
 from fastsvm._gram.budget import MemoryBudget
 from fastsvm._gram.cached import CachedGram
 from fastsvm._gram.row_backend import RowBackend, RowSource, add_product_by_rows
-from fastsvm._gram.seam import Gram
+from fastsvm._gram.seam import Filling, Gram
 from fastsvm._native.arrays import FLOAT64, Array, Data, Dtype, Index, Vector, chunks, is_native, spaced, to_dense
 from fastsvm._native.caller import depth_of_caller
 from fastsvm._native.threads import ThreadPool
@@ -177,8 +177,11 @@ class FunctionBackend(_UserBackend):
             out[out_rows, some.start : some.start + values.shape[1]] = values
         out[out_rows, len(rows) :] = 0
 
-    def gram(self, indices: Index, dtype: Dtype) -> Gram:
-        return CachedGram(self, indices, dtype)
+    def usual_filling(self, dtype: Dtype) -> Filling:
+        return Filling.ON_FIRST_USE
+
+    def gram(self, indices: Index, dtype: Dtype, filling: Filling | None) -> Gram:
+        return CachedGram(self, indices, dtype, filling)
 
     def costs(self, dtype: Dtype) -> GramCosts:
         return FUNCTION_COSTS

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from fastsvm._costs import LARGEST_STORED, LEAST_SCREENED
+from fastsvm._costs import LARGEST_STORED
 from fastsvm._estimators.classifiers import SVC
 from fastsvm._estimators.linear import LinearSVC, LinearSVR
 from fastsvm._estimators.local import LocalSVC
@@ -22,6 +22,7 @@ from fastsvm._linear.dual_descent import shuffle_rows
 from fastsvm._native import jit
 from fastsvm._native.arrays import FLOAT32, FLOAT64, Array, Data, Dtype, arange
 from fastsvm._training.progress import Progress
+from fastsvm._training.schedule import LEAST_SCREENED
 from fastsvm.io._data_scan import scan
 
 _FEW, _MANY = 1000, 2600  # rows, of which the second are too many to hold the Gram matrix whole

@@ -74,7 +74,8 @@ class ClassCaches:
 class PairGram(Gram):
     """The Gram matrix of the two classes in `pair`. `labels` are those of its rows, which are all that they have."""
 
-    _storage = Storage.BY_CLASS
+    _storage = Storage.CACHE
+    _reads_whole_rows = True
 
     def __init__(self, caches: ClassCaches, pair: tuple[int, int], labels: Vector) -> None:
         self._empty_block = caches.empty_block

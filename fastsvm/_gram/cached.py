@@ -1,22 +1,16 @@
 """A Gram matrix with an LRU cache of kernel rows. What is cached changes the time taken, and never a result.
 
-Storing a value costs more than computing a cheap one, so the policy depends on the kernel.
+Whoever opens one says when it fills. A cache of *cheap* values serves only products over most of the matrix.
 
-With a *cheap* kernel, the cache opens only when the same rows have been asked for often enough to repay it, and it
-serves only products over most of the matrix.
-
-With a *costly* kernel, the first matrix, called the *root*, caches from the start, and all the binary problems on
-the same rows share it. Its subsets copy values from the root's rows. A subset opens a cache of its own, with shorter
-rows, when that would be quicker than copying. Blocks and partial products also take what they can from both caches.
-
-For many problems on a moderate number of rows, nearly every row would be asked for, so the cache starts full.
+With a *costly* kernel, the first matrix is called the *root*, and its subsets copy values from its rows. A subset opens
+a cache of its own, with shorter rows, when that would be quicker than copying. Blocks and partial products also take
+what they can from both caches.
 """
 
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial
-from typing import Self
 
 import numpy as np
 
@@ -24,7 +18,7 @@ from fastsvm._costs import COPY_NS, READ_NS, STORE_NS, Storage
 from fastsvm._gram import row_loops
 from fastsvm._gram.lru import LRUIndex
 from fastsvm._gram.row_backend import RowBackend, RowSource, add_product_by_rows
-from fastsvm._gram.seam import Gram
+from fastsvm._gram.seam import Filling, Gram
 from fastsvm._native.arrays import BATCH, Array, Dtype, Index, Vector, aligned_empty, arange, padded
 from fastsvm._native.threads import ThreadPool
 
@@ -58,6 +52,7 @@ def product_through_cache(
 
 
 class CachedGram(Gram):
+    _storage = Storage.CACHE
     _backend: RowBackend
     _root: "CachedGram | None"
     _in_root: Index  # where this matrix's rows are in the root
@@ -68,53 +63,42 @@ class CachedGram(Gram):
         backend: RowBackend,
         indices: Index,
         dtype: Dtype,
+        filling: Filling | None,
         root: "tuple[CachedGram, Index] | None" = None,
-        opens: bool = True,
     ) -> None:
-        """A subset of a costly matrix is given its `root`, and the positions of its own rows there."""
-        self._is_costly = backend.costs(dtype).is_costly
-        self._storage = Storage.CACHE if self._is_costly else Storage.NOTHING
+        """A subset of a costly matrix is given its `root`, and the positions of its own rows there.
+
+        Without a `filling` it takes no memory, and a subclass supplies some.
+        """
         super().__init__(backend, indices, dtype)
+        self._is_costly = self.traits.costs.is_costly
         self._root, self._in_root = root or (None, arange(len(indices)))
         self._lru = LRUIndex(0, capacity=0)  # until the cache opens
-        self._may_open = opens
         self._lock = threading.Lock()
         self._was_requested = np.zeros(len(indices), bool)
         self._n_requests = 0
-        if self._is_costly and root is None and opens:
+        if filling is Filling.AT_ONCE and not self._fill_at_once():  # something else has taken the memory
+            filling = backend.usual_filling(dtype)
+        self._may_open = filling is Filling.ON_REUSE
+        if filling is Filling.ON_FIRST_USE:
             self._open(_LEAST_CAPACITY, share=0.9)
 
-    @classmethod
-    def whole(cls, backend: RowBackend, indices: Index, dtype: Dtype) -> Self | None:
-        """A matrix whose cache starts full, if memory allows. By symmetry, that takes half of the work of its rows."""
-        gram = cls(backend, indices, dtype, opens=False)
-        size = len(indices) * padded(len(indices)) * dtype.itemsize
-        if backend.budget.reserve(gram, size, size, share=0.9):
+    def _fill_at_once(self) -> bool:
+        size = len(self.indices) * padded(len(self.indices)) * self.dtype.itemsize
+        if self._backend.budget.reserve(self, size, size, share=0.9):
             with suppress(MemoryError):
-                return gram.holding(backend.block(indices, dtype))
-        return None
+                self._hold(self._backend.block(self.indices, self.dtype))
+        return self.matrix is not None
 
-    def caching_in(self, values: Array) -> Self:
-        """Open the cache in memory that the caller lends, which has padded rows."""
+    def _cache_in(self, values: Array) -> None:
         self._values = values
-        self._lru = LRUIndex(len(self.indices), len(values))
-        return self
+        self._lru = LRUIndex(len(self.indices), len(values))  # last, as other threads take it to mean that all is ready
 
-    def holding(self, matrix: Array) -> Self:
-        """Take all of K as the cache."""
-        self.matrix = matrix
-        with self.caching_in(matrix)._lru.admitting(arange(len(matrix)), lambda rows, slots: None):  # in slot i
-            return self
-
-    def exchange(self, places: Index, indices: Index) -> None:
-        """Unless the matrix is held whole, that empties the cache."""
-        self.indices[places] = indices
-        vars(self).pop("_source", None)
-        if self.matrix is None:
-            self.caching_in(self._values)
-        else:
-            self._backend.source(self.indices, self.dtype).fill(indices, self.matrix, places)
-            row_loops.copy_rows_to_columns(self.matrix, np.sort(places), self._backend.pool)
+    def _hold(self, matrix: Array) -> None:
+        """Take all of K as the cache, with row i in slot i."""
+        self._cache_in(matrix)
+        with self._lru.admitting(arange(len(matrix)), lambda rows, slots: None):
+            self.matrix = matrix
 
     def block(self, rows: Index) -> Array:
         if not any(lru.vacancies < lru.capacity for lru in self._caches_to_copy_from()):
@@ -147,7 +131,7 @@ class CachedGram(Gram):
 
     def _large_subset(self, rows: Index) -> Gram:
         root = (self._root or self, self._in_root[rows]) if self._is_costly else None
-        return CachedGram(self._backend, self.indices[rows], self.dtype, root)
+        return CachedGram(self._backend, self.indices[rows], self.dtype, Filling.ON_REUSE, root)
 
     @cached_property
     def _source(self) -> RowSource:
@@ -218,7 +202,6 @@ class CachedGram(Gram):
         count = len(self.indices)
         shape = (count, padded(count))
         least = min(count, least_capacity)
-        self._values = self._backend.budget.allocate_rows(self, shape, self.dtype, least, share)
-        if capacity := len(self._values):
-            self._lru = LRUIndex(count, capacity)  # set last, because other threads take it to mean that all is ready
+        if len(values := self._backend.budget.allocate_rows(self, shape, self.dtype, least, share)):
+            self._cache_in(values)
         self._may_open = False

@@ -5,73 +5,50 @@ solver runs until it needs a product with the shared matrix. One sweep over the 
 them all. Which requests meet in a sweep depends only on the problems, and never on the threads.
 """
 
-import threading
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Container, Generator, Iterable, Sequence
 from contextlib import suppress
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
-from fastsvm._gram.seam import Backend, Gram, Request, Solving
-from fastsvm._native.arrays import Dtype, Index, Vector, arange, scattered
+from fastsvm._gram.seam import Gram, Request, Solving
+from fastsvm._native.arrays import Vector, arange, scattered
 from fastsvm._native.threads import ThreadPool
 
 
-class LockstepGram(Gram):
-    """The matrix that the problems share. It keeps no values, unless a problem works on most of its rows at once."""
-
-    def __init__(self, backend: Backend, indices: Index, dtype: Dtype) -> None:
-        super().__init__(backend, indices, dtype)
-        self._cached: Gram | None = None
-        self._lock = threading.Lock()
-
-    def product(self, columns: Index, weights: Vector, rows: Index | None = None) -> Vector:
-        return self._with_cache().product(columns, weights, rows)
-
-    def subset(self, rows: Index) -> Gram:
-        return self._with_cache().subset(rows) if 2 * len(rows) > len(self.indices) else super().subset(rows)
-
-    def _with_cache(self) -> Gram:
-        with self._lock:
-            self._cached = self._cached or self._backend.gram(self.indices, self.dtype)
-        return self._cached
-
-    def answer(self, requests: list[Request]) -> list[Vector]:
-        """The product for each request."""
-        if self._cached is not None and len(requests) == 1:
-            return [self._cached.product(*request[1:]) for request in requests]
-        count = len(self.indices)
-        is_row, is_column = np.zeros((2, count), bool)
-        for request in requests:
-            is_row[slice(None) if request.rows is None else request.rows] = is_column[request.columns] = True
-        columns = np.flatnonzero(is_column)
-        if not self.traits.skips_tiles:  # rows that are sorted by class would make large partial sums
-            columns = columns[scattered(len(columns))]
-        column_of = np.empty(count, np.int64)
-        column_of[columns] = arange(len(columns))
-        weights = np.zeros((len(requests), len(columns)))
-        for own, request in zip(weights, requests, strict=True):
-            own[column_of[request.columns]] = request.weights
-        totals = self._backend.products(self.indices[is_row], self.indices[columns], weights, self.dtype)
-        row_of = is_row.cumsum(dtype=np.int64) - 1
-        return [own if rows is None else own[row_of[rows]] for own, (*_, rows) in zip(totals, requests, strict=True)]
-
-
-def sharing_sweeps(solver: Solving[None]) -> Solving[None]:
-    """The same solver, but only its products with a `LockstepGram` are yielded."""
+def sharing_sweeps(solver: Solving[None], shared: Container[Gram]) -> Solving[None]:
+    """The same solver, but only its products with one of the `shared` matrices are yielded."""
     with suppress(StopIteration):
         request = next(solver)
         while True:
-            product = (yield request) if isinstance(request.gram, LockstepGram) else request.gram.product(*request[1:])
+            product = (yield request) if request.gram in shared else request.gram.product(*request[1:])
             del request
             request = solver.send(product)
 
 
 def answer_all(requests: list[Request]) -> list[Vector]:
-    """The product for each request, from one sweep for each `LockstepGram` among them."""
-    grams = dict.fromkeys(cast(LockstepGram, request.gram) for request in requests)
-    answers = {gram: iter(gram.answer([request for request in requests if request.gram is gram])) for gram in grams}
-    return [next(answers[cast(LockstepGram, request.gram)]) for request in requests]
+    """The product for each request, from one sweep for each matrix among them."""
+    grams = dict.fromkeys(request.gram for request in requests)
+    answers = {gram: iter(sweep(gram, [request for request in requests if request.gram is gram])) for gram in grams}
+    return [next(answers[request.gram]) for request in requests]
+
+
+def sweep(gram: Gram, requests: list[Request]) -> list[Vector]:
+    count = len(gram.indices)
+    is_row, is_column = np.zeros((2, count), bool)
+    for request in requests:
+        is_row[slice(None) if request.rows is None else request.rows] = is_column[request.columns] = True
+    columns = np.flatnonzero(is_column)
+    if not gram.traits.skips_tiles:  # rows that are sorted by class would make large partial sums
+        columns = columns[scattered(len(columns))]
+    column_of = np.empty(count, np.int64)
+    column_of[columns] = arange(len(columns))
+    weights = np.zeros((len(requests), len(columns)))
+    for own, request in zip(weights, requests, strict=True):
+        own[column_of[request.columns]] = request.weights
+    totals = gram.products(columns, weights, np.flatnonzero(is_row))
+    row_of = is_row.cumsum(dtype=np.int64) - 1
+    return [own if rows is None else own[row_of[rows]] for own, (*_, rows) in zip(totals, requests, strict=True)]
 
 
 def run_in_lockstep(

@@ -2,13 +2,16 @@
 
 The solver never sees X. It has a `Gram`, which it asks for square blocks, for products and for subsets of itself,
 and whose `Traits` say how accurate and how costly the answers are. Behind every `Gram` is a `Backend`, which computes
-the kernel values of one training set and is shared by all of its classes, folds and values of C.
+the kernel values of one training set and is shared by all of its classes, folds and values of C. Screening asks for a
+little more, which is a `ScreenedGram`.
 """
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from functools import partial
 from typing import NamedTuple, TypeAlias, TypeVar, cast
 
@@ -19,6 +22,14 @@ from fastsvm._gram import row_loops
 from fastsvm._gram.budget import MemoryBudget
 from fastsvm._native.arrays import FLOAT32, FLOAT64, Array, Dtype, Index, Vector, aligned_empty, arange, padded
 from fastsvm._native.threads import ThreadPool
+
+
+class Filling(Enum):
+    """When a cache takes its kernel rows."""
+
+    AT_ONCE = auto()  # all of them, which by symmetry is half of the work
+    ON_FIRST_USE = auto()
+    ON_REUSE = auto()  # once the same rows have been asked for often enough to repay storing them
 
 
 @dataclass(frozen=True)
@@ -69,13 +80,14 @@ class Gram:
     """
 
     _storage = Storage.NOTHING
-    matrix: Array | None = None  # all of K, if it is held for many problems although it is too large for a working set
+    _reads_whole_rows = False
+    matrix: Array | None = None  # all of K, if it is in memory although it is too large for a working set
 
     def __init__(self, backend: "Backend", indices: Index, dtype: Dtype) -> None:
         self._backend = backend
         self.indices = indices
         self.dtype = dtype
-        self.traits = backend.traits(dtype, self._storage)
+        self.traits = backend.traits(dtype, self._storage, self._reads_whole_rows)
 
     @property
     def unbudgeted_bytes(self) -> int:
@@ -91,13 +103,9 @@ class Gram:
         wanted = self.indices if rows is None else self.indices[rows]
         return self._backend.product(wanted, self.indices[columns], weights, self.dtype)
 
-    def product_errors(self, rows: Index, weights: Vector, squared_norm: float) -> Vector:
-        """Bounds on the errors of K[rows, rows] @ weights in float32. `squared_norm` is weights'K weights."""
-        return self._backend.product_errors(self.indices[rows], weights, squared_norm)
-
-    def exchange(self, places: Index, indices: Index) -> None:
-        """Put other training rows at some places. Only a matrix that a `Screen` holds allows it."""
-        raise NotImplementedError
+    def products(self, columns: Index, weights: Array, rows: Index) -> Array:
+        """`product` for each row of `weights`, from one sweep over the kernel values."""
+        return self._backend.products(self.indices[rows], self.indices[columns], weights, self.dtype)
 
     def subset(self, rows: Index) -> "Gram":
         """K[rows, rows] as a Gram matrix of its own, which is held as one block if it is small enough."""
@@ -107,10 +115,33 @@ class Gram:
 
     def in_float64(self, cached: bool = False) -> "Gram":
         """The same matrix in float64. It keeps no values, unless it is `cached` in the back end's usual way."""
-        return self._backend.gram(self.indices, FLOAT64) if cached else Gram(self._backend, self.indices, FLOAT64)
+        return self._backend.usual_gram(self.indices, FLOAT64) if cached else Gram(self._backend, self.indices, FLOAT64)
 
     def _large_subset(self, rows: Index) -> "Gram":
-        return self._backend.gram(self.indices[rows], self.dtype)
+        return self._backend.usual_gram(self.indices[rows], self.dtype)
+
+
+class ScreenedGram(Gram, ABC):
+    """What screening asks for besides the members of `Gram`. It is float32, and keeps no values."""
+
+    @property
+    @abstractmethod
+    def coarse(self) -> "ScreenedGram":
+        """The same matrix from values that are less accurate but much quicker, or this one if there are none."""
+
+    def product_errors(self, rows: Index, weights: Vector, squared_norm: float) -> Vector:
+        """Bounds on the errors of K[rows, rows] @ weights. `squared_norm` is weights'K weights."""
+        return self._backend.product_errors(self.indices[rows], weights, squared_norm)
+
+    @abstractmethod
+    def held(self, rows: Index) -> AbstractContextManager["HeldGram"]:
+        """K[rows, rows] with all of its values in `matrix` or, if memory is short, with a cache."""
+
+
+class HeldGram(Gram, ABC):
+    @abstractmethod
+    def exchange(self, places: Index, indices: Index) -> None:
+        """Put other training rows at some places."""
 
 
 class StoredGram(Gram):
@@ -146,14 +177,14 @@ class Backend(ABC):
 
     sqrt_diagonal: Vector  # a number for each row such that |K[i, j]| <= sqrt_diagonal[i] * sqrt_diagonal[j]
     fits_float32 = False  # whether a fit may start in float32
-    can_hold_whole = False  # whether `whole_gram` holds all the values
+    can_hold_whole = False  # whether its caches can be filled at once
     thread_safe = True  # whether several binary problems may use it at once
     row_order: Index | None = None  # the distinct rows in k-d order, if that lets products skip tiles
     kd_order: Callable[[Index], Index] | None = None  # see `Traits`
 
     def __init__(self, pool: ThreadPool, budget: MemoryBudget) -> None:
         self.pool, self.budget = pool, budget
-        self._traits: dict[tuple[Dtype, Storage], Traits] = {}
+        self._traits: dict[tuple[Dtype, Storage, bool], Traits] = {}
 
     @abstractmethod
     def block(self, rows: Index, dtype: Dtype) -> Array:
@@ -176,17 +207,21 @@ class Backend(ABC):
         """See `Traits`."""
 
     def product_errors(self, rows: Index, weights: Vector, squared_norm: float) -> Vector:
-        """See `Gram.product_errors`."""
-        factors = self.traits(FLOAT32, Storage.NOTHING).error_factors[rows]
+        """See `ScreenedGram.product_errors`."""
+        factors = self.traits(FLOAT32).error_factors[rows]
         return factors * math.sqrt(((weights * factors) ** 2).sum())
 
-    def gram(self, indices: Index, dtype: Dtype) -> Gram:
-        """The Gram matrix of rows that are too many for one block. A back end with a cache overrides this."""
+    def usual_filling(self, dtype: Dtype) -> Filling | None:
+        """What suits one problem by itself, or None if this back end has no cache."""
+        return None
+
+    def gram(self, indices: Index, dtype: Dtype, filling: Filling | None) -> Gram:
+        """The Gram matrix of rows that are too many for one block. It has a cache if it is given a `filling`."""
         return Gram(self, indices, dtype)
 
-    def whole_gram(self, indices: Index, dtype: Dtype) -> Gram:
-        """`gram`, with all of its values computed at once for many problems."""
-        return self.gram(indices, dtype)
+    def usual_gram(self, indices: Index, dtype: Dtype) -> Gram:
+        """For the matrices that a solver derives from the one that it was given."""
+        return self.gram(indices, dtype, self.usual_filling(dtype))
 
     def cache_room(self, dtype: Dtype) -> float:
         """How many values are worth caching for many problems. It is infinite if `products` saves nothing."""
@@ -202,10 +237,10 @@ class Backend(ABC):
             return np.zeros(len(rows))
         return np.array([self.centring_offset(row, np.ones(1)) for row in rows[:, None]])
 
-    def traits(self, dtype: Dtype, storage: Storage) -> Traits:
-        if (dtype, storage) not in self._traits:
-            costs = replace(self.costs(dtype), storage=storage)
-            self._traits[dtype, storage] = Traits(
+    def traits(self, dtype: Dtype, storage: Storage = Storage.NOTHING, reads_whole_rows: bool = False) -> Traits:
+        if (key := (dtype, storage, reads_whole_rows)) not in self._traits:
+            costs = replace(self.costs(dtype), storage=storage, reads_whole_rows=reads_whole_rows)
+            self._traits[key] = Traits(
                 error_factors=self.error_factors(dtype),
                 sums_in_float32=dtype == FLOAT32 and costs.forms_rows,
                 costs=costs,
@@ -216,4 +251,4 @@ class Backend(ABC):
                 kd_order=self.kd_order,
                 skips_tiles=self.row_order is not None,
             )
-        return self._traits[dtype, storage]
+        return self._traits[key]

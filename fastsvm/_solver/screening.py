@@ -1,6 +1,6 @@
 """Screening: for a costly kernel, coarse values find the support vectors, and exact ones are spent on little else.
 
-1. Solve a sample of the rows with coarse values, and estimate every other gradient from it.
+1. Unless there is a start, solve a sample of the rows with coarse values. Estimate every gradient.
 2. *Choose* the rows that violate most, and solve them with coarse values, as one block that is held in memory. Then
    check a wider *pool*, whose violators take the places of rows that the block does not need, and solve again.
    Estimate every other gradient again.
@@ -17,8 +17,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastsvm._gram.screen import Screen
-from fastsvm._gram.seam import Gram, Request, Solving, alone
+from fastsvm._gram.seam import Gram, HeldGram, Request, ScreenedGram, Solving, alone
 from fastsvm._native.arrays import Index, Vector, arange, scattered
 from fastsvm._solver.qp.kkt import check_kkt
 from fastsvm._solver.qp.problem import Options, Problem, QPSolution, Status, Variables
@@ -39,36 +38,37 @@ _USELESS_ERROR = 2.0  # in margins
 
 
 class Screening:
-    """Solves one C-SVC problem. `indices` are the training rows of the matrix that `problem.rows` refers to."""
+    """Solves one C-SVC problem."""
 
-    def __init__(self, problem: Problem, screen: Screen, indices: Index, options: Options, monitor: Monitor) -> None:
+    def __init__(self, problem: Problem, gram: ScreenedGram, options: Options, monitor: Monitor) -> None:
         self._problem = problem
-        self._screen = screen
         self._options = options
         self._monitor = monitor
-        self._exact, self._coarse = screen.grams(indices)  # which are one if there are no coarse values
-        self._indices = indices[problem.rows]
+        self._exact, self._coarse = gram, gram.coarse
         self._alpha = problem.start.copy()
         self._gradient = problem.linear.copy()
         self._variables = Variables(self._alpha, self._gradient, problem.lower, problem.upper, problem.groups)
         self._errors = np.zeros(len(self._alpha))  # bounds on those of the gradient
-        self._last: QPSolution | None = None  # of the variables that were chosen last
+        # These three are of the variables that were solved for last.
+        self._biases: Vector | None = None
+        self._violation = 0.0
+        self._status = Status.CONVERGED
         self._trusts_bounds = True
         self._unit = 1.0  # the margin, or less if most rows crowd around it, as they do against a rare class
 
-    def solve(self) -> Solving[QPSolution | None]:
-        """The solution, or None if the problems of this fit have too many support vectors for screening to pay."""
-        screen = self._screen
-        sample = arange(0) if self._alpha.any() else sample_of(self._problem.upper > 0, _SAMPLE_RATIO)
-        if len(sample):
-            self._solve_coarsely(sample, sample[:0])
+    def first_guess(self) -> tuple[Vector, float]:
+        """The alpha of step 1, and the share of the rows for which it suggests that exact values will be needed."""
+        if self._alpha.any():
+            return self._alpha, np.count_nonzero(self._alpha) / len(self._alpha)
+        sample = sample_of(self._problem.upper > 0, _SAMPLE_RATIO)
+        self._solve_coarsely(sample, sample[:0])
         # The errors grow with the root of the rows. If they would put most rows in doubt, coarse values are no help.
-        error = self._errors[sample].mean() * math.sqrt(_SAMPLE_RATIO) if len(sample) else 0.0
-        share = 1.0 if error > _USELESS_ERROR else np.count_nonzero(self._alpha) / (len(sample) or len(self._alpha))
-        screen.report(share)
-        yield from self._estimate(self._all_but(sample))
-        if not (self._has_stopped() or screen.pays(share)):
-            return None
+        is_useless = self._errors[sample].mean() * math.sqrt(_SAMPLE_RATIO) > _USELESS_ERROR
+        return self._alpha, 1.0 if is_useless else np.count_nonzero(self._alpha) / len(sample)
+
+    def solve(self) -> Solving[QPSolution]:
+        self.first_guess()
+        yield from self._estimate(arange(len(self._alpha)))
         for many in _MANY_NEW:
             slack = self._slack()
             n_support = np.count_nonzero(self._alpha)
@@ -133,7 +133,7 @@ class Screening:
                     break
         return waiting
 
-    def _exchange(self, chosen: Index, waiting: Index, gram: Gram) -> None:
+    def _exchange(self, chosen: Index, waiting: Index, gram: HeldGram) -> None:
         """Let waiting variables near the margin replace the chosen ones that are farthest from it, in all three."""
         slack = self._slack()
         near = _NEAR * self._unit + self._options.tol
@@ -142,21 +142,21 @@ class Screening:
         gains = (slack[waiting[entering]] < near) & (slack[chosen[leaving]] > near)
         entering, leaving = entering[gains], leaving[gains]
         chosen[leaving], waiting[entering] = waiting[entering], chosen[leaving]
-        gram.exchange(leaving, self._indices[chosen[leaving]])
+        gram.exchange(leaving, self._exact.indices[self._problem.rows[chosen[leaving]]])
 
-    def _gram_of(self, gram: Gram, chosen: Index) -> AbstractContextManager[Gram]:
+    def _gram_of(self, gram: ScreenedGram, chosen: Index) -> AbstractContextManager[HeldGram]:
         self._monitor.work_ns += _block_ns(gram, chosen)
-        return self._screen.held(gram, self._indices[chosen])
+        return gram.held(self._problem.rows[chosen])
 
     def _may_solve(self, gram: Gram, chosen: Index) -> bool:
         """Whether no limit has been reached, or would be while a block is computed, which nothing can interrupt."""
         self._monitor.closing_ns = self._coarse.traits.costs.product_ns(len(self._alpha), len(chosen) // 2)
-        if self._last is not None and not self._monitor.has_time_for(_block_ns(gram, chosen)):
-            self._last.status = Status.OUT_OF_TIME
+        if self._monitor.steps and not self._monitor.has_time_for(_block_ns(gram, chosen)):
+            self._status = Status.OUT_OF_TIME
         return not self._has_stopped()
 
     def _has_stopped(self) -> bool:
-        return self._last is not None and self._last.status in (Status.OUT_OF_ITERATIONS, Status.OUT_OF_TIME)
+        return self._status in (Status.OUT_OF_ITERATIONS, Status.OUT_OF_TIME)
 
     def _solve_part(self, chosen: Index, gram: Gram, tol: float) -> None:
         """Solve for the `chosen` variables, which include all that are nonzero."""
@@ -165,7 +165,7 @@ class Screening:
         part.relative_C = 0.0 if alpha.any() else self._problem.relative_C
         options = replace(self._options, tol=max(tol, self._options.tol), is_screened=True)
         solution = alone(solve(part, gram, options, self._monitor))
-        self._last = replace(solution, gram=self._exact)  # which lets go of the block
+        self._biases, self._violation, self._status = solution.biases, solution.violation, solution.status
         self._alpha[chosen], self._gradient[chosen] = solution.variables[:2]
         self._errors[chosen] = solution.error_bounds
 
@@ -175,7 +175,8 @@ class Screening:
     def _slack(self) -> Vector:
         """See `Variables.slack`. It is minus infinity for a support vector, which must always be chosen."""
         kkt = check_kkt(self._variables, 1)
-        slack = np.where(self._alpha == 0, self._variables.slack((self._last or kkt).biases), -np.inf)
+        biases = kkt.biases if self._biases is None else self._biases
+        slack = np.where(self._alpha == 0, self._variables.slack(biases), -np.inf)
         if not kkt.n_free:  # then the bias lies half way between these two
             slack[kkt.extremes[kkt.extremes >= 0]] = -np.inf
         return slack
@@ -184,7 +185,7 @@ class Screening:
         """Those of these variables, which are all zero, whose gradients do not show that they should stay so."""
         return some[~(self._slack()[some] > self._errors[some] + self._options.tol)]
 
-    def _bound(self, gram: Gram, delta: Vector, before: Vector) -> Vector:
+    def _bound(self, gram: ScreenedGram, delta: Vector, before: Vector) -> Vector:
         """The errors of K @ delta on this back end, for a change in alpha before which the gradient was `before`."""
         squared_norm = float((delta * (before - self._gradient)).sum())
         return gram.product_errors(self._problem.rows, delta, max(0.0, squared_norm))
@@ -204,8 +205,7 @@ class Screening:
         """Give these variables coarse gradients."""
         linear, rows = self._problem.linear, self._problem.rows
         used, weights = self._terms(self._coarse, self._alpha, len(some))
-        shared = self._screen.in_lockstep(self._coarse)
-        self._gradient[some] = linear[some] - (yield Request(shared, rows[used], weights, rows[some]))
+        self._gradient[some] = linear[some] - (yield Request(self._coarse, rows[used], weights, rows[some]))
         self._errors[some] = self._bound(self._coarse, self._alpha, linear)[some]
         self._unit = min(1.0, 2 * float(np.median(np.abs(self._slack()))))
 
@@ -235,14 +235,11 @@ class Screening:
         return doubtful
 
     def _solution(self) -> QPSolution:
-        assert self._last is not None
         kkt = check_kkt(self._variables, 1)
         unknown = self._errors[kkt.extremes].sum() if self._has_stopped() else 0.0
-        violation = max(kkt.violation + unknown, self._last.violation)
-        status = self._last.status
-        gram = self._screen.in_lockstep(self._exact)
-        steps = self._monitor.steps
-        return QPSolution(self._variables, kkt.biases, violation, self._options.tol, steps, status, gram, self._errors)
+        violation = max(kkt.violation + unknown, self._violation)
+        tol, steps = self._options.tol, self._monitor.steps
+        return QPSolution(self._variables, kkt.biases, violation, tol, steps, self._status, self._exact, self._errors)
 
 
 def _block_ns(gram: Gram, chosen: Index) -> float:

@@ -23,6 +23,7 @@ from fastsvm._training.mixing import fit_mixing
 from fastsvm._training.problems import Members
 from fastsvm._training.reduction import Reduction
 from fastsvm._training.samples import Sampler
+from fastsvm._training.schedule import Schedule
 from fastsvm._training.solving import Solver
 
 _MIXED_ROWS = 8000
@@ -52,7 +53,7 @@ def _train(fit: Fit) -> Fitted:
     if classes is not None and mixed is not None and all(model.scores is not None for model in binary):
         classes = replace(classes, mixing=fit_mixing(mixed, np.array([model.scores for model in binary])))
     if classes is not None and fit.random is not None:
-        score_fold = partial(_score_fold, fit, matrix, binary)
+        score_fold = partial(_score_fold, fit, matrix, solver.schedule, binary)
         reduction = replace(reduction, classes=classes)
         classes, findings.calibration = held_out.calibrate(fit.dataset, reduction, score_fold, fit.random)
     may_be_constant = fit.settings.kernel.may_be_linear or reduction.targets.outputs is not None
@@ -84,7 +85,7 @@ def _rows_to_mix(reduction: Reduction, matrix: KernelMatrix) -> tuple[Reduction,
 
 
 def _score_fold(
-    fit: Fit, matrix: KernelMatrix, fitted: list[BinaryModel], fold: Reduction, rows: Index
+    fit: Fit, matrix: KernelMatrix, schedule: Schedule, fitted: list[BinaryModel], fold: Reduction, rows: Index
 ) -> tuple[Vector | None, Status]:
     """See `held_out.ScoreFold`. It starts from the `fitted` models, so if cut short it still remembers `rows`."""
     if matrix.product_seconds(sum(len(model.rows) for model in fitted) / len(fitted)) > fit.seconds_left:
@@ -93,8 +94,8 @@ def _score_fold(
     scored = np.bincount(places, minlength=len(matrix.labels)) > 0
     settings = fit.settings.with_options(tol=max(fit.settings.options.tol, _FOLD_TOL))
     starts = [Start(model.rows, model.coef) for model in fitted]
-    solver = Solver(replace(fit, reduction=fold, settings=settings, starts=starts, span=None), matrix, scored)
-    models = solver.solve_all()
+    fit = replace(fit, reduction=fold, settings=settings, starts=starts, span=None)
+    models = Solver(fit, matrix, scored, schedule).solve_all()
     found = [model.scores for model in models if model.scores is not None]
     if len(found) < len(models):  # some were never begun
         return None, Status.OUT_OF_TIME

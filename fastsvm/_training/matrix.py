@@ -1,25 +1,54 @@
 """The kernel matrix of one training set, which all of its classes, folds and values of C share."""
 
 import threading
+from enum import Enum
+from typing import NamedTuple
 
 from fastsvm._backends.choice import AnyKernel, open_backend
 from fastsvm._backends.dataset import Dataset
 from fastsvm._costs import Storage
 from fastsvm._gram.budget import MemoryBudget
-from fastsvm._gram.by_class import ClassCaches
-from fastsvm._gram.lockstep import LockstepGram
+from fastsvm._gram.by_class import ClassCaches, PairGram
 from fastsvm._gram.row_backend import RowBackend
 from fastsvm._gram.screen import Screen
-from fastsvm._gram.seam import Gram, StoredGram
+from fastsvm._gram.seam import Filling, Gram, StoredGram
 from fastsvm._native.arrays import FLOAT32, FLOAT64, Dtype, Index, Vector, arange
 from fastsvm._native.threads import ThreadPool
 from fastsvm._training.distinct import DistinctRows
-from fastsvm._training.problems import BinaryProblem
+from fastsvm._training.problems import ClassPair
 
 TINY_ROWS = 256  # a matrix this small is always one block, in float64
 _CLASS_SHARE = 0.8  # of the memory budget, for the classes' caches; the packed rows need some too
 _SEARCHED_CLASS_SHARE = 0.2  # as a search has several matrices at once
 _SEARCHED_FITS = 16  # that a search may be expected to make on one matrix
+
+
+class Owner(Enum):
+    """Whose kernel values are kept together. The values are the words for that."""
+
+    FIT = ""
+    CLASS = " for each class"
+    PAIR = " for each pair"
+
+
+class Keeping(NamedTuple):
+    """What is kept of one problem's kernel values. A cache has a `filling`."""
+
+    dtype: Dtype
+    storage: Storage
+    owner: Owner = Owner.FIT
+    filling: Filling | None = None
+
+    def __str__(self) -> str:
+        if self.storage is Storage.NOTHING:
+            return f"{self.dtype}, computed when needed"
+        how = {
+            None: "held as one block",
+            Filling.AT_ONCE: "all cached at once if memory allows",
+            Filling.ON_FIRST_USE: "cached within cache_size",
+            Filling.ON_REUSE: "cached if they are needed again and again",
+        }
+        return f"{self.dtype}, {how[self.filling]}{self.owner.value}"
 
 
 class KernelMatrix:
@@ -49,27 +78,29 @@ class KernelMatrix:
         self.distinct = DistinctRows(rows, first_copies, len(labels), self.backend.row_order)
         self.labels = labels[self.distinct.rows]
         self.is_reused = is_reused
-        self.grams: dict[Storage | BinaryProblem, Gram] = {}
+        self.grams: dict[Keeping | ClassPair, Gram] = {}
+        self.screen: Screen | None = None  # which the schedule opens
         self._dtype = FLOAT32 if allow_float32 and self.backend.fits_float32 else FLOAT64
         self._class_caches: ClassCaches | None = None
-        self._screen: Screen | None = None
         self._lock = threading.Lock()
 
     def dtype(self, n_rows: float) -> Dtype:
         return FLOAT64 if n_rows <= TINY_ROWS else self._dtype
 
-    def shared_gram(self, storage: Storage) -> Gram:
+    def shared_gram(self, keeping: Keeping) -> Gram:
         """The Gram matrix of all the distinct rows."""
         with self._lock:
-            if storage not in self.grams:
-                self.grams[storage] = self._open(storage, self.distinct.rows)
-        return self.grams[storage]
+            if keeping not in self.grams:
+                self.grams[keeping] = self._open(keeping, self.distinct.rows)
+        return self.grams[keeping]
 
-    def pair_gram(self, pair: BinaryProblem, storage: Storage, members: Index) -> Gram:
+    def pair_gram(self, keeping: Keeping, pair: ClassPair, members: Index) -> Gram:
         """The Gram matrix of some distinct rows. It is kept for the next fit, if there is one and memory allows."""
+        if keeping.owner is Owner.CLASS:
+            return PairGram(self.class_caches(), (pair.positive, pair.negative), self.labels[members])
         if pair in self.grams:
             return self.grams[pair]
-        gram = self._open(storage, self.distinct.rows[members])
+        gram = self._open(keeping, self.distinct.rows[members])
         size = gram.unbudgeted_bytes
         if self.is_reused and len(members) > TINY_ROWS and self.backend.budget.reserve(gram, size, size, 0.5) == size:
             return self.grams.setdefault(pair, gram)
@@ -84,26 +115,10 @@ class KernelMatrix:
             self._class_caches = self._class_caches or ClassCaches(*given, share)
         return self._class_caches
 
-    def screen(self, storage: Storage, n_problems: int) -> Screen:
-        """What screens the problems of this matrix, which may be pairs, in a fit and in the folds that calibrate it."""
-        assert isinstance(self.backend, RowBackend)
-        shared_rows = self.distinct.rows if storage is Storage.SCREENED else None
-        self._screen = self._screen or Screen(self.backend, shared_rows, n_problems)
-        return self._screen
-
-    def _open(self, storage: Storage, indices: Index) -> Gram:
-        backend = self.backend
-        dtype = self.dtype(len(indices))
-        match storage:
-            case Storage.BLOCK:
-                return StoredGram(Gram(backend, indices, dtype), arange(len(indices)))
-            case Storage.WHOLE:
-                return backend.whole_gram(indices, dtype)
-            case Storage.CACHE:
-                return backend.gram(indices, dtype)
-            case Storage.SWEEPS:
-                return LockstepGram(backend, indices, dtype)
-        return Gram(backend, indices, dtype)
+    def _open(self, keeping: Keeping, indices: Index) -> Gram:
+        if keeping.storage is Storage.BLOCK:
+            return StoredGram(Gram(self.backend, indices, keeping.dtype), arange(len(indices)))
+        return self.backend.gram(indices, keeping.dtype, keeping.filling)
 
     def product_seconds(self, n_columns: float) -> float:
         """The modelled time of one product over all the rows, which no time limit can interrupt."""

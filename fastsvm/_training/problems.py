@@ -33,15 +33,19 @@ class BinaryProblem:
 
 
 @dataclass(frozen=True)
-class ClassAgainstRest(BinaryProblem):
+class ClassProblem(BinaryProblem):
     positive: int
 
     def targets(self, labels: Vector) -> Vector:
         return np.where(labels == self.positive, 1.0, -1.0)
 
 
+class ClassAgainstRest(ClassProblem):
+    pass
+
+
 @dataclass(frozen=True)
-class ClassPair(ClassAgainstRest):
+class ClassPair(ClassProblem):
     negative: int
 
     def rows(self, labels: Vector) -> Index:

@@ -4,7 +4,7 @@ import numpy as np
 
 from fastsvm._native.arrays import Index, Vector, chunks
 from fastsvm._training.distinct import DistinctRows
-from fastsvm._training.problems import ClassAgainstRest
+from fastsvm._training.problems import ClassProblem
 from fastsvm._training.reduction import Reduction
 
 _RARE_SHARE = 1 / 8  # of a sample, at most, goes to rows that are added for the rare classes
@@ -17,7 +17,7 @@ class Sampler:
 
     def __init__(self, reduction: Reduction, seed: int) -> None:
         self._reduction = reduction
-        self._has_classes = isinstance(reduction.problems[0], ClassAgainstRest)
+        self._has_classes = isinstance(reduction.problems[0], ClassProblem)
         self._keys = np.random.default_rng(seed).random(len(reduction.weights), np.float32)
         self._keys[reduction.weights == 0] = np.nan
         self._count()

@@ -1,8 +1,7 @@
-"""The one place that decides how kernel values are stored, and how the binary problems of a fit are run."""
+"""The one place that decides what is kept of the kernel values, how the problems run, and by which algorithm."""
 
 import math
-import threading
-import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,122 +11,165 @@ from fastsvm._costs import (
     BY_CLASS_NS,
     LARGEST_SHARED_CACHE,
     LARGEST_STORED,
-    LEAST_SCREENED,
     PARALLEL_PROBLEMS_NS,
     UNCACHED_SEARCH_NS,
     Storage,
 )
-from fastsvm._native.arrays import FLOAT32, Dtype, Index, padded, spaced
+from fastsvm._gram.screen import Screen
+from fastsvm._gram.seam import Filling
+from fastsvm._native.arrays import FLOAT32, Array, Dtype, Index, Vector, padded, spaced
 from fastsvm._native.jit import clock_without_compiling
 from fastsvm._solver.qp.formulations import CClassification, EpsilonRegression
 from fastsvm._training.fit import Fit
-from fastsvm._training.matrix import TINY_ROWS, KernelMatrix
+from fastsvm._training.matrix import TINY_ROWS, Keeping, KernelMatrix, Owner
 from fastsvm._training.problems import Members
 
+LEAST_SCREENED = 10_000  # rows; with fewer, the rounds of screening cost more than they save
+_MOST_SHARE = 0.7  # of a sample that are support vectors; beyond this, there is little to screen out
+_MOST_SQUARED_SHARES = 2.0  # beyond this, the problems' own blocks cost more than the matrix of all the rows
+_SCREENED_PAIR_COST = 3  # screening a pair computes about this many times the values that the classes' caches do
 _MOST_IN_LOCKSTEP = 32  # problems, each of which holds about twenty numbers for every row
 _LEAST_SMALL_PAIRS = 100  # fewer do not repay compiling their loop
 _BUNDLE_ROWS = 512  # a bundle has the pairs between two runs of classes, each with about this many rows
-_SCREENED_PAIR_COST = 3  # screening a pair computes about this many times the values that the classes' caches do
 _TIMED_ROWS = 512
-_GRACE_SECONDS = 0.25
+
+Trial = Callable[[Index], Vector]  # for each of these problems, the share that `Screening.first_guess` gives
 
 
 class Schedule(NamedTuple):
-    storage: Storage
-    dtype: Dtype
-    n_problems: int
+    # What is kept: problem p has keepings[keeping_of[p]].
+    keepings: list[Keeping]
+    keeping_of: Index
+    # How the problems run.
+    in_lockstep: bool
     n_at_once: int  # problems under way: in lockstep, or else one for each thread
-    bundles: list[Index]  # the numbers of small pairs that one compiled loop solves on one block
+    # By which algorithm.
+    is_screened: Array  # for each problem
+    bundles: list[Index]  # the numbers of small pairs that one compiled loop tries first
     starts_from_linear_solver: bool
-    screens: bool  # whether the problems that have enough rows are screened
 
     def __str__(self) -> str:
-        parts = [f"Binary problems: {self.n_problems:,}"]
+        count = len(self.keeping_of)
+        parts = [f"Binary problems: {count:,}"]
         if self.bundles:
             parts.append(f"{sum(map(len, self.bundles)):,} of them in bundles")
-        if self.n_problems > 1:
-            parts.append(f"{self.n_at_once} at a time")
+        if self.is_screened.any():
+            parts.append(f"{self.is_screened.sum():,} of them screened")
+        if count > 1:
+            parts.append(f"{self.n_at_once} at a time" + " in lockstep" * self.in_lockstep)
         if self.starts_from_linear_solver:
             parts.append("started by the linear solver")
-        return f"{', '.join(parts)}. Kernel values: {self.dtype}, {self.storage.value}."
+        used = zip(self.keepings, np.bincount(self.keeping_of), strict=False)
+        kept = [str(keeping) + f" ({n:,} of the problems)" * bool(n < count) for keeping, n in used if n]
+        return f"{', '.join(parts)}. Kernel values: {'; '.join(kept)}."
 
 
-def choose_schedule(fit: Fit, matrix: KernelMatrix, members: Members) -> Schedule:
-    count, n_rows = len(fit.reduction.problems), len(matrix.labels)
-    in_pairs = len(members.pairs) > 0
-    largest_pair = int(members.class_sizes[members.pairs].sum(axis=1).max()) if in_pairs else 0
-    storage = _pair_storage(fit, matrix, largest_pair) if in_pairs else _shared_storage(fit, matrix)
-    rows_each = members.class_sizes[members.pairs].sum() / count if in_pairs else n_rows
-    dtype = matrix.dtype(rows_each)
-    work_ns = count * rows_each**2 * matrix.backend.costs(dtype).value_ns
-    if storage.is_in_lockstep:
+def choose_schedule(fit: Fit, matrix: KernelMatrix, members: Members, trial: Trial) -> Schedule:
+    """Only a sample can show whether screening would pay, so this may call for a `trial`."""
+    if len(members.pairs):
+        return _for_pairs(fit, matrix, members, trial)
+    count = len(fit.reduction.problems)
+    keeping, in_lockstep, screens = _for_shared_rows(fit, matrix, trial)
+    if in_lockstep:
         n_at_once = math.ceil(count / math.ceil(count / _MOST_IN_LOCKSTEP))
     else:
-        n_at_once = min(count, fit.pool.size) if matrix.backend.thread_safe and work_ns > PARALLEL_PROBLEMS_NS else 1
-    if storage is Storage.BY_CLASS:  # pairs that evicted each other's rows would compute them again in every round
-        n_classes = np.count_nonzero(members.class_sizes)
-        n_at_once = min(n_at_once, math.ceil(n_classes / 2) * (matrix.class_caches().capacity // largest_pair))
-    has_bundles = in_pairs and fit.dataset.in_this_process and fit.offsets is None
-    bundles = _bundles(members) if has_bundles else []
-    screens = storage is Storage.SCREENED or (
-        storage is Storage.BY_PAIR and _suits_screening(fit, matrix, largest_pair)
-    )
-    return Schedule(storage, dtype, count, n_at_once, bundles, _suits_linear_solver(fit, matrix), screens)
+        n_at_once = _n_threads(fit, matrix, len(matrix.labels))
+    by_linear = _suits_linear_solver(fit, matrix)
+    return Schedule([keeping], np.zeros(count, int), in_lockstep, n_at_once, np.full(count, screens), [], by_linear)
 
 
-def storage_for_one(matrix: KernelMatrix, n_rows: int) -> Storage:
-    """For a problem that shares its kernel values with no other."""
-    largest = max(TINY_ROWS, matrix.backend.costs(matrix.dtype(n_rows)).largest_stored)
-    return Storage.BLOCK if n_rows <= largest else Storage.CACHE
-
-
-def _pair_storage(fit: Fit, matrix: KernelMatrix, largest_pair: int) -> Storage:
-    """Large pairs of a costly kernel share their classes' caches, if each has room for all the rows of a pair."""
+def _for_shared_rows(fit: Fit, matrix: KernelMatrix, trial: Trial) -> tuple[Keeping, bool, bool]:
+    """What problems that all have the same rows keep, whether they run in lockstep, and whether they are screened."""
     backend = matrix.backend
-    dtype = matrix.dtype(largest_pair)
-    if storage_for_one(matrix, largest_pair) is Storage.BLOCK or not isinstance(backend, CPUBackend):
-        return Storage.BY_PAIR
-    evaluator = backend.evaluators[dtype]
-    if evaluator.value_ns * evaluator.density < BY_CLASS_NS or not evaluator.is_symmetric:
-        return Storage.BY_PAIR
-    if _suits_screening(fit, matrix, largest_pair) and backend.coarse_speed_up > _SCREENED_PAIR_COST:
-        return Storage.BY_PAIR
-    return Storage.BY_CLASS if matrix.class_caches().capacity >= largest_pair else Storage.BY_PAIR
-
-
-def _shared_storage(fit: Fit, matrix: KernelMatrix) -> Storage:
-    """For problems that all have the same rows."""
-    backend = matrix.backend
-    count = len(fit.reduction.problems)
-    n_rows = len(matrix.labels)
-    if storage_for_one(matrix, n_rows) is Storage.BLOCK:
-        return Storage.BLOCK
+    count, n_rows = len(fit.reduction.problems), len(matrix.labels)
     dtype = matrix.dtype(n_rows)
     costs = backend.costs(dtype)
+    if n_rows <= _largest_block(matrix, dtype):
+        return Keeping(dtype, Storage.BLOCK), False, False
+    usual, nothing = _cached(dtype, backend.usual_filling(dtype)), _cached(dtype, None)
     if costs.prefers_whole(n_rows, count):
         fits = n_rows * padded(n_rows) * dtype.itemsize <= min(LARGEST_SHARED_CACHE, 0.9 * backend.budget.size)
         if fits and backend.can_hold_whole:
-            return Storage.WHOLE if Storage.WHOLE in matrix.grams or _has_time_for_whole(fit, matrix) else Storage.CACHE
+            whole = _cached(dtype, Filling.AT_ONCE)
+            return whole if whole in matrix.grams or _has_time_for_whole(fit, matrix) else usual, False, False
     elif matrix.is_reused:  # one cache serves all the fits of a search
-        return Storage.CACHE if costs.value_ns > UNCACHED_SEARCH_NS else Storage.NOTHING
+        return usual if costs.value_ns > UNCACHED_SEARCH_NS else nothing, False, False
     # Problems that share no values compute each about three times, so a cache is quicker if it holds half of the rows.
     outgrows_cache = count > 2 and n_rows**2 > 2 * backend.cache_room(dtype)
     # The folds that calibrate probabilities would each be screened again, but find their rows in a cache.
     folds_prefer_cache = fit.random is not None and n_rows**2 * dtype.itemsize <= 2 * backend.budget.size
-    if (outgrows_cache or not folds_prefer_cache) and _suits_screening(fit, matrix, n_rows, outgrows_cache):
-        return Storage.SCREENED
-    return Storage.SWEEPS if outgrows_cache and not costs.is_costly else Storage.CACHE
+    if (outgrows_cache or not folds_prefer_cache) and _open_screen(fit, matrix, n_rows, outgrows_cache):
+        if np.mean(trial(spaced(count, _MOST_IN_LOCKSTEP)) ** 2) <= min(_MOST_SHARE**2, _MOST_SQUARED_SHARES / count):
+            return nothing, True, True
+        matrix.screen = None
+    if outgrows_cache and not costs.is_costly:  # the sweeps bypass a cache, so it must not take memory unasked
+        return usual if usual.filling is Filling.ON_REUSE else nothing, True, False
+    return usual, False, False
 
 
-def _suits_screening(fit: Fit, matrix: KernelMatrix, n_rows: int, outgrows_cache: bool = False) -> bool:
-    """It is for a soft-margin C-SVC with a costly kernel. A search does better with one cache for all its fits."""
+def _for_pairs(fit: Fit, matrix: KernelMatrix, members: Members, trial: Trial) -> Schedule:
+    """A small pair is one block. A larger one is screened, or shares its classes' caches, or has a cache of its own."""
+    backend = matrix.backend
+    sizes = members.class_sizes[members.pairs].sum(axis=1)
+    largest = int(sizes.max())
+    dtype = matrix.dtype(largest)
+    is_large = sizes > _largest_block(matrix, dtype)
+    by_class = bool(is_large.any()) and _suits_class_caches(matrix, largest)
+    is_screened = np.zeros(len(sizes), bool)
+    prefers_caches = by_class and isinstance(backend, CPUBackend) and backend.coarse_speed_up <= _SCREENED_PAIR_COST
+    if not prefers_caches and _open_screen(fit, matrix, largest):
+        tried = np.flatnonzero(sizes >= LEAST_SCREENED)
+        is_screened[tried] = trial(tried) <= _MOST_SHARE
+        matrix.screen = matrix.screen if is_screened.any() else None
+    n_at_once = _n_threads(fit, matrix, sizes.mean())
+    cached = _cached(dtype, backend.usual_filling(dtype), Owner.PAIR)
+    if by_class and not is_screened.any():
+        cached = _cached(dtype, Filling.ON_FIRST_USE, Owner.CLASS)
+        # Pairs that evicted each other's rows would compute them again in every round.
+        n_classes = np.count_nonzero(members.class_sizes)
+        n_at_once = min(n_at_once, math.ceil(n_classes / 2) * (matrix.class_caches().capacity // largest))
+    tiny, small = (Keeping(each, Storage.BLOCK, Owner.PAIR) for each in (matrix.dtype(TINY_ROWS), dtype))
+    keepings = [tiny, small, cached, _cached(dtype, None)]
+    keeping_of = np.select([is_screened, is_large, (sizes > TINY_ROWS) & (small != tiny)], [3, 2, 1], 0)
+    bundles = _bundles(members, sizes) if fit.dataset.in_this_process and fit.offsets is None else []
+    return Schedule(keepings, keeping_of, False, n_at_once, is_screened, bundles, _suits_linear_solver(fit, matrix))
+
+
+def _cached(dtype: Dtype, filling: Filling | None, owner: Owner = Owner.FIT) -> Keeping:
+    return Keeping(dtype, Storage.CACHE if filling else Storage.NOTHING, owner, filling)
+
+
+def _largest_block(matrix: KernelMatrix, dtype: Dtype) -> int:
+    return max(TINY_ROWS, matrix.backend.costs(dtype).largest_stored)
+
+
+def _n_threads(fit: Fit, matrix: KernelMatrix, rows_each: float) -> int:
+    """How many problems run side by side, if they are not in lockstep."""
+    count = len(fit.reduction.problems)
+    work_ns = count * rows_each**2 * matrix.backend.costs(matrix.dtype(rows_each)).value_ns
+    return min(count, fit.pool.size) if matrix.backend.thread_safe and work_ns > PARALLEL_PROBLEMS_NS else 1
+
+
+def _suits_class_caches(matrix: KernelMatrix, largest_pair: int) -> bool:
+    """They are for a costly kernel, and each must have room for all the rows of a pair."""
+    if not isinstance(matrix.backend, CPUBackend):
+        return False
+    evaluator = matrix.backend.evaluators[matrix.dtype(largest_pair)]
+    is_costly = evaluator.value_ns * evaluator.density >= BY_CLASS_NS
+    return is_costly and evaluator.is_symmetric and matrix.class_caches().capacity >= largest_pair
+
+
+def _open_screen(fit: Fit, matrix: KernelMatrix, n_rows: int, outgrows_cache: bool = False) -> bool:
+    """Do so for a soft-margin C-SVC with a costly kernel. A search does better with one cache for all its fits."""
     backend = matrix.backend
     _, formulation, options, _ = fit.settings
     if n_rows < LEAST_SCREENED or matrix.is_reused or not options.shrinking or not isinstance(backend, CPUBackend):
         return False
     is_soft = isinstance(formulation, CClassification) and math.isfinite(formulation.C)
     is_costly = matrix.dtype(n_rows) == FLOAT32 and backend.costs(FLOAT32).is_costly
-    return is_soft and is_costly and (outgrows_cache or backend.has_coarse)
+    if is_soft and is_costly and (outgrows_cache or backend.has_coarse):
+        matrix.screen = Screen(backend, len(fit.reduction.problems))
+    return matrix.screen is not None
 
 
 def _has_time_for_whole(fit: Fit, matrix: KernelMatrix) -> bool:
@@ -141,9 +183,9 @@ def _has_time_for_whole(fit: Fit, matrix: KernelMatrix) -> bool:
     return (clock_without_compiling() - began) * (len(rows) / len(timed)) ** 2 < fit.seconds_left
 
 
-def _bundles(members: Members) -> list[Index]:
+def _bundles(members: Members, pair_sizes: Index) -> list[Index]:
     sizes = members.class_sizes
-    small = np.flatnonzero(sizes[members.pairs].sum(axis=1) <= TINY_ROWS)
+    small = np.flatnonzero(pair_sizes <= TINY_ROWS)
     if len(small) < _LEAST_SMALL_PAIRS:
         return []
     # Even the tiniest class counts for a few rows, so that no bundle has too many pairs.
@@ -159,35 +201,3 @@ def _suits_linear_solver(fit: Fit, matrix: KernelMatrix) -> bool:
     is_cold = fit.starts is None and fit.offsets is None
     is_large = len(fit.reduction.weights) > LARGEST_STORED
     return isinstance(matrix.backend, CPULinearBackend) and has_hinge and is_cold and is_large
-
-
-class Timetable:
-    """Shares `max_time` among problems, on any threads. `given_less` lists those that did not get all that is left."""
-
-    def __init__(self, deadline: float, n_problems: int, n_at_once: int) -> None:
-        self._deadline, self._n_problems, self._n_at_once = deadline, n_problems, n_at_once
-        self._half_time = (time.perf_counter() + deadline) / 2
-        self._closing = math.inf
-        self._n_begun = 0
-        self._lock = threading.Lock()
-        self.given_less: list[int] = []
-
-    def allowance(self, number: int) -> float | None:
-        """The seconds for this problem, or None if it must not begin.
-
-        No problem is cut short in the first half of the time, so an ample limit changes nothing. After that, what is
-        left is shared equally among the waves of problems that have yet to run. A late problem still gets one round,
-        but only during a short grace. That starts with the first late problem and not at the deadline, so that a
-        pause to compile does not leave all the other classes without a model.
-        """
-        with self._lock:
-            now = time.perf_counter()
-            if now > self._deadline and self._n_begun >= self._n_at_once:
-                self._closing = min(self._closing, now + _GRACE_SECONDS)
-            if now > self._closing:
-                return None
-            n_waves = math.ceil(self._n_problems / self._n_at_once) - self._n_begun // self._n_at_once
-            self._n_begun += 1
-            if n_waves > 1 and self._deadline < math.inf:
-                self.given_less.append(number)
-            return max(self._half_time - now, (self._deadline - now) / n_waves)

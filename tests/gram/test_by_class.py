@@ -8,7 +8,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import assert_optimal
 from parts import backend_and_matrix
-from samples import embeddings, rows
+from samples import embeddings, needs_coarse_values, rows
 
 from fastsvm import SVC, SVCCV, NuSVC
 from fastsvm._gram import by_class
@@ -138,9 +138,11 @@ def test_the_caches_stay_within_cache_size_or_are_not_used(opened):
     assert_optimal(model, X, y)
 
 
+@needs_coarse_values
 @pytest.mark.parametrize(("speed_up", "n_pairs"), [(2.0, 3), (4.0, 0)])
 def test_large_pairs_are_screened_instead_if_coarse_values_are_far_quicker(speed_up, n_pairs, opened, monkeypatch):
-    monkeypatch.setattr("fastsvm._training.schedule._suits_screening", lambda *_: True)
+    monkeypatch.setattr("fastsvm._training.schedule.LEAST_SCREENED", 500)
+    monkeypatch.setattr("fastsvm._backends.cpu.backend.CPUBackend.has_coarse", True)
     monkeypatch.setattr("fastsvm._backends.cpu.backend.CPUBackend.coarse_speed_up", speed_up)
     X, y = embeddings(1200, 256, 3)
     assert_optimal(SVC().fit(X, y), X, y)

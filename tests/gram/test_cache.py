@@ -70,7 +70,7 @@ def test_every_request_matches_the_oracle(width, capacity):
     X, rng, odd = rows(400, width)[0], np.random.default_rng(0), np.arange(1, 400, 2)
     with ThreadPool(1) as pool:
         backend, K = backend_and_matrix(X, "rbf", pool, budget=int(capacity * padded(400) * 8 / 0.7) + 1)
-        whole = backend.gram(np.arange(400), FLOAT64)
+        whole = backend.usual_gram(np.arange(400), FLOAT64)
         stored, cached = whole.subset(odd), whole._large_subset(odd)
         assert (type(stored), type(cached)) == (StoredGram, CachedGram)
         for matrix, expected in [(whole, K), (cached, K[np.ix_(odd, odd)]), (stored, K[np.ix_(odd, odd)])] * 20:
@@ -85,7 +85,7 @@ def test_every_request_matches_the_oracle(width, capacity):
 def test_costly_rows_are_computed_once_and_serve_blocks_and_subsets(values_computed):
     columns, weights = np.arange(0, 100, 2), np.ones(50)
     with ThreadPool(1) as pool:
-        whole = backend_and_matrix(rows(400, 200)[0], "rbf", pool)[0].gram(np.arange(400), FLOAT32)
+        whole = backend_and_matrix(rows(400, 200)[0], "rbf", pool)[0].usual_gram(np.arange(400), FLOAT32)
         for _ in range(3):
             whole.product(columns, weights)
         whole.block(columns)
@@ -95,7 +95,7 @@ def test_costly_rows_are_computed_once_and_serve_blocks_and_subsets(values_compu
 
 def test_cheap_rows_are_cached_only_once_they_are_asked_for_again_and_again(values_computed):
     with ThreadPool(1) as pool:
-        whole = backend_and_matrix(rows(400, 5)[0], "rbf", pool)[0].gram(np.arange(400), FLOAT32)
+        whole = backend_and_matrix(rows(400, 5)[0], "rbf", pool)[0].usual_gram(np.arange(400), FLOAT32)
         for _ in range(30):
             whole.product(np.arange(50), np.ones(50))
     assert 2 < len(values_computed) < 15
@@ -108,7 +108,7 @@ def test_a_cache_of_any_size_changes_no_bit(width):
     def requests(budget):
         rng, answers = np.random.default_rng(0), []
         with ThreadPool(2) as pool:
-            whole = backend_and_matrix(X, "rbf", pool, budget)[0].gram(np.arange(900), FLOAT32)
+            whole = backend_and_matrix(X, "rbf", pool, budget)[0].usual_gram(np.arange(900), FLOAT32)
             for matrix in [whole, whole._large_subset(np.arange(0, 900, 2))] * 25:
                 at, needed = rng.integers(len(matrix.indices), size=(2, 170))
                 weights = rng.standard_normal(170)

@@ -9,8 +9,9 @@ from parts import backend_and_matrix
 from samples import estimator, rows
 
 from fastsvm import SVC
-from fastsvm._gram.lockstep import LockstepGram, answer_all, run_in_lockstep, sharing_sweeps
-from fastsvm._gram.seam import Request, alone
+from fastsvm._gram import lockstep
+from fastsvm._gram.lockstep import answer_all, run_in_lockstep, sharing_sweeps
+from fastsvm._gram.seam import Gram, Request, alone
 from fastsvm._native.arrays import FLOAT32
 from fastsvm._native.threads import ThreadPool
 
@@ -28,8 +29,8 @@ def blobs(count, width, n_classes=5):
 @pytest.fixture
 def sweeps(monkeypatch):
     """A list that gains the number of requests in each sweep."""
-    sizes, answer = [], LockstepGram.answer
-    monkeypatch.setattr(LockstepGram, "answer", lambda gram, asked: sizes.append(len(asked)) or answer(gram, asked))
+    sizes, answer = [], lockstep.sweep
+    monkeypatch.setattr(lockstep, "sweep", lambda gram, asked: sizes.append(len(asked)) or answer(gram, asked))
     return sizes
 
 
@@ -52,9 +53,9 @@ def asking(shared, K, n_requests, ended):
 def test_each_solver_gets_its_own_products(kernel, width, density, sweeps):
     with ThreadPool(3) as pool:
         backend, K = backend_and_matrix(rows(501, width, density)[0], kernel, pool)
-        shared = LockstepGram(backend, np.arange(501), FLOAT32)
+        shared = Gram(backend, np.arange(501), FLOAT32)
         ended = []
-        solvers = [sharing_sweeps(asking(shared, K, count, ended)) for count in (2, 0, 3, 1)]
+        solvers = [sharing_sweeps(asking(shared, K, count, ended), [shared]) for count in (2, 0, 3, 1)]
         run_in_lockstep(solvers, answer_all, pool, in_parallel=True)
         assert ended == [0, 1, 2, 3] and sweeps == [3, 2, 1]
         assert alone(asking(shared, K, 2, ended)) is None and ended[-1] == 2
@@ -62,8 +63,8 @@ def test_each_solver_gets_its_own_products(kernel, width, density, sweeps):
 
 def test_a_sweep_computes_each_value_once(values_computed):
     with ThreadPool(1) as pool:
-        shared = LockstepGram(backend_and_matrix(rows(501)[0], "rbf", pool)[0], np.arange(501), FLOAT32)
-        shared.answer([Request(shared, np.arange(first, first + 100), np.ones(100)) for first in (0, 10, 50)])
+        shared = Gram(backend_and_matrix(rows(501)[0], "rbf", pool)[0], np.arange(501), FLOAT32)
+        lockstep.sweep(shared, [Request(shared, np.arange(first, first + 100), np.ones(100)) for first in (0, 10, 50)])
     assert sum(values_computed) == 501 * 150
 
 

@@ -69,10 +69,16 @@ def test_a_well_conditioned_problem_is_left_to_smo_although_most_variables_are_f
     assert np.count_nonzero(abs(model.dual_coef_) < 10) > 4000 and not rounds
 
 
-def test_a_small_cache_size_limits_the_factor(rounds):
+def test_a_small_cache_size_limits_the_free_variables_that_it_takes_on(rounds, monkeypatch):
+    n_free, solve = [], ProximalNewton.solve
+    monkeypatch.setattr(ProximalNewton, "solve", lambda *given: n_free.append(given[2].n_free) or solve(*given))
     X, y = stiff()
-    assert_optimal(SVR(C=100, gamma=0.3, cache_size=1).fit(X, y), X, y)
-    assert all(update.size < 2048 for update in rounds)
+    most = {}
+    for cache_size in ("auto", 1):
+        n_free.clear()
+        assert_optimal(SVR(C=300, gamma=0.16, cache_size=cache_size).fit(X, y), X, y)
+        most[cache_size] = max(n_free)
+    assert most[1] <= 1024 < most["auto"]
 
 
 @pytest.mark.parametrize("name", ESTIMATORS)

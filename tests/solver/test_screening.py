@@ -24,12 +24,11 @@ NO_ROOM_FOR_WHOLE = 30  # megabytes
 @pytest.fixture(autouse=True)
 def screened(monkeypatch):
     """Lets small problems be screened. It is a list that gains the status of each one that screening solved."""
-    for module in ("schedule", "solving"):
-        monkeypatch.setattr(f"fastsvm._training.{module}.LEAST_SCREENED", 2100)
+    monkeypatch.setattr("fastsvm._training.schedule.LEAST_SCREENED", 2100)
     statuses, solution = [], screening.Screening._solution
 
     def recording(self):
-        statuses.append(self._last.status)
+        statuses.append(self._status)
         return solution(self)
 
     monkeypatch.setattr(screening.Screening, "_solution", recording)
@@ -63,7 +62,8 @@ def test_it_reaches_the_optimum_with_the_same_bits_on_any_threads(n_classes, opt
 @pytest.mark.parametrize(
     "form", ["sorted by class", "repeated", "sparse", "pixels", "rare class", "outliers", "float32"]
 )
-def test_each_kind_of_data_gets_the_model_of_the_plain_solver(form, screened):
+def test_each_kind_of_data_gets_the_model_of_the_plain_solver(form, screened, monkeypatch):
+    monkeypatch.setattr(CoarseEvaluator, "beats", lambda *_: True)  # exact pixels may be nearly as quick
     X, y = embeddings(2800, 260)
     rng = np.random.default_rng(0)
     if form in ("sorted by class", "repeated"):
@@ -79,11 +79,11 @@ def test_each_kind_of_data_gets_the_model_of_the_plain_solver(form, screened):
     model, plain = SVC(C=3).fit(X, y), SVC(C=3, shrinking=False).fit(X, y)
     assert_optimal(model, X, y)
     assert_allclose(model.decision_function(X), plain.decision_function(X), atol=5e-3)
-    assert screened == [0] or form in ("pixels", "sparse")  # whose exact values may be nearly as quick as coarse ones
+    assert screened == [0]
 
 
 def test_with_no_free_variable_the_intercept_is_the_plain_solvers(screened, monkeypatch):
-    monkeypatch.setattr("fastsvm._gram.screen._MOST_SHARE", 1.0)
+    monkeypatch.setattr("fastsvm._training.schedule._MOST_SHARE", 1.0)
     X, y = embeddings(3000, 160)
     y = y * (np.arange(len(y)) % 4 == 0)
     model, plain = (SVC(C=1e-3, tol=1e-5, shrinking=each).fit(X, y) for each in (True, False))
@@ -132,10 +132,19 @@ def test_most_values_are_coarse(monkeypatch):
 
 
 @pytest.mark.parametrize(("n_classes", "options"), [(2, {}), (4, {"cache_size": NO_ROOM_FOR_WHOLE})])
-def test_it_gives_way_to_a_cache_if_every_row_is_needed(n_classes, options, screened):
+def test_a_cache_is_chosen_and_announced_if_every_row_is_needed(n_classes, options, screened, capfd):
     X, y = embeddings(3000, 160)[0], np.arange(3000) % n_classes
-    assert_optimal(SVC(multiclass="ovr", **options).fit(X, y), X, y)
-    assert not screened
+    assert_optimal(SVC(multiclass="ovr", verbose=True, **options).fit(X, y), X, y)
+    printed = capfd.readouterr().err
+    assert not screened and "screened" not in printed and "cached within cache_size" in printed
+
+
+def test_each_pair_is_screened_or_not_as_announced(screened, capfd):
+    X, y = embeddings(5400, 160, 2)
+    y = np.where(y == 0, 0, 1 + np.arange(len(y)) % 2)  # nothing tells the last two classes apart
+    assert_optimal(SVC(C=10, verbose=True).fit(X, y), X, y)
+    printed = capfd.readouterr().err
+    assert screened == [0, 0] and "2 of them screened" in printed and "for each pair (1 of the problems)" in printed
 
 
 def test_a_warm_start_is_screened(screened):

@@ -9,7 +9,7 @@ from oracle import qp_violation
 from parts import backend_and_matrix, tiny_problem
 from samples import rows
 
-from fastsvm._costs import Storage, newton_ns
+from fastsvm._costs import newton_ns
 from fastsvm._native.arrays import FLOAT32, FLOAT64
 from fastsvm._native.threads import ThreadPool
 from fastsvm._solver.planning import Planner
@@ -94,7 +94,7 @@ def test_shuffling_reorders_only_the_violators_and_is_repeatable():
 @pytest.mark.parametrize("width, tried", [(5, True), (400, False)], ids=["cheap", "costly"])
 def test_time_spent_on_costly_rows_is_not_taken_for_a_stall(width, tried):
     with ThreadPool(1) as pool:
-        traits = backend_and_matrix(rows(50, width)[0], "rbf", pool, 1 << 33)[0].traits(FLOAT32, Storage.NOTHING)
+        traits = backend_and_matrix(rows(50, width)[0], "rbf", pool, 1 << 33)[0].traits(FLOAT32)
     active, monitor = SimpleNamespace(size=10_000, is_stored=False, gram=SimpleNamespace(traits=traits)), Monitor(pool)
     planner, kkt = Planner(traits, monitor), KKT(1.0, 3000, np.zeros(1), np.zeros(2, int))
     first = planner.plan(active, kkt, 5000, True)
@@ -112,7 +112,7 @@ def test_working_sets_that_overshoot_together_are_cut_to_the_best_step_size(n_se
         everyone, direction = np.arange(4), np.array([1.0, -1.0, 0.5, -0.5])
         linear = K @ direction  # so that the optimum is `direction` itself
         variables = Variables(np.zeros(4), linear.copy(), np.full(4, -9.0), np.full(4, 9.0), np.zeros(4, np.int8))
-        active = ActiveSet(variables, np.zeros(4), backend.gram(everyone, FLOAT64), everyone)
+        active = ActiveSet(variables, np.zeros(4), backend.usual_gram(everyone, FLOAT64), everyone)
         update = Update(everyone, np.zeros(4), 4 * direction, 4, 2, 0.0, 0.0, True, 0, 0, n_sets)
         applied, improvement, best_step_size = active.apply(update, np.zeros(1))
     alpha = 4 * step_size * direction

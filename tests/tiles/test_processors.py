@@ -24,7 +24,7 @@ from fastsvm._tiles.coarse import CoarseEvaluator
 from fastsvm._tiles.evaluator import Evaluator, RowSet, single_sum
 from fastsvm._tiles.kernel_spec import KERNEL_NAMES
 from fastsvm._tiles.points import Layout
-from fastsvm._training import schedule, solving
+from fastsvm._training import schedule
 
 # Given only a name, Numba would keep the host's features.
 X86_TARGETS = {
@@ -89,7 +89,7 @@ def check_solvers():
 
 def check_screening():
     """Without AVX2 there are no coarse values, and classes that outgrow the cache are screened with exact ones."""
-    schedule.LEAST_SCREENED = solving.LEAST_SCREENED = tile_predictor._LEAST_COARSE_VECTORS = 500
+    schedule.LEAST_SCREENED = tile_predictor._LEAST_COARSE_VECTORS = 500
     X, y = embeddings(2400, 160, 3)
     model = SVC(C=10, multiclass="mixed", cache_size=8).fit(X, y)
     assert_optimal(model, X, y)

@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -19,42 +20,38 @@ def classes(count, n_classes, width=8):
     return rng.standard_normal((n_classes, width))[y] + rng.standard_normal((count, width)), y
 
 
-# The rows, classes and features; the parameters; and the line that is printed.
+# The rows, classes and features; the parameters; and what is printed about the problems and about the values.
 SCHEDULES = {
-    "tiny": ((200, 2), {}, "Binary problems: 1. Kernel values: float64, held as one block."),
-    "small": ((1000, 3), {}, "Binary problems: 3, 1 at a time. Kernel values: float32, held as one block."),
-    "cache": ((3000, 2), {}, "Binary problems: 1. Kernel values: float32, kept in one cache of rows."),
-    "whole": (
-        (3000, 10),
-        {},
-        "Binary problems: 10, 2 at a time. Kernel values: float32, computed once as the whole matrix.",
-    ),
+    "tiny": ((200, 2), {}, "1", "float64, held as one block"),
+    "small": ((1000, 3), {}, "3, 1 at a time", "float32, held as one block"),
+    "cheap": ((3000, 2), {}, "1", "float32, cached if they are needed again and again"),
+    "whole": ((3000, 10), {}, "10, 2 at a time", "float32, all cached at once if memory allows"),
     "lockstep": (
         (3000, 10),
         {"cache_size": 10},
-        "Binary problems: 10, 10 at a time. Kernel values: float32, shared through sweeps in lockstep.",
+        "10, 10 at a time in lockstep",
+        "float32, cached if they are needed again and again",
     ),
-    "costly rows that half fit": (
-        (3000, 4, 300),
-        {"cache_size": 20},
-        "Binary problems: 4, 2 at a time. Kernel values: float32, kept in one cache of rows.",
-    ),
+    "costly, half fit": ((3000, 4, 300), {"cache_size": 20}, "4, 2 at a time", "float32, cached within cache_size"),
     "pairs": (
         (6000, 3),
         {"multiclass": "ovo"},
-        "Binary problems: 3, 2 at a time. Kernel values: float32, kept for each pair of classes.",
+        "3, 2 at a time",
+        "float32, cached if they are needed again and again for each pair",
+    ),
+    "wide pairs": (
+        (3300, 3, 300),
+        {"multiclass": "ovo"},
+        "3, 2 at a time",
+        "float32, cached within cache_size for each class",
     ),
     "small pairs": (
         (200, 20),
         {"multiclass": "ovo"},
-        "Binary problems: 190, 190 of them in bundles, 1 at a time. Kernel values: float64, kept for each pair of "
-        "classes.",
+        "190, 190 of them in bundles, 1 at a time",
+        "float64, held as one block for each pair",
     ),
-    "linear kernel": (
-        (3000, 2),
-        {"kernel": "linear"},
-        "Binary problems: 1, started by the linear solver. Kernel values: float32, kept in one cache of rows.",
-    ),
+    "linear": ((3000, 2), {"kernel": "linear"}, "1, started by the linear solver", "float32, computed when needed"),
 }
 
 
@@ -66,7 +63,8 @@ def fitted(model, X, y, capfd):
 
 @pytest.mark.parametrize("case", SCHEDULES)
 def test_the_schedule_is_printed_and_no_limit_changes_it_or_a_bit_until_it_is_reached(case, capfd):
-    shape, options, line = SCHEDULES[case]
+    shape, options, problems, values = SCHEDULES[case]
+    line = f"Binary problems: {problems}. Kernel values: {values}."
     X, y = classes(*shape)
     options = {"multiclass": "ovr"} | options
     free, printed = fitted(SVC(**options), X, y, capfd)
@@ -75,6 +73,20 @@ def test_the_schedule_is_printed_and_no_limit_changes_it_or_a_bit_until_it_is_re
         limited, printed = fitted(SVC(**options, **limit), X, y, capfd)
         assert printed == [line]
         assert_array_equal(limited.dual_coef_, free.dual_coef_)
+
+
+def test_pairs_of_different_sizes_keep_what_is_printed(capfd, monkeypatch):
+    seen, solve = [], solving.solve
+    monkeypatch.setattr(solving, "solve", lambda qp, gram, *rest: seen.append(gram) or solve(qp, gram, *rest))
+    y = np.repeat(np.arange(4), [50, 50, 500, 2500])
+    _, printed = fitted(SVC(), np.random.default_rng(0).standard_normal((len(y), 4)) + y[:, None], y, capfd)
+    assert printed[0].split("Kernel values: ")[1].split("; ") == [
+        "float64, held as one block for each pair (1 of the problems)",
+        "float32, held as one block for each pair (2 of the problems)",
+        "float32, cached if they are needed again and again for each pair (3 of the problems).",
+    ]
+    kinds = Counter(f"{gram.dtype} {type(gram).__name__}" for gram in seen)
+    assert kinds == {"float64 StoredGram": 1, "float32 StoredGram": 2, "float32 CachedGram": 3}
 
 
 @pytest.mark.parametrize("options", [{"gamma": 2.0, "C": 10}, {"C": 3000}], ids=["neighbourhoods", "stages"])

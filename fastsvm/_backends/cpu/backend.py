@@ -19,7 +19,7 @@ from fastsvm._costs import (
 from fastsvm._gram.budget import MemoryBudget
 from fastsvm._gram.cached import CachedGram
 from fastsvm._gram.row_backend import RowBackend, RowSource
-from fastsvm._gram.seam import Gram
+from fastsvm._gram.seam import Filling, Gram
 from fastsvm._native.arrays import BATCH, FLOAT32, FLOAT64, PADDING, Array, Dtype, Index, Vector, arange, padded, spaced
 from fastsvm._native.threads import ThreadPool
 from fastsvm._tiles import weight_vector
@@ -72,11 +72,12 @@ class CPUBackend(_TileBackend, RowBackend):
     def source(self, rows: Index, dtype: Dtype, reused: bool = False) -> RowSource:
         return _TileSource(self, rows, self.evaluators[dtype], reused)
 
-    def gram(self, indices: Index, dtype: Dtype) -> Gram:
-        return CachedGram(self, indices, dtype)
+    def usual_filling(self, dtype: Dtype) -> Filling | None:
+        """Storing a value costs more than computing a cheap one."""
+        return Filling.ON_FIRST_USE if self.costs(dtype).is_costly else Filling.ON_REUSE
 
-    def whole_gram(self, indices: Index, dtype: Dtype) -> Gram:
-        return CachedGram.whole(self, indices, dtype) or self.gram(indices, dtype)
+    def gram(self, indices: Index, dtype: Dtype, filling: Filling | None) -> Gram:
+        return CachedGram(self, indices, dtype, filling) if filling else Gram(self, indices, dtype)
 
     def cache_room(self, dtype: Dtype) -> float:
         costs = self.costs(dtype)
@@ -127,8 +128,8 @@ class CoarseBackend(CPUBackend):
     def block(self, rows: Index, dtype: Dtype, out: Array | None = None) -> Array:
         return super().block(rows, FLOAT32, out).astype(dtype, copy=False)
 
-    def gram(self, indices: Index, dtype: Dtype) -> Gram:
-        return CachedGram(self, indices, dtype) if dtype == FLOAT32 else Gram(self, indices, dtype)
+    def usual_filling(self, dtype: Dtype) -> Filling | None:
+        return super().usual_filling(dtype) if dtype == FLOAT32 else None
 
     def error_factors(self, dtype: Dtype) -> Vector:
         return super().error_factors(FLOAT32)

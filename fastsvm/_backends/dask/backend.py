@@ -10,7 +10,7 @@ from fastsvm._backends.dataset import Prepared
 from fastsvm._costs import DASK_CALL_NS, DaskLinearCosts, GramCosts
 from fastsvm._gram.budget import MemoryBudget
 from fastsvm._gram.lru import LRUIndex
-from fastsvm._gram.seam import Gram
+from fastsvm._gram.seam import Filling, Gram
 from fastsvm._native.arrays import BATCH, FLOAT32, FLOAT64, Array, Dtype, Index, Vector, arange
 from fastsvm._native.threads import ThreadPool
 from fastsvm._tiles.evaluator import Evaluator
@@ -48,7 +48,7 @@ class DaskBackend(BuiltInBackend):
             totals += self._dataset.map_rows(tasks.kernel_sums, rows, *request, pool=self.pool)
         return totals
 
-    def gram(self, indices: Index, dtype: Dtype) -> Gram:
+    def gram(self, indices: Index, dtype: Dtype, filling: Filling | None) -> Gram:
         return _DaskGram(self, indices, dtype)
 
     def costs(self, dtype: Dtype) -> GramCosts:
@@ -58,9 +58,9 @@ class DaskBackend(BuiltInBackend):
         """Bring a subset to the client if a round on it takes less time there than three requests would."""
         quicker_here = 3 * DASK_CALL_NS / (_WORKING_SET / 2 * self._evaluators[dtype].value_ns)
         if len(indices) > max(_LOCAL_ROWS, int(min(quicker_here, self._dataset.shape[0] * _LOCAL_SHARE))):
-            return self.gram(indices, dtype)
+            return self.usual_gram(indices, dtype)
         local = self._local_backend(Prepared(self._fetch(indices), self.bounds.take(indices)), self.pool, self.budget)
-        return local.gram(arange(len(indices)), dtype)
+        return local.usual_gram(arange(len(indices)), dtype)
 
     def _fetch(self, rows: Index) -> Points:
         def store(missing: Index, slots: Index) -> None:

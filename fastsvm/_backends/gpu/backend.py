@@ -12,7 +12,7 @@ from fastsvm._backends.gpu.tiles import GPUEvaluator, copies_bytes
 from fastsvm._costs import GramCosts, LinearCosts, gpu_costs
 from fastsvm._gram.budget import MemoryBudget
 from fastsvm._gram.lru import LRUIndex
-from fastsvm._gram.seam import Gram
+from fastsvm._gram.seam import Filling, Gram
 from fastsvm._native.arrays import FLOAT32, FLOAT64, Array, Data, Dtype, Index, Vector, chunks, padded
 from fastsvm._native.threads import ThreadPool
 
@@ -67,8 +67,11 @@ class GPUBackend(BuiltInBackend):
     def _sums(self, weights: Data, columns: Data, rows: Data, dtype: Dtype) -> Data:
         return self.evaluators[dtype].sums(weights, columns, rows)
 
-    def gram(self, indices: Index, dtype: Dtype) -> Gram:
-        return _GPUGram(self, indices, dtype, cached=self._costs_class.forms_rows and self.cache_room(dtype) > 0)
+    def usual_filling(self, dtype: Dtype) -> Filling | None:
+        return Filling.ON_FIRST_USE if self._costs_class.forms_rows and self.cache_room(dtype) else None
+
+    def gram(self, indices: Index, dtype: Dtype, filling: Filling | None) -> Gram:
+        return _GPUGram(self, indices, dtype, cached=filling is not None)
 
     def cache_room(self, dtype: Dtype) -> float:
         return self.gpu_budget.size / dtype.itemsize if self._X.shape[1] >= _CACHED_FEATURES else 0

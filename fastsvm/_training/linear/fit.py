@@ -24,7 +24,7 @@ from fastsvm._training import held_out
 from fastsvm._training.diagnosis import Findings
 from fastsvm._training.fit import Fitted
 from fastsvm._training.reduction import Reduction
-from fastsvm._training.schedule import Timetable
+from fastsvm._training.timetable import Timetable
 
 _FOLD_TOL = 1e-3  # the held-out scores set only a slope and some offsets
 
