@@ -102,6 +102,24 @@ def test_an_estimator_documents_exactly_its_parameters(cls):
     assert sorted(described) == sorted(cls().get_params()) and "References" in cls.__doc__
 
 
+@pytest.mark.parametrize("cls", [cls for cls in PUBLIC if hasattr(cls, "predict")], ids=lambda cls: cls.__name__)
+def test_an_estimator_is_at_most_four_of_our_classes(cls):
+    assert len([base for base in cls.__mro__ if base.__module__.startswith("fastsvm")]) <= 4
+
+
+@pytest.mark.parametrize(("search", "plain"), [(fastsvm.SVCCV, fastsvm.SVC), (fastsvm.SVRCV, fastsvm.SVR)])
+def test_a_search_has_the_parameters_and_defaults_of_its_plain_estimator(search, plain):
+    own = search().get_params()
+    different = {name for name, value in plain().get_params().items() if own.get(name, "absent") != value}
+    assert different - {"epsilon"} == {"C", "gamma", "kernel", "warm_start"}
+
+
+def test_the_search_calls_no_private_method_of_an_estimator():
+    texts = (text for path, text in SOURCES.items() if path.parts[0] == "_search")
+    owners = {owner for text in texts for owner in re.findall(r"(\w+)\._[a-z]\w*\(", text)}
+    assert owners == {"self"}
+
+
 def test_no_index_array_has_the_platforms_default_integer():
     """It has 32 bits with NumPy 1 on Windows."""
     calls = (node for text in SOURCES.values() for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Call))

@@ -1,103 +1,220 @@
-"""What the exact kernel estimators share: warm starts, devices and the user's own kernels."""
+"""What every estimator shares: it fits a `Model`, shows it as attributes, predicts with it and pickles it."""
 
 import math
-from dataclasses import replace
-from typing import Any
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from numbers import Integral
+from typing import Any, Self
 
-import scipy.sparse as sp
-from sklearn.utils import Tags
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import Tags, check_random_state
 
 from fastsvm import _checks
+from fastsvm._backends.dask.lazy import map_lazily
 from fastsvm._backends.dataset import Dataset
-from fastsvm._backends.user_kernel import PrecomputedDataset
-from fastsvm._estimators import inputs
-from fastsvm._estimators.kernel import KernelEstimator
-from fastsvm._estimators.parameters import DeviceParameter, with_parameters
-from fastsvm._model.linear_predictor import LinearPredictor
-from fastsvm._native.arrays import Data, frozen, to_dense
-from fastsvm._training.driver import train
-from fastsvm._training.fit import Fit, Fitted
-from fastsvm._training.multiclass import choose_multiclass
-from fastsvm._training.warm_start import starts_from
-from fastsvm.kernels import _is_function
+from fastsvm._estimators import inputs, released_pickles
+from fastsvm._model.classes import Classes
+from fastsvm._model.model import Model
+from fastsvm._model.plain import details_of, from_plain
+from fastsvm._model.predictor import AreSure, Labelling, Predictor
+from fastsvm._native.arrays import Array, Data, Vector
+from fastsvm._native.threads import ThreadPool
+from fastsvm._training.diagnosis import Findings, warn_unless_converged
+from fastsvm._training.fit import Fitted
+from fastsvm._training.held_out import N_FOLDS
+from fastsvm._training.progress import Progress
+from fastsvm._training.reduction import Reduction, Targets, by_columns
 
-_MOST_DENSE_WEIGHTS = 1 << 27
+_NOT_PICKLED = "_model", "_predictors", "_duals"
 
 
-@with_parameters
-class BaseSVM(KernelEstimator, DeviceParameter):
-    """A subclass supplies the formulation, and checks y.
+@contextmanager
+def all_or_nothing(estimator: BaseEstimator) -> Iterator[None]:
+    """Clear the fitted attributes for a new fit, and put them back if it fails or is interrupted."""
+    before = vars(estimator)
+    try:
+        estimator.__dict__ = {name: value for name, value in before.items() if name[-1] != "_"}
+        yield
+    except BaseException:
+        estimator.__dict__ = before
+        raise
 
-    Parameters
-    ----------
-    warm_start : bool, default=False
-        Start from the previous fit's coefficients. With a built-in kernel, its rows are found wherever they now are.
 
-    Attributes
-    ----------
-    support_ : ndarray of shape (n_SV,)
-        The row numbers of the support vectors.
-    support_vectors_ : ndarray or CSR of shape (n_SV, n_features)
-        The support vectors. It is empty for a precomputed kernel.
-    n_support_ : ndarray of shape (n_classes,), or (1,) for a model without classes or with many outputs
-        The number of support vectors in each class.
-    dual_coef_ : ndarray or CSR of shape (n_problems, n_SV)
-        The coefficient of each support vector in each binary problem. For one-vs-one it is in LIBSVM's layout, with
-        shape (n_classes - 1, n_SV).
-    intercept_ : ndarray of shape (n_problems,)
-        The constant in each binary problem's score.
-    coef_ : ndarray of shape (n_problems, n_features)
-        The weight of each feature. Only a linear kernel has it. Beyond 2**27 weights it is as sparse as X was.
-    gamma_ : float
-        The value of gamma that was used. Only a built-in kernel other than the linear one has it.
-    kkt_violation_ : ndarray of shape (n_problems,)
-        The violation of the KKT conditions that was reached, over all the training rows unless a warning says not.
-    dual_objective_, duality_gap_ : ndarray of shape (n_problems,)
-        The value of the dual, as a maximum, and how far above it the value of the primal is.
-    n_iter_ : ndarray of shape (n_problems,) for a classifier or many outputs, or else int
-        The number of solver steps.
-    fit_status_ : int
-        0 if the fit converged. Otherwise 1 for `max_iter`, 2 for `max_time`, 3 for a `tol` that rounding puts out of
-        reach, 4 for a hard margin that does not exist, and 5 for a margin that has collapsed to zero.
-    n_features_in_, feature_names_in_, shape_fit_
-        As in scikit-learn.
-    """
+class BaseSVM(BaseEstimator, ABC):
+    """All that a fit learns is in `_model`. The public fitted attributes are the same arrays under other names."""
 
-    warm_start: bool = False
+    _model: Model[Any]
+    tol: float
+    max_iter: int
+    max_time: float | None
+    n_jobs: int | None
+    verbose: Any
+    random_state: Any  # of those that have `probability`
+    _sums_to_zero = True  # whether the coefficients of each binary problem do
 
-    def _run(self, fit: Fit) -> Fitted:
-        fit = choose_multiclass(fit)
-        fitted = train(replace(fit, starts=starts_from(self._earlier_model(), fit)))
-        fit.progress.report(max(each.violation for each in fitted.findings.solves), len(fitted.model.function.support))
-        return fitted
+    @abstractmethod
+    def _targets(self, y: Any, count: int) -> Targets: ...
 
-    @property
-    def coef_(self) -> Data:
-        """The weight of each feature in each binary problem. Only a linear kernel has them."""
-        function = self._fitted().function
-        if function.kernel.name != "linear":
-            raise AttributeError("coef_ is only available when using a linear kernel")
-        if isinstance(predictor := self._predictor(), LinearPredictor):
-            weights = predictor.weights()
-        else:
-            weights = function.coefficients() @ function.vectors
-        return frozen(to_dense(weights) if math.prod(weights.shape) <= _MOST_DENSE_WEIGHTS else weights)
+    @abstractmethod
+    def _train(
+        self, dataset: Dataset, reduction: Reduction, pool: ThreadPool, progress: Progress, began: float
+    ) -> Fitted: ...
+
+    @abstractmethod
+    def _warn_if_useless(self, dataset: Dataset, reduction: Reduction, findings: Findings) -> None: ...
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to the rows of X. A weight of 2 is the same as repeating the row, and a weight of 0 as dropping it."""
+        return self._fit(X, y, sample_weight)
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any) -> Self:
+        began = time.perf_counter()
+        self._check_parameters()
+        with all_or_nothing(self), ThreadPool(self.n_jobs) as pool:
+            dataset = self._dataset(X)
+            pool.prepare_thread = dataset.prepare_thread
+            reduction = self._reduction(*self._targets_and_weights(y, sample_weight, dataset.shape[0]))
+            n_solves = len(reduction.problems) * (1 + N_FOLDS * _checks.wants_probabilities(self))
+            with Progress(bool(self.verbose), n_solves, type(self).__name__) as progress:
+                model, findings, _ = self._train(dataset, reduction, pool, progress, began)
+            self._adopt(model)
+            warn_unless_converged(self, [findings])
+            self._warn_if_useless(dataset, reduction, findings)
+        return self
+
+    def _dataset(self, X: Any) -> Dataset:
+        """The checked X."""
+        if inputs.is_cupy(X) and not hasattr(self, "device"):
+            raise ValueError(f"{type(self).__name__} fits on the CPU. Pass X.get().")
+        return inputs.training_set(self, X, self._kernel_function(), getattr(self, "device", "cpu"))
+
+    def _reduction(self, targets: Targets, weights: Vector) -> Reduction:
+        return by_columns(targets, weights)
+
+    def _earlier_model(self) -> Model[Any] | None:
+        return vars(self).get("_model") if getattr(self, "warm_start", False) else None
+
+    def _plain_details(self) -> dict[str, Any]:
+        return details_of(self._model)
+
+    def _from_plain(self, attributes: Mapping[str, Any], details: Mapping[str, Any]) -> Model[Any]:
+        return from_plain(attributes, details, self._sums_to_zero)
+
+    def _targets_and_weights(self, y: Any, sample_weight: Any, count: int) -> tuple[Targets, Vector]:
+        return self._targets(inputs.on_host(y), count), _checks.weights(inputs.on_host(sample_weight), count)
+
+    def _calibration_random(self) -> np.random.RandomState | None:
+        """What deals the folds for calibrating probabilities, or None if there is to be no calibration."""
+        return check_random_state(self.random_state) if _checks.wants_probabilities(self) else None
+
+    def _limits(self, began: float) -> tuple[float, float]:
+        """The most steps for each problem, and the deadline."""
+        return math.inf if self.max_iter == -1 else self.max_iter, began + (self.max_time or math.inf)
+
+    def _adopt(self, model: Model[Any], **features: Any) -> None:
+        """Take a model, and perhaps the `n_features_in_` and `feature_names_in_` of its data."""
+        self._model = model
+        self._predictors: dict[bool, tuple[float, Predictor]] = {}  # for any that are slow to build
+        self.__dict__.update(model.attributes(), **features)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Assigning to a fitted attribute changes the model."""
+        super().__setattr__(name, value)
+        if name.endswith("_") and "_model" in vars(self) and name in self._model.attributes():
+            self._adopt(self._from_plain(vars(self), self._plain_details()))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = self._is_precomputed()
+        tags.input_tags.sparse = True
         return tags
 
-    def _check_machine(self) -> None:
-        _checks.option("device", self.device, ["cpu", "cuda"])
-        super()._check_machine()
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the parameters, the public attributes and `_plain_details`, but no private class."""
+        state = {name: value for name, value in super().__getstate__().items() if name not in _NOT_PICKLED}
+        return state | {"_details": self._plain_details()} if "_model" in vars(self) else state
 
-    def _dataset(self, X: Any) -> Dataset:
-        dataset = inputs.training_set(self, X, self.kernel if _is_function(self.kernel) else None, self.device)
-        if not (self._is_precomputed() and dataset.in_this_process):
-            return dataset
-        if dataset.shape[0] != dataset.shape[1]:
-            raise ValueError(f"A precomputed kernel must be a square matrix, but X has shape {dataset.shape}.")
-        if sp.issparse(dataset.X):
-            _checks.fits_in_memory(8.0 * math.prod(dataset.shape), "The kernel matrix, made dense,", "Use fewer rows.")
-        return PrecomputedDataset(dataset.X)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = released_pickles.upgraded(state)
+        details = state.pop("_details", None)
+        super().__setstate__(state)
+        if details is not None:
+            self._adopt(self._from_plain(state, details))
+
+    def _fitted(self) -> Model[Any]:
+        if "_model" not in vars(self):
+            raise NotFittedError(f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first.")
+        return self._model
+
+    def _classes(self) -> Classes:
+        classes = self._fitted().classes
+        assert classes is not None
+        return classes
+
+    def _check_parameters(self) -> None:
+        _checks.number("tol", self.tol, above=0)
+        _checks.integer("max_iter", self.max_iter, least=-1)
+        if self.max_time is not None:
+            _checks.number("max_time", self.max_time, above=0, infinite=True)
+        for name in ("verbose", "warm_start"):
+            _checks.flag(name, getattr(self, name, False))
+        _checks.wants_probabilities(self)
+        if getattr(self, "random_state", None) is not None:
+            check_random_state(self.random_state)
+        self._check_machine()
+
+    def _check_machine(self) -> None:
+        _checks.option("device", getattr(self, "device", "cpu"), ["cpu", "cuda"])
+        is_integer = isinstance(self.n_jobs, Integral) and not isinstance(self.n_jobs, bool)
+        if not (self.n_jobs is None or (is_integer and self.n_jobs != 0)):
+            raise ValueError(f"n_jobs must be a nonzero integer, or None for all cores; got {self.n_jobs!r}.")
+
+    def _predictor(self, on_gpu: bool = False) -> Predictor:
+        return self._model.function.predictor(0.0, on_gpu)
+
+    def _kernel_function(self) -> Callable[..., Data] | None:
+        return None
+
+    def _is_precomputed(self) -> bool:
+        return False
+
+    def _map_scores(self, X: Any, finish: Callable[[Array], Array], are_sure: AreSure | None = None) -> Array:
+        """Check X, and apply `finish` to its (rows, binary problems) scores piece by piece. A Dask array stays lazy.
+
+        With `are_sure`, the scores need only be accurate enough for it to pass them.
+        """
+        model = self._fitted()
+        self._check_machine()
+        X = inputs.checked_rows(self, X, model.function.takes_any_rows, reset=False)
+        if inputs.is_dask(X):
+            return map_lazily(partial(self._map_chunk, finish), X, finish(model.intercepts[None]))
+        predictor = self._predictor(on_gpu=getattr(self, "device", "cpu") == "cuda" or inputs.is_cupy(X))
+        if inputs.is_cupy(X) and not predictor.takes_gpu_arrays:
+            X = _checks.matrix(X.get())
+        return self._map(predictor, X, finish, are_sure)
+
+    def _map_chunk(self, finish: Callable[[Array], Array], chunk: Data) -> Array:
+        rows = chunk if self._model.function.takes_any_rows else _checks.matrix(chunk)
+        return self._map(self._predictor(), rows, finish)
+
+    def _map(
+        self, predictor: Predictor, X: Data, finish: Callable[[Array], Array], are_sure: AreSure | None = None
+    ) -> Array:
+        if (shape := np.shape(self._model.intercepts)) != (predictor.n_problems,):
+            raise ValueError(f"The model has {predictor.n_problems} binary problems, but intercept_ has shape {shape}.")
+        intercepts = self._model.intercepts
+
+        def of_sums(sums: Array) -> Array:
+            return finish(sums + intercepts)
+
+        with ThreadPool(self.n_jobs) as pool:
+            if are_sure is None or (classes := self._model.classes) is None:
+                return predictor.map(X, of_sums, pool)
+            labelling = Labelling(
+                of_sums, lambda sums, errors: are_sure(sums + intercepts, errors), intercepts, classes.labels
+            )
+            return predictor.labels(X, labelling, pool)

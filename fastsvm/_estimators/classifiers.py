@@ -1,23 +1,131 @@
 """Support vector classification."""
 
+from functools import partial
 from typing import Any
 
+import numpy as np
+from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
 
 from fastsvm import _checks
-from fastsvm._estimators.base import BaseSVM
-from fastsvm._estimators.base_classifier import KernelClassifier
-from fastsvm._estimators.docstrings import documented
-from fastsvm._estimators.inputs import has_many_columns, output_targets
-from fastsvm._estimators.parameters import with_parameters
-from fastsvm._native.arrays import Vector
+from fastsvm._backends.dataset import Dataset
+from fastsvm._estimators import classification
+from fastsvm._estimators.classification import CLASSIFIER
+from fastsvm._estimators.inputs import class_targets, has_many_columns, labels_to_score, output_targets
+from fastsvm._estimators.kernel import EXACT, KernelSVM
+from fastsvm._estimators.parameters import documented, with_parameters
+from fastsvm._estimators.usefulness import warn_of_unseen_classes
+from fastsvm._model import pairs
+from fastsvm._native.arrays import Array, Vector
 from fastsvm._solver.qp.formulations import CClassification, Formulation, NuClassification
-from fastsvm._training.reduction import Reduction, Targets, by_columns, check_nu_is_feasible
+from fastsvm._training.diagnosis import Findings
+from fastsvm._training.reduction import Reduction, Targets, by_classes, by_columns, check_nu_is_feasible
 
 
-@documented
 @with_parameters
-class SVC(KernelClassifier, BaseSVM):
+class KernelClassifier(ClassifierMixin, KernelSVM):
+    """A classifier with a kernel.
+
+    Parameters
+    ----------
+    multiclass : "auto", "ovo", "ovr" or "mixed", default="auto", but "ovo" for NuSVC
+        With three or more classes, "ovo" solves one problem for each pair of classes, as scikit-learn does, and "ovr"
+        one for each class against all the others. "mixed" is "ovr" with a fitted mix of the class scores. "auto" is
+        "ovo", except that text (1,000 columns or more, and 95% zeros) gets "mixed", and over 1,000 classes get "ovr".
+        For NuSVC, and with a linear or precomputed kernel, it is always "ovo".
+    probability : bool, default=False
+        Calibrate probabilities on held-out scores, for `predict_proba`. `predict` then returns the most probable
+        class. The probabilities follow the sample weights and `class_weight`, as those of a logistic regression do.
+    class_weight : dict or "balanced", default=None
+        Multiplies the weight of each row by the value for its own class.
+    decision_function_shape : "ovr" or "ovo", default="ovr"
+        Return one score for each class, or one for each pair of classes. "ovo" implies ``multiclass="ovo"``.
+    break_ties : bool, default=False
+        For one-vs-one, break a tied vote by the sums of the scores instead of taking the first class.
+    random_state : int, RandomState or None, default=None
+        Seeds the folds for `probability`. Nothing else is random.
+
+    Attributes
+    ----------
+    multiclass_ : "ovr" or "ovo"
+        Which binary problems were solved.
+    mixing_ : ndarray of shape (n_classes + 1, n_classes)
+        Only for "mixed", which "auto" is on text. The scores of the binary problems become those of the classes as
+        ``scores @ mixing_[:-1] + mixing_[-1]``.
+    """
+
+    multiclass: str = "auto"
+    probability: bool = False
+    class_weight: dict[Any, float] | str | None = None
+    decision_function_shape: str = "ovr"
+    break_ties: bool = False
+    random_state: Any = None
+
+    def predict(self, X: Any) -> Array:
+        """The class of each row, or its indicators. With `probability`, it is the most probable one."""
+        if self.break_ties and self.decision_function_shape == "ovo":
+            raise ValueError("break_ties must be False when decision_function_shape is 'ovo'.")
+        return classification.labels(self, X, self.break_ties)
+
+    def decision_function(self, X: Any) -> Array:
+        """One score a row for two classes, positive for the second. For more, see `decision_function_shape`."""
+        classes = self._classes()
+        if self._model.has_many_outputs:
+            return self._map_scores(X, np.ascontiguousarray)
+        shape = _checks.option("decision_function_shape", self.decision_function_shape, ["ovr", "ovo"])
+        if shape == "ovo" and len(classes.labels) > 2 and not classes.pairwise:
+            raise ValueError(
+                'A one-vs-rest model has no scores for pairs of classes. For decision_function_shape="ovo", '
+                'fit it again, which implies multiclass="ovo".'
+            )
+        if (count := len(classes.labels)) == 2:
+            return self._map_scores(X, lambda scores: scores[:, 0])
+        if classes.pairwise and shape == "ovr":
+            agrees = self.multiclass == "auto" and not self.break_ties
+            return self._map_scores(X, partial(pairs.class_scores, n_classes=count, first_wins_ties=agrees))
+        return self._map_scores(X, lambda scores: np.ascontiguousarray(classes.mixed(scores)))
+
+    @available_if(classification.has_probabilities)
+    def predict_proba(self, X: Any) -> Array:
+        """The probability of each of `classes_`, with shape (rows, classes)."""
+        return classification.probabilities(self, X)
+
+    @available_if(classification.has_probabilities)
+    def predict_log_proba(self, X: Any) -> Array:
+        """The logarithm of `predict_proba`."""
+        return np.log(self.predict_proba(X))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of the rows that are predicted correctly."""
+        return super().score(X, labels_to_score(y), sample_weight)
+
+    @property
+    def multiclass_(self) -> str:
+        return "ovo" if self._classes().pairwise else "ovr"
+
+    def _targets(self, y: Any, count: int) -> Targets:
+        return class_targets(self, y, count)
+
+    def _reduction(self, targets: Targets, weights: Vector) -> Reduction:
+        multiclass = "ovo" if self.decision_function_shape == "ovo" else self.multiclass
+        return by_classes(targets, weights, self.class_weight, multiclass)
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        _checks.option("multiclass", self.multiclass, ["auto", "ovo", "ovr", "mixed"])
+        _checks.option("decision_function_shape", self.decision_function_shape, ["ovr", "ovo"])
+        _checks.flag("break_ties", self.break_ties)
+        classification.check_class_weight(self.class_weight)
+
+    def _warn_if_useless(self, dataset: Dataset, reduction: Reduction, findings: Findings) -> None:
+        remedy = 'Fit with multiclass="ovo", which compares the classes in pairs, or with a more flexible kernel.'
+        warn_of_unseen_classes(self, reduction, findings, remedy)
+
+
+@documented(CLASSIFIER, EXACT)
+@with_parameters
+class SVC(KernelClassifier):
     """C-support vector classification.
 
     If y is a multilabel indicator matrix, each column gets the model that it would have alone. They share their kernel
@@ -44,6 +152,8 @@ class SVC(KernelClassifier, BaseSVM):
     """
 
     C: float = 1.0
+    device: str = "cpu"
+    warm_start: bool = False
 
     def _formulation(self) -> Formulation:
         return CClassification(_checks.number("C", self.C, above=0, infinite=True))
@@ -62,9 +172,9 @@ class SVC(KernelClassifier, BaseSVM):
         return by_columns(targets, weights, self.class_weight)
 
 
-@documented
+@documented(CLASSIFIER, EXACT)
 @with_parameters
-class NuSVC(KernelClassifier, BaseSVM):
+class NuSVC(KernelClassifier):
     """Nu-support vector classification. With three or more classes it is one-vs-one by default.
 
     Parameters
@@ -90,6 +200,8 @@ class NuSVC(KernelClassifier, BaseSVM):
 
     nu: float = 0.5
     multiclass: str = "ovo"
+    device: str = "cpu"
+    warm_start: bool = False
 
     def _formulation(self) -> Formulation:
         return NuClassification(_checks.number("nu", self.nu, above=0, most=1))

@@ -123,6 +123,10 @@ def regression_values(y: Any) -> Array:
     return values
 
 
+def regression_targets(estimator: BaseEstimator, y: Any, count: int) -> Targets:
+    return Targets(regression_values(target_column(estimator, y, count)))
+
+
 def output_targets(y: Any, count: int, are_indicators: bool) -> Targets:
     """The targets for a y with many columns."""
     _checks.unmasked("y", y)

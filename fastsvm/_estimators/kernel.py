@@ -1,38 +1,85 @@
-"""What the exact and the local kernel estimators share: the kernel, and how their parameters reach the solver."""
+"""What the kernel estimators share: their parameters, and how those reach the solver."""
 
 import math
 import warnings
 from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Self
 
-import numpy as np
+import scipy.sparse as sp
+from sklearn.utils import Tags
 
 from fastsvm import _checks
-from fastsvm._backends.choice import AnyKernel
 from fastsvm._backends.dataset import Dataset
-from fastsvm._backends.user_kernel import UserKernel
-from fastsvm._estimators.parameters import CommonParameters, with_parameters
-from fastsvm._estimators.predicting import PredictingEstimator
+from fastsvm._backends.user_kernel import PrecomputedDataset
+from fastsvm._estimators.base import BaseSVM
+from fastsvm._estimators.kernel_choice import KernelChoice
+from fastsvm._estimators.parameters import with_parameters
 from fastsvm._gram.budget import MemoryBudget
+from fastsvm._model.expansion import KernelExpansion
+from fastsvm._model.linear_predictor import LinearPredictor
 from fastsvm._model.model import LOOSEST_TOLERANCE
 from fastsvm._model.predictor import Predictor
-from fastsvm._native.arrays import Vector, spaced
+from fastsvm._native.arrays import Data, frozen, to_dense
 from fastsvm._native.caller import depth_of_caller
 from fastsvm._native.threads import ThreadPool
 from fastsvm._solver.qp.formulations import Formulation
 from fastsvm._solver.qp.problem import Options
-from fastsvm._tiles.kernel_spec import KERNEL_NAMES, KERNELS
+from fastsvm._training.driver import train
 from fastsvm._training.fit import Fit, Fitted, Settings
+from fastsvm._training.multiclass import choose_multiclass
 from fastsvm._training.progress import Progress
 from fastsvm._training.reduction import Reduction
-from fastsvm.kernels import ChiSquared, _is_function, _Kernel
+from fastsvm._training.warm_start import starts_from
+from fastsvm.kernels import _is_function, _Kernel
 
-_SUMMED_ROWS = 1024
+_MOST_DENSE_WEIGHTS = 1 << 27
+
+# For the docstrings of the exact estimators. Each declares these two parameters, which the local ones lack.
+EXACT = """
+Parameters
+----------
+device : "cpu" or "cuda", default="cpu"
+    Where kernel values are computed. "cuda" needs the extra `gpu`. Without a GPU, `fit` is then an error, but a
+    fitted model still predicts.
+warm_start : bool, default=False
+    Start from the previous fit's coefficients. With a built-in kernel, its rows are found wherever they now are.
+
+Attributes
+----------
+support_ : ndarray of shape (n_SV,)
+    The row numbers of the support vectors.
+support_vectors_ : ndarray or CSR of shape (n_SV, n_features)
+    The support vectors. It is empty for a precomputed kernel.
+n_support_ : ndarray of shape (n_classes,), or (1,) for a model without classes or with many outputs
+    The number of support vectors in each class.
+dual_coef_ : ndarray or CSR of shape (n_problems, n_SV)
+    The coefficient of each support vector in each binary problem. For one-vs-one it is in LIBSVM's layout, with
+    shape (n_classes - 1, n_SV).
+intercept_ : ndarray of shape (n_problems,)
+    The constant in each binary problem's score.
+coef_ : ndarray of shape (n_problems, n_features)
+    The weight of each feature. Only a linear kernel has it. Beyond 2**27 weights it is as sparse as X was.
+gamma_ : float
+    The value of gamma that was used. Only a built-in kernel other than the linear one has it.
+kkt_violation_ : ndarray of shape (n_problems,)
+    The violation of the KKT conditions that was reached, over all the training rows unless a warning says not.
+dual_objective_, duality_gap_ : ndarray of shape (n_problems,)
+    The value of the dual, as a maximum, and how far above it the value of the primal is.
+n_iter_ : ndarray of shape (n_problems,) for a classifier or many outputs, or else int
+    The number of solver steps.
+fit_status_ : int
+    0 if the fit converged. Otherwise 1 for `max_iter`, 2 for `max_time`, 3 for a `tol` that rounding puts out of
+    reach, 4 for a hard margin that does not exist, and 5 for a margin that has collapsed to zero.
+n_features_in_, feature_names_in_, shape_fit_
+    As in scikit-learn.
+"""
 
 
 @with_parameters
-class KernelEstimator(PredictingEstimator, CommonParameters):
-    """A subclass supplies the formulation, checks y, and fits.
+class KernelSVM(BaseSVM):
+    """A subclass supplies the formulation, and checks y.
 
     Parameters
     ----------
@@ -43,17 +90,47 @@ class KernelEstimator(PredictingEstimator, CommonParameters):
     gamma : "scale", "auto" or float, default="scale"
         The kernel's coefficient. "scale" is ``1 / (n_features * X.var())``, counting sample weights, and "auto" is
         ``1 / n_features``. For "chi2", "scale" is one over the mean sum of a row.
+    degree : int, default=3
+        The degree of the "poly" kernel.
+    coef0 : float, default=0.0
+        The constant term of the "poly" and "sigmoid" kernels.
+    tol : float, default=1e-3
+        The greatest violation of the KKT conditions at which to stop, as in LIBSVM. It is tightened if the problem's
+        own scale is below 1, as it is for regression targets that vary very little.
+    shrinking : bool, default=True
+        Set aside, for a while, the rows whose coefficients seem settled. This changes the time taken, not the optimum.
+    cache_size : "auto" or float, default="auto"
+        Megabytes for stored kernel values, which are taken only as needed. "auto" is a third of the memory that
+        this process may use, which fits that run side by side share.
+    verbose : bool, default=False
+        Show a progress bar. On large data it has an estimate of the time that is left.
+    max_iter : int, default=-1
+        The most solver steps for each binary problem, or -1 for no limit.
+    max_time : float, default=None
+        Seconds within which a fit ends. If that is too few, it warns, and returns the best model that it has had, which
+        on large data is often that of a sample of the rows.
+    precision : "auto" or "float64", default="auto"
+        "auto" computes kernel values in float32 wherever their error bounds allow it.
+    n_jobs : int, default=None
+        Threads for fit and predict. None and -1 mean all that are available. It never changes a result.
     """
 
     kernel: Any = "rbf"
     gamma: float | str = "scale"
+    degree: int = 3
+    coef0: float = 0.0
+    tol: float = 1e-3
+    shrinking: bool = True
+    cache_size: float | str = "auto"
+    verbose: bool = False
+    max_iter: int = -1
+    max_time: float | None = None
+    precision: str = "auto"
+    n_jobs: int | None = None
 
     @abstractmethod
     def _formulation(self) -> Formulation:
         """The problem to solve. This also checks the parameters that it reads."""
-
-    @abstractmethod
-    def _run(self, fit: Fit) -> Fitted: ...
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The parameters. With `deep`, they include those of a kernel object, such as ``kernel__gamma``."""
@@ -78,17 +155,72 @@ class KernelEstimator(PredictingEstimator, CommonParameters):
             raise AttributeError(f"A {kernel.name} kernel has no gamma_")
         return kernel.parameters["gamma"]
 
+    @property
+    def coef_(self) -> Data:
+        """The weight of each feature in each binary problem. Only a linear kernel has them."""
+        function = self._fitted().function
+        if function.kernel.name != "linear" or not isinstance(function, KernelExpansion):
+            raise AttributeError("coef_ is only available when using a linear kernel, and an exact model")
+        if isinstance(predictor := self._predictor(), LinearPredictor):
+            weights = predictor.weights()
+        else:
+            weights = function.coefficients() @ function.vectors
+        return frozen(to_dense(weights) if math.prod(weights.shape) <= _MOST_DENSE_WEIGHTS else weights)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self._is_precomputed()
+        return tags
+
+    def _train(
+        self, dataset: Dataset, reduction: Reduction, pool: ThreadPool, progress: Progress, began: float
+    ) -> Fitted:
+        settings = self._settings(dataset, reduction, began)
+        if unused := self._kernel_choice().unused():
+            message = f"The kernel {self.kernel!r} has no {' or '.join(unused)} of its own, so that has no effect."
+            warnings.warn(message, stacklevel=depth_of_caller())
+        with self._budget() as budget:
+            return self._run(Fit(dataset, reduction, settings, pool, budget, self._calibration_random(), progress))
+
+    def _run(self, fit: Fit) -> Fitted:
+        fit = choose_multiclass(fit)
+        fitted = train(replace(fit, starts=starts_from(self._earlier_model(), fit)))
+        fit.progress.report(max(each.violation for each in fitted.findings.solves), len(fitted.model.function.support))
+        return fitted
+
+    def _settings(self, dataset: Dataset, reduction: Reduction, began: float) -> Settings:
+        kernel = self._kernel_choice().resolved(dataset, reduction.sample_weights)
+        options = Options(float(self.tol), bool(self.shrinking), *self._limits(began))
+        return Settings(kernel, self._formulation(), options, self.precision != "float64")
+
+    def _budget(self) -> MemoryBudget:
+        if isinstance(self.cache_size, str):
+            _checks.option("cache_size", self.cache_size, ["auto"])
+            return MemoryBudget.for_cache_size(None)
+        return MemoryBudget.for_cache_size(_checks.number("cache_size", self.cache_size, above=0))
+
+    def _dataset(self, X: Any) -> Dataset:
+        dataset = super()._dataset(X)
+        if not (self._is_precomputed() and dataset.in_this_process):
+            return dataset
+        if dataset.shape[0] != dataset.shape[1]:
+            raise ValueError(f"A precomputed kernel must be a square matrix, but X has shape {dataset.shape}.")
+        if sp.issparse(dataset.X):
+            _checks.fits_in_memory(8.0 * math.prod(dataset.shape), "The kernel matrix, made dense,", "Use fewer rows.")
+        return PrecomputedDataset(dataset.X)
+
+    def _kernel_choice(self) -> KernelChoice:
+        return KernelChoice(self.kernel, self.gamma, self.degree, self.coef0)
+
+    def _kernel_function(self) -> Callable[..., Data] | None:
+        return self.kernel if _is_function(self.kernel) else None
+
     def _is_precomputed(self) -> bool:
         return isinstance(self.kernel, str) and self.kernel == "precomputed"
 
     def _check_parameters(self) -> None:
         self._formulation()
-        if isinstance(self.kernel, type) and issubclass(self.kernel, _Kernel):
-            raise ValueError(f"kernel is a class. Give an object of it, as in {self.kernel.__name__}().")
-        if not callable(self.kernel):
-            _checks.option("kernel", self.kernel, [*KERNEL_NAMES, "precomputed"])
-        by_name = isinstance(self.gamma, str) and _checks.option("gamma", self.gamma, ["scale", "auto"])
-        _checks.kernel_spec("poly", 1.0 if by_name else self.gamma, self.coef0, self.degree)  # "poly" uses all three
+        self._kernel_choice().check()
         self._budget()
         _checks.flag("shrinking", self.shrinking)
         _checks.option("precision", self.precision, ["auto", "float64"])
@@ -101,62 +233,3 @@ class KernelEstimator(PredictingEstimator, CommonParameters):
         if kept is None or kept[0] != allowed or kept[1].is_stale():
             kept = self._predictors[on_gpu] = allowed, self._model.function.predictor(allowed, on_gpu)
         return kept[1]
-
-    def _budget(self) -> MemoryBudget:
-        if isinstance(self.cache_size, str):
-            _checks.option("cache_size", self.cache_size, ["auto"])
-            return MemoryBudget.for_cache_size(None)
-        return MemoryBudget.for_cache_size(_checks.number("cache_size", self.cache_size, above=0))
-
-    def _train(
-        self, dataset: Dataset, reduction: Reduction, pool: ThreadPool, progress: Progress, began: float
-    ) -> Fitted:
-        settings = self._settings(dataset, reduction, began)
-        if unused := [name for name in self._beside_kernel_object() if name not in self.kernel._parameters()]:
-            message = f"The kernel {self.kernel!r} has no {' or '.join(unused)} of its own, so that has no effect."
-            warnings.warn(message, stacklevel=depth_of_caller())
-        with self._budget() as budget:
-            return self._run(Fit(dataset, reduction, settings, pool, budget, self._calibration_random(), progress))
-
-    def _settings(self, dataset: Dataset, reduction: Reduction, began: float) -> Settings:
-        kernel = self._resolved_kernel(dataset, reduction.sample_weights)
-        options = Options(float(self.tol), bool(self.shrinking), *self._limits(began))
-        return Settings(kernel, self._formulation(), options, self.precision != "float64")
-
-    def _beside_kernel_object(self) -> dict[str, Any]:
-        """The kernel's parameters that were given to the estimator, although its kernel is an object."""
-        given = {name: getattr(self, name) for name in ("gamma", "degree", "coef0")}
-        is_object = isinstance(self.kernel, _Kernel)
-        return {name: value for name, value in given.items() if is_object and value != getattr(KernelEstimator, name)}
-
-    def _resolved_kernel(self, dataset: Dataset, weights: Vector) -> AnyKernel:
-        """The kernel that the parameters describe, with gamma as a number."""
-        if _is_function(self.kernel) or self._is_precomputed():
-            return UserKernel(None if self._is_precomputed() else self.kernel)
-        if isinstance(self.kernel, _Kernel):
-            spec = self.kernel._spec()
-            for name, value in self._beside_kernel_object().items():
-                if name in self.kernel._parameters() and value != getattr(spec, name):
-                    raise ValueError(
-                        f"{name}={value!r} differs from that of the kernel {self.kernel!r}. Give it to the "
-                        f"object alone, or use set_params(kernel__{name}=...)."
-                    )
-            return spec
-        if "gamma" not in KERNELS[self.kernel].uses:  # as in LIBSVM, "linear" has no coef0 either
-            return _checks.kernel_spec(self.kernel)
-        gamma = resolved_gamma(self.gamma, self.kernel, dataset, weights)
-        return _checks.kernel_spec(self.kernel, gamma, self.coef0, self.degree)
-
-
-def resolved_gamma(gamma: float | str, kernel: Any, dataset: Dataset, weights: Vector) -> float:
-    if not isinstance(gamma, str):
-        return gamma
-    is_scale = _checks.option("gamma", gamma, ["scale", "auto"]) == "scale"
-    if is_scale and (kernel == "chi2" or isinstance(kernel, ChiSquared)):  # whose distances grow with the rows' sums
-        rows = np.flatnonzero(weights)[spaced(int(np.count_nonzero(weights)), _SUMMED_ROWS)]
-        return 1 / (float(np.average(np.ravel(abs(dataset.take(rows)).sum(axis=1)), weights=weights[rows])) or 1.0)
-    variance = dataset.variance(weights) if is_scale else 1.0
-    gamma = 1 / (dataset.shape[1] * variance) if variance > 0 else 1.0
-    if not (math.isfinite(variance) and math.isfinite(gamma)):
-        raise ValueError('gamma="scale" overflows float64 on this data. Scale the features.')
-    return gamma

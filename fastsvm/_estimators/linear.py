@@ -6,17 +6,20 @@ from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.utils import check_random_state
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils.metaestimators import available_if
 
 from fastsvm import _checks
 from fastsvm._backends.dataset import Dataset
-from fastsvm._estimators.docstrings import documented
-from fastsvm._estimators.methods import ClassifierMethods, RegressorMethods
-from fastsvm._estimators.parameters import with_parameters
-from fastsvm._estimators.predicting import PredictingEstimator
+from fastsvm._estimators import classification
+from fastsvm._estimators.base import BaseSVM
+from fastsvm._estimators.inputs import class_targets, labels_to_score, regression_targets
+from fastsvm._estimators.parameters import documented, with_parameters
+from fastsvm._estimators.usefulness import warn_of_flat_regression, warn_of_unseen_classes
 from fastsvm._linear.tracker import Stopping
 from fastsvm._native.arrays import Array, Vector, to_dense
 from fastsvm._native.threads import ThreadPool
+from fastsvm._training.diagnosis import Findings
 from fastsvm._training.fit import Fitted
 from fastsvm._training.linear.fit import LinearFit, Objective
 from fastsvm._training.progress import Progress
@@ -24,7 +27,7 @@ from fastsvm._training.reduction import Reduction, Targets, by_classes
 
 
 @with_parameters
-class BaseLinear(PredictingEstimator):
+class BaseLinear(BaseSVM):
     """Turns the parameters into what `_training.linear` takes.
 
     Parameters
@@ -96,8 +99,6 @@ class BaseLinear(PredictingEstimator):
         self._checked_objective()
         if not (isinstance(self.dual, str) and _checks.option("dual", self.dual, ["auto"])):
             _checks.flag("dual", self.dual)
-        if self.random_state is not None:
-            check_random_state(self.random_state)
         super()._check_parameters()
 
     def _train(
@@ -113,9 +114,9 @@ class BaseLinear(PredictingEstimator):
         return fitted
 
 
-@documented
+@documented(classification.CLASSIFIER)
 @with_parameters
-class LinearSVC(ClassifierMethods, BaseLinear):
+class LinearSVC(ClassifierMixin, BaseLinear):
     """Linear support vector classification, with scikit-learn's objective. More than two classes are one-vs-rest.
 
     Each binary problem minimises ``penalty(w) + C * sum(weight * loss)``.
@@ -155,12 +156,29 @@ class LinearSVC(ClassifierMethods, BaseLinear):
     multi_class: str = "ovr"
     class_weight: dict[Any, float] | str | None = None
     probability: bool = False
-    _remedy_for_unseen = 'Fit with loss="squared_hinge", or use SVC with multiclass="ovo", which compares pairs.'
+
+    def predict(self, X: Any) -> Array:
+        """The class of each row. With `probability`, it is the most probable one."""
+        return classification.labels(self, X, break_ties=False)
 
     def decision_function(self, X: Any) -> Array:
         """One score a row for two classes, positive for the second; or else a score for each class."""
         is_binary = len(self._classes().labels) == 2
         return self._map_scores(X, (lambda scores: scores[:, 0]) if is_binary else np.ascontiguousarray)
+
+    @available_if(classification.has_probabilities)
+    def predict_proba(self, X: Any) -> Array:
+        """The probability of each of `classes_`, with shape (rows, classes)."""
+        return classification.probabilities(self, X)
+
+    @available_if(classification.has_probabilities)
+    def predict_log_proba(self, X: Any) -> Array:
+        """The logarithm of `predict_proba`."""
+        return np.log(self.predict_proba(X))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of the rows that are predicted correctly."""
+        return super().score(X, labels_to_score(y), sample_weight)
 
     def sparsify(self) -> Self:
         """Hold `coef_` as a CSR matrix, which is smaller if most weights are zero."""
@@ -176,6 +194,7 @@ class LinearSVC(ClassifierMethods, BaseLinear):
         if isinstance(self.multi_class, str) and self.multi_class == "crammer_singer":
             raise ValueError('LinearSVC does not solve multi_class="crammer_singer". Use multi_class="ovr".')
         _checks.option("multi_class", self.multi_class, ["ovr"])
+        classification.check_class_weight(self.class_weight)
         is_l1 = _checks.option("penalty", self.penalty, ["l2", "l1"]) == "l1"
         is_squared = _checks.option("loss", self.loss, ["squared_hinge", "hinge"]) == "squared_hinge"
         if is_l1 and not is_squared:
@@ -184,13 +203,20 @@ class LinearSVC(ClassifierMethods, BaseLinear):
             )
         return Objective(C, is_squared, intercept_scaling, is_l1)
 
+    def _targets(self, y: Any, count: int) -> Targets:
+        return class_targets(self, y, count)
+
     def _reduction(self, targets: Targets, weights: Vector) -> Reduction:
         return by_classes(targets, weights, self.class_weight, "ovr")
 
+    def _warn_if_useless(self, dataset: Dataset, reduction: Reduction, findings: Findings) -> None:
+        remedy = 'Fit with loss="squared_hinge", or use SVC with multiclass="ovo", which compares pairs.'
+        warn_of_unseen_classes(self, reduction, findings, remedy)
 
-@documented
+
+@documented()
 @with_parameters
-class LinearSVR(RegressorMethods, BaseLinear):
+class LinearSVR(RegressorMixin, BaseLinear):
     """Linear support vector regression, with scikit-learn's objective.
 
     It minimises ``sum(w ** 2) / 2 + C * sum(weight * loss)``.
@@ -219,7 +245,17 @@ class LinearSVR(RegressorMethods, BaseLinear):
     epsilon: float = 0.0
     loss: str = "epsilon_insensitive"
 
+    def predict(self, X: Any) -> Array:
+        """The predicted target of each row."""
+        return self._map_scores(X, lambda scores: scores[:, 0])
+
     def _objective(self, C: float, intercept_scaling: float | None) -> Objective:
         loss = _checks.option("loss", self.loss, ["epsilon_insensitive", "squared_epsilon_insensitive"])
         epsilon = _checks.number("epsilon", self.epsilon, least=0)
         return Objective(C, loss.startswith("squared"), intercept_scaling, epsilon=epsilon)
+
+    def _targets(self, y: Any, count: int) -> Targets:
+        return regression_targets(self, y, count)
+
+    def _warn_if_useless(self, dataset: Dataset, reduction: Reduction, findings: Findings) -> None:
+        warn_of_flat_regression(self, dataset, reduction, findings)

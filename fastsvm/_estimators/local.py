@@ -5,83 +5,66 @@ from typing import Any
 from sklearn.utils import check_random_state
 
 from fastsvm import _checks
-from fastsvm._estimators.base_classifier import KernelClassifier
-from fastsvm._estimators.docstrings import documented
-from fastsvm._estimators.kernel import KernelEstimator
-from fastsvm._estimators.methods import RegressorMethods
-from fastsvm._estimators.parameters import with_parameters
+from fastsvm._estimators.classification import CLASSIFIER
+from fastsvm._estimators.classifiers import KernelClassifier
+from fastsvm._estimators.parameters import documented, with_parameters
+from fastsvm._estimators.regressors import KernelRegressor
 from fastsvm._solver.qp.formulations import CClassification, EpsilonRegression, Formulation
 from fastsvm._training.fit import Fit, Fitted
 from fastsvm._training.local.fit import train_locally
-from fastsvm.kernels import _is_function
 
 _LEAST_CELL_SIZE = 100
 
+# For the docstrings of both classes.
+_LOCAL = """
+Parameters
+----------
+cell_size : int, default=8000
+    About how many rows each cell is solved on, at least 100. A larger one takes longer and comes closer to the
+    exact model. Data with up to four times this many rows gets the exact model.
+kernel : str or kernel object, default="rbf"
+    "linear", "poly", "rbf", "sigmoid", "laplacian", "tanimoto" or "chi2", or an object from `fastsvm.kernels`.
+max_time : float, default=None
+    Seconds within which a fit ends. If that is too few it warns, and some cells get no correction.
+verbose : bool, default=False
+    Show a progress bar.
+random_state : int, RandomState or None, default=None
+    Seeds the samples, and so the cells. An int gives the same model every time, for any `n_jobs`.
 
+Attributes
+----------
+support_ : ndarray of shape (n_SV,)
+    The row numbers of the support vectors of the global model and of all the cells.
+support_vectors_ : ndarray or CSR of shape (n_SV, n_features)
+    The support vectors.
+intercept_ : ndarray of shape (n_problems,)
+    The constant in each binary problem's global score.
+n_cells_ : int
+    The number of cells. It is 1 if the model is the exact one.
+gamma_ : float
+    The value of gamma that was used. A linear kernel has none.
+n_iter_ : ndarray of shape (n_problems,) for a classifier, or else int
+    The number of solver steps, over all the samples and cells.
+fit_status_ : int
+    0 if every sample and cell was solved. Otherwise it is as in `SVC`. It never says how close the model is to
+    the exact one.
+n_features_in_, feature_names_in_, shape_fit_
+    As in scikit-learn.
+"""
+
+
+def _check_local(svm: "LocalSVC | LocalSVR") -> None:
+    if svm._kernel_function() is not None or svm._is_precomputed():
+        raise ValueError(
+            f"kernel must be a built-in one, because {type(svm).__name__} divides the rows by their features. For "
+            "a function or a precomputed kernel, use SVC or SVR."
+        )
+    _checks.integer("cell_size", svm.cell_size, least=_LEAST_CELL_SIZE)
+
+
+@documented(_LOCAL, CLASSIFIER)
 @with_parameters
-class BaseLocal(KernelEstimator):
-    """Turns the parameters into what `_training.local` takes.
-
-    Parameters
-    ----------
-    cell_size : int, default=8000
-        About how many rows each cell is solved on, at least 100. A larger one takes longer and comes closer to the
-        exact model. Data with up to four times this many rows gets the exact model.
-    kernel : str or kernel object, default="rbf"
-        "linear", "poly", "rbf", "sigmoid", "laplacian", "tanimoto" or "chi2", or an object from `fastsvm.kernels`.
-    max_time : float, default=None
-        Seconds within which a fit ends. If that is too few it warns, and some cells get no correction.
-    verbose : bool, default=False
-        Show a progress bar.
-    random_state : int, RandomState or None, default=None
-        Seeds the samples, and so the cells. An int gives the same model every time, for any `n_jobs`.
-
-    Attributes
-    ----------
-    support_ : ndarray of shape (n_SV,)
-        The row numbers of the support vectors of the global model and of all the cells.
-    support_vectors_ : ndarray or CSR of shape (n_SV, n_features)
-        The support vectors.
-    intercept_ : ndarray of shape (n_problems,)
-        The constant in each binary problem's global score.
-    n_cells_ : int
-        The number of cells. It is 1 if the model is the exact one.
-    gamma_ : float
-        The value of gamma that was used. A linear kernel has none.
-    n_iter_ : ndarray of shape (n_problems,) for a classifier, or else int
-        The number of solver steps, over all the samples and cells.
-    fit_status_ : int
-        0 if every sample and cell was solved. Otherwise it is as in `SVC`. It never says how close the model is to
-        the exact one.
-    n_features_in_, feature_names_in_, shape_fit_
-        As in scikit-learn.
-    """
-
-    cell_size: int = 8000
-    random_state: Any = None
-
-    @property
-    def n_cells_(self) -> int:
-        """The number of cells. It is 1 if the model is the exact one."""
-        return self._fitted().function.tree.n_cells
-
-    def _check_parameters(self) -> None:
-        if _is_function(self.kernel) or self._is_precomputed():
-            raise ValueError(
-                f"kernel must be a built-in one, because {type(self).__name__} divides the rows by their features. For "
-                "a function or a precomputed kernel, use SVC or SVR."
-            )
-        _checks.integer("cell_size", self.cell_size, least=_LEAST_CELL_SIZE)
-        check_random_state(self.random_state)
-        super()._check_parameters()
-
-    def _run(self, fit: Fit) -> Fitted:
-        return train_locally(fit, int(self.cell_size), check_random_state(self.random_state))
-
-
-@documented
-@with_parameters
-class LocalSVC(BaseLocal, KernelClassifier):
+class LocalSVC(KernelClassifier):
     """An approximation to `SVC` for more rows than it can afford. Time and memory are linear in the rows.
 
     It fits a global model to a sample, divides all the rows into overlapping cells, and solves for an exact correction
@@ -108,14 +91,27 @@ class LocalSVC(BaseLocal, KernelClassifier):
     """
 
     C: float = 1.0
+    cell_size: int = 8000
+
+    @property
+    def n_cells_(self) -> int:
+        """The number of cells. It is 1 if the model is the exact one."""
+        return self._fitted().function.tree.n_cells
+
+    def _run(self, fit: Fit) -> Fitted:
+        return train_locally(fit, int(self.cell_size), check_random_state(self.random_state))
+
+    def _check_parameters(self) -> None:
+        _check_local(self)
+        super()._check_parameters()
 
     def _formulation(self) -> Formulation:
         return CClassification(_checks.number("C", self.C, above=0, infinite=True))
 
 
-@documented
+@documented(_LOCAL)
 @with_parameters
-class LocalSVR(RegressorMethods, BaseLocal):
+class LocalSVR(KernelRegressor):
     """An approximation to `SVR` for more rows than it can afford. Time and memory are linear in the rows.
 
     It fits a global model to a sample, divides all the rows into overlapping cells, and solves for an exact correction
@@ -144,6 +140,20 @@ class LocalSVR(RegressorMethods, BaseLocal):
 
     C: float = 1.0
     epsilon: float = 0.1
+    cell_size: int = 8000
+    random_state: Any = None
+
+    @property
+    def n_cells_(self) -> int:
+        """The number of cells. It is 1 if the model is the exact one."""
+        return self._fitted().function.tree.n_cells
+
+    def _run(self, fit: Fit) -> Fitted:
+        return train_locally(fit, int(self.cell_size), check_random_state(self.random_state))
+
+    def _check_parameters(self) -> None:
+        _check_local(self)
+        super()._check_parameters()
 
     def _formulation(self) -> Formulation:
         C = _checks.number("C", self.C, above=0, infinite=True)

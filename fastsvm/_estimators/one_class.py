@@ -1,6 +1,5 @@
 """Novelty and outlier detection."""
 
-import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -8,22 +7,18 @@ from sklearn.base import OutlierMixin
 
 from fastsvm import _checks
 from fastsvm._backends.dataset import Dataset
-from fastsvm._estimators.base import BaseSVM
-from fastsvm._estimators.docstrings import documented
-from fastsvm._estimators.parameters import with_parameters
-from fastsvm._native.arrays import Array, frozen, spaced
-from fastsvm._native.caller import depth_of_caller
+from fastsvm._estimators.kernel import EXACT, KernelSVM
+from fastsvm._estimators.parameters import documented, with_parameters
+from fastsvm._estimators.usefulness import warn_of_few_outliers
+from fastsvm._native.arrays import Array, frozen
 from fastsvm._solver.qp.formulations import Formulation, OneClass
 from fastsvm._training.diagnosis import Findings
 from fastsvm._training.reduction import Reduction, Targets
 
-_CHECKED_ROWS = 2048
-_LEAST_EXPECTED = 20  # outliers among them; with fewer, a shortfall may be chance
 
-
-@documented
+@documented(EXACT)
 @with_parameters
-class OneClassSVM(OutlierMixin, BaseSVM):
+class OneClassSVM(OutlierMixin, KernelSVM):
     """A one-class SVM, which draws a boundary around most of the data. A row on that boundary is an inlier.
 
     Parameters
@@ -52,6 +47,8 @@ class OneClassSVM(OutlierMixin, BaseSVM):
 
     nu: float = 0.5
     contamination: float | None = None
+    device: str = "cpu"
+    warm_start: bool = False
     _sums_to_zero = False
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -82,15 +79,6 @@ class OneClassSVM(OutlierMixin, BaseSVM):
     def _targets(self, y: Any, count: int) -> Targets:
         return Targets(np.ones(count))
 
-    def _warn_if_nothing_learnt(self, dataset: Dataset, reduction: Reduction, findings: Findings) -> None:
-        used = np.flatnonzero(reduction.weights)
-        rows = used[spaced(len(used), _CHECKED_ROWS)]
-        if self.contamination is None or self.contamination * len(rows) < _LEAST_EXPECTED:
-            return
-        is_outlier = self._map_chunk(np.asarray, dataset.take(rows))[:, 0] < 0
-        if (share := np.average(is_outlier, weights=reduction.weights[rows])) < self.contamination / 4:
-            warnings.warn(
-                f"{type(self).__name__} flags only {share:.1%} of the rows for contamination={self.contamination:g}, "
-                "because the lowest scores tie to within tol. Raise nu, or lower gamma.",
-                stacklevel=depth_of_caller(),
-            )
+    def _warn_if_useless(self, dataset: Dataset, reduction: Reduction, findings: Findings) -> None:
+        if self.contamination is not None:
+            warn_of_few_outliers(self, dataset, reduction, self.contamination)

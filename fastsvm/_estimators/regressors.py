@@ -4,17 +4,19 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from sklearn.base import RegressorMixin
 from sklearn.metrics import d2_pinball_score
 from sklearn.utils import Tags
 
 from fastsvm import _checks
-from fastsvm._estimators.base import BaseSVM
-from fastsvm._estimators.docstrings import documented
-from fastsvm._estimators.inputs import has_many_columns, on_host, output_targets
-from fastsvm._estimators.methods import RegressorMethods
-from fastsvm._estimators.parameters import with_parameters
+from fastsvm._backends.dataset import Dataset
+from fastsvm._estimators.inputs import has_many_columns, on_host, output_targets, regression_targets
+from fastsvm._estimators.kernel import EXACT, KernelSVM
+from fastsvm._estimators.parameters import documented, with_parameters
+from fastsvm._estimators.usefulness import warn_of_flat_regression
 from fastsvm._native.arrays import Array, Vector
 from fastsvm._solver.qp.formulations import EpsilonRegression, Formulation, NuRegression, QuantileRegression
+from fastsvm._training.diagnosis import Findings
 from fastsvm._training.problems import Output
 from fastsvm._training.reduction import Reduction, Targets
 
@@ -26,9 +28,22 @@ def _for_each_column(name: str, value: Any, **limits: Any) -> Any:
     return _checks.number(name, value, **limits)
 
 
-@documented
+class KernelRegressor(RegressorMixin, KernelSVM):
+    def predict(self, X: Any) -> Array:
+        """The predicted target of each row."""
+        has_many = self._fitted().has_many_outputs
+        return self._map_scores(X, np.ascontiguousarray if has_many else lambda scores: scores[:, 0])
+
+    def _targets(self, y: Any, count: int) -> Targets:
+        return regression_targets(self, y, count)
+
+    def _warn_if_useless(self, dataset: Dataset, reduction: Reduction, findings: Findings) -> None:
+        warn_of_flat_regression(self, dataset, reduction, findings)
+
+
+@documented(EXACT)
 @with_parameters
-class SVR(RegressorMethods, BaseSVM):
+class SVR(KernelRegressor):
     """Epsilon-support vector regression.
 
     If y is a matrix, each column gets the model that it would have alone. They share their kernel values and their
@@ -57,6 +72,8 @@ class SVR(RegressorMethods, BaseSVM):
 
     C: Any = 1.0
     epsilon: Any = 0.1
+    device: str = "cpu"
+    warm_start: bool = False
 
     def _formulation(self) -> Formulation:
         C = _for_each_column("C", self.C, above=0, infinite=True)
@@ -75,9 +92,9 @@ class SVR(RegressorMethods, BaseSVM):
         return targets
 
 
-@documented
+@documented(EXACT)
 @with_parameters
-class NuSVR(RegressorMethods, BaseSVM):
+class NuSVR(KernelRegressor):
     """Nu-support vector regression, which finds its own epsilon.
 
     Parameters
@@ -103,14 +120,16 @@ class NuSVR(RegressorMethods, BaseSVM):
 
     C: float = 1.0
     nu: float = 0.5
+    device: str = "cpu"
+    warm_start: bool = False
 
     def _formulation(self) -> Formulation:
         return NuRegression(_checks.number("C", self.C, above=0), _checks.number("nu", self.nu, above=0, most=1))
 
 
-@documented
+@documented(EXACT)
 @with_parameters
-class QuantileSVR(RegressorMethods, BaseSVM):
+class QuantileSVR(KernelRegressor):
     """Support vector regression of a quantile of y, by the pinball loss. Two quantiles make a prediction interval.
 
     Nearly every row is a support vector, because this loss has no tube in which errors cost nothing.
@@ -139,6 +158,8 @@ class QuantileSVR(RegressorMethods, BaseSVM):
 
     quantile: Any = 0.5
     C: float = 1.0
+    device: str = "cpu"
+    warm_start: bool = False
 
     def predict(self, X: Any) -> Array:
         """The quantile of each row, or a column for each quantile. Where their curves cross, they are sorted."""

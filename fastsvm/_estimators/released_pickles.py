@@ -24,7 +24,7 @@ for _name, _members in _OLD_MODULES.items():
 
 
 def upgraded(state: dict[str, Any]) -> dict[str, Any]:
-    """A copy of an estimator's pickled state, in the form that `PredictingEstimator.__getstate__` gives today."""
+    """A copy of an estimator's pickled state, in the form that `BaseSVM.__getstate__` gives today."""
     state = dict(state)
     if "_slot" not in state:  # it is already in that form, or was never fitted
         return state

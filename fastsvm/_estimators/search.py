@@ -17,13 +17,13 @@ from sklearn.utils.metaestimators import available_if
 
 from fastsvm import _checks
 from fastsvm._estimators import inputs
-from fastsvm._estimators.base import BaseSVM
+from fastsvm._estimators.base import all_or_nothing
 from fastsvm._estimators.classifiers import SVC
-from fastsvm._estimators.docstrings import documented
-from fastsvm._estimators.parameters import ClassifierParameters, CommonParameters, DeviceParameter, with_parameters
-from fastsvm._estimators.predicting import all_or_nothing
-from fastsvm._estimators.regressors import SVR, QuantileSVR
+from fastsvm._estimators.kernel import KernelSVM
+from fastsvm._estimators.parameters import documented, with_parameters
+from fastsvm._estimators.regressors import SVR, NuSVR, QuantileSVR
 from fastsvm._estimators.search_data import SearchData
+from fastsvm._estimators.searched import PlainLearner
 from fastsvm._native.arrays import Array, Vector
 from fastsvm._search.candidates import Candidate, as_list, is_default_range, make_candidates, rounded, spread
 from fastsvm._search.edges import warn_if_on_edge
@@ -41,7 +41,7 @@ _NOT_OF_THE_MODEL = ("cache_size", "device", "n_jobs", "verbose", "warm_start")
 
 
 @with_parameters
-class _Search(BaseEstimator, CommonParameters, DeviceParameter):
+class _Search(BaseEstimator):
     """Scores a grid of plain estimators by cross-validation, and refits the best.
 
     Parameters
@@ -84,10 +84,22 @@ class _Search(BaseEstimator, CommonParameters, DeviceParameter):
     cv: Any = None
     scoring: Any = None
     refit: Any = True
+    # The rest are passed on to the plain estimator.
+    degree: int = 3
+    coef0: float = 0.0
+    tol: float = 1e-3
+    shrinking: bool = True
+    cache_size: float | str = "auto"
+    verbose: bool = False
+    max_iter: int = -1
+    max_time: float | None = None
+    precision: str = "auto"
+    n_jobs: int | None = None
+    device: str = "cpu"
 
     @property
     @abstractmethod
-    def _plain(self) -> type[BaseSVM]: ...
+    def _plain(self) -> type[KernelSVM]: ...
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -103,11 +115,12 @@ class _Search(BaseEstimator, CommonParameters, DeviceParameter):
         """
         kernels = self._kernels()
         others = self._other_parameters()
-        check_scoring(self._estimator(kernel=kernels[0]), self.scoring)
+        first = self._estimator(kernel=kernels[0])
+        check_scoring(first, self.scoring)
         if isinstance(self.scoring, list | tuple | set | dict):
             self._metric_among(list(self.scoring))
         with all_or_nothing(self):
-            data = SearchData(self, X, *map(inputs.on_host, (y, sample_weight, groups)))
+            data = SearchData(first, self.preprocessor, self.cv, X, *map(inputs.on_host, (y, sample_weight, groups)))
             self.__dict__.update(data.features)
             prunes = self._prunes(has_enough_rows(data.targets.labels, self._plain is SVC))
             units, defaults = self._defaults_from(data.labels, data.weights)
@@ -121,7 +134,7 @@ class _Search(BaseEstimator, CommonParameters, DeviceParameter):
                 grid = make_candidates(alike, self.Cs, self.gammas, others, gamma_for, units)
                 for candidate in grid:
                     self._estimator(**candidate)  # which checks its parameters
-                searches.append((CrossValidation(template, grid, self.scoring), folds))
+                searches.append((CrossValidation(PlainLearner(template), grid, self.scoring), folds))
             candidates = [candidate for validation, _ in searches for candidate in validation.candidates]
             outcomes = self._score(searches, prunes, len(candidates) * len(data.splits))
             self.n_splits_ = len(data.splits)
@@ -204,7 +217,7 @@ class _Search(BaseEstimator, CommonParameters, DeviceParameter):
         """The units of the default Cs, and the options of the plain estimator whose defaults depend on y."""
         return np.ones(1), {}
 
-    def _estimator(self, **changes: Any) -> BaseSVM:
+    def _estimator(self, **changes: Any) -> KernelSVM:
         options = {name: value for name, value in self.get_params(deep=False).items() if name not in _SEARCH_PARAMETERS}
         for name in ("epsilon", "quantile"):  # the first may be waiting for `_defaults_from`
             if options.get(name, 0) is None:
@@ -247,9 +260,9 @@ class _Search(BaseEstimator, CommonParameters, DeviceParameter):
         self.best_score_ = float(means[self.best_index_])
 
 
-@documented
+@documented(like=SVC)
 @with_parameters
-class SVCCV(ClassifierMixin, _Search, ClassifierParameters):
+class SVCCV(ClassifierMixin, _Search):
     """`SVC` with its kernel, C and gamma chosen by cross-validation.
 
     Parameters
@@ -273,6 +286,12 @@ class SVCCV(ClassifierMixin, _Search, ClassifierParameters):
 
     _plain = SVC
     score = _Search.score  # in place of the mixin's
+    multiclass: str = "auto"
+    probability: bool = False
+    class_weight: dict[Any, float] | str | None = None
+    decision_function_shape: str = "ovr"
+    break_ties: bool = False
+    random_state: Any = None
 
     @property
     def multiclass_(self) -> str:
@@ -297,7 +316,7 @@ class SVCCV(ClassifierMixin, _Search, ClassifierParameters):
         return self._best().predict_log_proba(X)
 
 
-@documented
+@documented(like=NuSVR)
 @with_parameters
 class SVRCV(RegressorMixin, _Search):
     """`SVR` with its kernel, C and gamma chosen by cross-validation.
@@ -331,7 +350,7 @@ class SVRCV(RegressorMixin, _Search):
     quantile: Any = None
 
     @property
-    def _plain(self) -> type[BaseSVM]:
+    def _plain(self) -> type[KernelSVM]:
         return SVR if self.quantile is None else QuantileSVR
 
     def _defaults_from(self, y: Vector, weights: Vector) -> tuple[Vector, Candidate]:

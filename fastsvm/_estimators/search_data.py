@@ -12,7 +12,8 @@ from sklearn.utils import indexable
 
 from fastsvm._backends.dataset import Dataset
 from fastsvm._backends.function_rows import take_rows
-from fastsvm._estimators.kernel import resolved_gamma
+from fastsvm._estimators.kernel import KernelSVM
+from fastsvm._estimators.kernel_choice import resolved_gamma
 from fastsvm._estimators.table import TableEncoder
 from fastsvm._native.arrays import Index, arange
 from fastsvm._search.folds import Fold, HeldOut, TrainingData
@@ -21,35 +22,37 @@ from fastsvm._search.folds import Fold, HeldOut, TrainingData
 class SearchData:
     """`labels` is y as a scorer takes it. `features` are the search's `n_features_in_` and `feature_names_in_`."""
 
-    def __init__(self, search: Any, X: Any, y: Any, sample_weight: Any, groups: Any) -> None:
-        self._search = search
+    def __init__(
+        self, first: KernelSVM, preprocessor: Any, cv: Any, X: Any, y: Any, sample_weight: Any, groups: Any
+    ) -> None:
+        """`first` is the plain estimator with the first of the kernels."""
+        self._first = first
         self._X = X
         self._sample_weight = sample_weight
-        self._first = search._estimator(kernel=search._kernels()[0])
-        is_auto = isinstance(search.preprocessor, str) and search.preprocessor == "auto"
-        self._preprocessor = TableEncoder() if is_auto else search.preprocessor
-        if search.preprocessor is None:
-            self._dataset = self._first._dataset(X)
+        is_auto = isinstance(preprocessor, str) and preprocessor == "auto"
+        self._preprocessor = TableEncoder() if is_auto else preprocessor
+        if preprocessor is None:
+            self._dataset = first._dataset(X)
             if not (self._dataset.in_this_process and hasattr(X, "columns")):
                 X = self._dataset.X if self._dataset.in_this_process else np.empty((self._dataset.shape[0], 0))
-        elif hasattr(self._preprocessor, "transform") and not isinstance(search.preprocessor, type):
+        elif hasattr(self._preprocessor, "transform") and not isinstance(preprocessor, type):
             X = self._X = indexable(X)[0]
         else:
             raise ValueError(
-                f'preprocessor must be a transformer, as StandardScaler() is, or "auto"; got {search.preprocessor!r}.'
+                f'preprocessor must be a transformer, as StandardScaler() is, or "auto"; got {preprocessor!r}.'
             )
         everyone = arange(X.shape[0] if hasattr(X, "shape") else len(X))
-        self.targets, self.weights = self._first._targets_and_weights(y, sample_weight, len(everyone))
+        self.targets, self.weights = first._targets_and_weights(y, sample_weight, len(everyone))
         self.labels = self.targets.as_given()
-        splitter = check_cv(search.cv, self.labels, classifier=is_classifier(search))
+        splitter = check_cv(cv, self.labels, classifier=is_classifier(first))
         self.splits = [(everyone[a], everyone[b]) for a, b in splitter.split(X, self.labels, groups)]  # or masks
         if not self.splits:
             raise ValueError("cv gave no splits. Is it an iterator that has been used already?")
-        self.features = _features(self._first if search.preprocessor is None else self._on_all_rows[0])
+        self.features = _features(first if preprocessor is None else self._on_all_rows[0])
 
-    def folds(self, template: Any) -> tuple[list[Fold], Callable[[Any, Any], float]]:
+    def folds(self, template: KernelSVM) -> tuple[list[Fold], Callable[[Any, Any], float]]:
         """The folds in the form that `template`'s kernel takes, and what resolves a gamma on all the rows."""
-        if self._search.preprocessor is None:
+        if self._preprocessor is None:
             dataset = self._dataset if template.kernel is self._first.kernel else clone(template)._dataset(self._X)
             features = dict(self.features)
             if not hasattr(dataset.X, "columns"):  # the folds are scored on bare arrays
@@ -68,12 +71,12 @@ class SearchData:
                 folds.append(Fold(data, arange(len(train)), self._held_out(test_X, None, test)))
         return folds, partial(resolved_gamma, dataset=dataset, weights=self.weights)
 
-    def refitted(self, estimator: Any) -> Any:
+    def refitted(self, estimator: KernelSVM) -> Any:
         """The estimator fitted to all the rows, behind the preprocessor if there is one."""
-        if self._search.preprocessor is None:
-            return estimator._fit(self._X, self.labels, self._sample_weight)
+        if self._preprocessor is None:
+            return estimator.fit(self._X, self.labels, self._sample_weight)
         preprocessor, X = self._on_all_rows
-        return Pipeline([("preprocessor", preprocessor), ("svm", estimator._fit(X, self.labels, self._sample_weight))])
+        return Pipeline([("preprocessor", preprocessor), ("svm", estimator.fit(X, self.labels, self._sample_weight))])
 
     @cached_property
     def _on_all_rows(self) -> tuple[Any, Any]:

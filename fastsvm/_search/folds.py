@@ -7,6 +7,7 @@ import numpy as np
 
 from fastsvm._backends.dataset import Dataset
 from fastsvm._native.arrays import Array, Data, Index, Vector, arange
+from fastsvm._search.learner import Learner
 from fastsvm._training.reduction import Reduction, Targets
 from fastsvm._training.samples import Sampler
 
@@ -42,20 +43,20 @@ class Fold:
     train: Index
     held_out: HeldOut
 
-    def reduction(self, estimator: Any) -> Reduction:
+    def reduction(self, learner: Learner) -> Reduction:
         weights = self.data.weights * np.bincount(self.train, minlength=len(self.data.weights))
         if not weights.any():
             raise ValueError("A training fold has no row with any weight.")
         try:
-            return estimator._reduction(self.data.targets, weights)
+            return learner.reduction(self.data.targets, weights)
         except ValueError as error:
             error.args = (f"A training fold cannot be fitted. {error}",)
             raise
 
-    def sample(self, size: int, estimator: Any) -> "Fold":
+    def sample(self, size: int, learner: Learner) -> "Fold":
         """The same fold with about `size` of its training rows."""
-        rows, sample = Sampler(self.reduction(estimator), seed=0).draw(size)
-        if estimator._is_precomputed():  # whose held-out rows have a column for each row of the data
+        rows, sample = Sampler(self.reduction(learner), seed=0).draw(size)
+        if learner.is_precomputed:  # whose held-out rows have a column for each row of the data
             return replace(self, train=rows)
         data = TrainingData(self.data.dataset.subset(rows), sample.targets, sample.sample_weights, self.data.features)
         return replace(self, data=data, train=arange(len(rows)))

@@ -11,7 +11,6 @@ from collections.abc import Iterable
 from itertools import chain, pairwise
 
 import numpy as np
-from sklearn.base import is_classifier
 
 from fastsvm._native.arrays import Array
 from fastsvm._search.candidates import Lattice
@@ -67,10 +66,10 @@ class Race:
         validation.keeps_starts = True
 
     def run(self) -> list[Outcome]:
-        template = self._validation.template
-        first, *others = _heats(self._folds, is_classifier(template))
+        learner = self._validation.learner
+        first, *others = _heats(self._folds, learner.is_classifier)
         on_sample: dict[int, FoldScore] = {}
-        rungs = [[fold.sample(size, template) for fold in first] for size in self._sample_sizes(first[0])] + [first]
+        rungs = [[fold.sample(size, learner) for fold in first] for size in self._sample_sizes(first[0])] + [first]
         self._score(self._numbers, rungs[0])
         for smaller, rung in pairwise(rungs):
             on_sample |= {number: self._pooled(number, smaller) for number in self._scores[smaller[0]]}

@@ -4,7 +4,6 @@ Candidates that differ only in C form a *path*. Along a path, each C starts from
 paths with one kernel share a `KernelMatrix` on the folds that have the same data.
 """
 
-import copy
 import threading
 import time
 import warnings
@@ -23,6 +22,7 @@ from fastsvm._gram.budget import MemoryBudget
 from fastsvm._native.threads import ThreadPool
 from fastsvm._search.candidates import Candidate, family_of
 from fastsvm._search.folds import Fold
+from fastsvm._search.learner import Learner
 from fastsvm._search.results import FoldScore
 from fastsvm._training.driver import train
 from fastsvm._training.fit import Fit, Start
@@ -86,7 +86,7 @@ _Step = tuple[FoldScore, list[Start] | None]
 
 @dataclass
 class CrossValidation:
-    template: Any  # an unfitted plain estimator, whose parameters each candidate changes
+    learner: Learner  # whose parameters each candidate changes
     candidates: list[Candidate]
     scoring: Any
     keeps_starts: bool = False  # whether a later call will go on from the models of an earlier one
@@ -149,7 +149,7 @@ class CrossValidation:
         def run(job: int) -> None:
             results[job] = list(self._walk(walks[job], matrices.pop(job), pool, budget, progress))
 
-        with ThreadPool(self.template.n_jobs) as pool, self.template._budget() as budget:
+        with ThreadPool(self.learner.n_jobs) as pool, self.learner.budget() as budget:
             pool.prepare_thread = prepare_thread
             is_thread_safe = not any(_is_function(self.candidates[walk.numbers[0]]["kernel"]) for walk in walks)
             pool.run(run, len(walks), in_parallel=is_thread_safe)
@@ -160,20 +160,15 @@ class CrossValidation:
     ) -> Iterator[_Step]:
         fold, starts = walk.fold, walk.starts
         held_out = fold.held_out.arguments()
-        dataset = fold.data.dataset
-        parameters = self.template.get_params(deep=False) | {"n_jobs": 1}  # or predict would add threads
         for candidate in (self.candidates[number] for number in walk.numbers):
             began = time.perf_counter()
-            estimator = type(self.template)(**parameters | candidate)
-            reduction = fold.reduction(estimator)
-            random = copy.deepcopy(estimator._calibration_random())  # or the threads' order would decide its draws
-            fit = Fit(dataset, reduction, estimator._settings(dataset, reduction, began), pool, budget, random)
-            fit = choose_multiclass(fit)
+            learner = self.learner.with_parameters(candidate)
+            fit = choose_multiclass(learner.to_fit(fold.data.dataset, fold.reduction(learner), pool, budget))
             # The starts may come from another fold, which had other classes.
             if starts is not None and [start.problem for start in starts] == fit.reduction.problems:
                 fit = replace(fit, starts=starts)
             model, findings, starts = train(replace(fit, matrix=shared.open(fit, fold)))
-            estimator._adopt(model, **fold.data.features)
+            estimator = learner.to_estimator(model, fold.data.features)
             fitted = time.perf_counter()
             scores = apply_scoring(self.scoring, estimator, *held_out)
             kept = [start._replace(known=None) for start in starts] if starts and self.keeps_starts else None

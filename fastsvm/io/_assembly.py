@@ -9,11 +9,11 @@ from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import Pipeline
 
 from fastsvm import _checks
+from fastsvm._estimators.base import BaseSVM
 from fastsvm._estimators.classifiers import SVC, NuSVC
 from fastsvm._estimators.linear import LinearSVC, LinearSVR
 from fastsvm._estimators.local import LocalSVC, LocalSVR
 from fastsvm._estimators.one_class import OneClassSVM
-from fastsvm._estimators.predicting import PredictingEstimator
 from fastsvm._estimators.regressors import SVR, NuSVR, QuantileSVR
 from fastsvm._estimators.search import SVCCV, SVRCV
 from fastsvm._model.expansion import KernelExpansion
@@ -54,7 +54,7 @@ def plain_estimator(model: Any) -> Any:
         if "best_estimator_" not in fitted_attributes(model):
             raise NotFittedError("This search was fitted with refit=False, so it has no best_estimator_.")
         model = model.best_estimator_
-    if not isinstance(model, PredictingEstimator):
+    if not isinstance(model, BaseSVM):
         hint = " Pass its last step, and apply the other steps to the data." if isinstance(model, Pipeline) else ""
         raise TypeError(f"Expected a fastsvm estimator; got {type(model).__module__}.{type(model).__name__}.{hint}")
     model._fitted()
@@ -83,7 +83,7 @@ def problem_names(svm: Any) -> list[str]:
     return list(map(str, svm.classes_))
 
 
-def class_name(estimator: PredictingEstimator) -> str:
+def class_name(estimator: BaseSVM) -> str:
     """The name of the fastsvm class that an estimator is, or is derived from, for exporting it."""
     if isinstance(estimator, QuantileSVR):  # which is the same sum of kernel values
         return "SVR"
