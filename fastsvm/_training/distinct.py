@@ -7,8 +7,13 @@ for the distinct rows to be in k-d order.
 import numpy as np
 
 from fastsvm._backends.dataset import Dataset
-from fastsvm._native.arrays import Index, Vector, arange
+from fastsvm._native.arrays import Array, Index, Vector, arange
 from fastsvm._tiles.duplicates import row_keys, without_copies
+
+
+def copy_keys(dataset: Dataset, labels: Vector, rows: Index) -> Array:
+    """A key for each of `rows` that its copies share, wherever the data lives and whatever it holds."""
+    return dataset.row_keys(rows) + row_keys(labels[rows, None]) * np.uint64(0x2545F4914F6CDD1D)
 
 
 class DistinctRows:
@@ -31,9 +36,7 @@ class DistinctRows:
 
     @classmethod
     def of_copies(cls, dataset: Dataset, labels: Vector, rows: Index) -> "DistinctRows":
-        """Find the copies among `rows`, wherever the data lives and whatever it holds."""
-        keys = dataset.row_keys(rows) + row_keys(labels[rows, None]) * np.uint64(0x2545F4914F6CDD1D)
-        _, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
+        _, firsts, groups = np.unique(copy_keys(dataset, labels, rows), return_index=True, return_inverse=True)
         return cls(rows, firsts[groups], len(labels), None)
 
     def merge(self, rows: Index, values: Vector) -> Vector:

@@ -1,9 +1,10 @@
 """Draws samples of the training rows in which no class is missing, and on which a fit has the same balance."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from fastsvm._native.arrays import Index, Vector, chunks
-from fastsvm._training.distinct import DistinctRows
+from fastsvm._native.arrays import Array, Index, Vector, chunks
 from fastsvm._training.problems import ClassProblem
 from fastsvm._training.reduction import Reduction
 
@@ -33,19 +34,22 @@ class Sampler:
         rows = self._rows_within(number * rates % 1, rates)
         return rows, self._reduction.take(rows, rate / rates[self._classes(rows)])
 
-    def hold_out(self, size: int, copies: DistinctRows) -> Index:
+    def hold_out(self, size: int, keys_of: Callable[[Index], Array]) -> Index:
         """About `size` rows that no later sample will have. A very small class gives up none.
 
-        A row takes its `copies` with it, unless they are so many that the fit cannot spare them.
+        A row takes its copies with it, unless they are so many that the fit cannot spare them. Copies share their
+        `keys_of`, which are computed a piece at a time, as sorting them all would take as much memory as a narrow X.
         """
         rate = size / self.n_rows
         rates = np.where(self._sizes * rate >= 2, rate, 0.0)
         rows = self._rows_within(1 - rates, rates)
-        if copies.has_repeats:
-            groups = copies.index_of[rows]
-            is_common = np.bincount(copies.index_of + 1)[1:][groups] > max(_MOST_HELD_COPIES, size / 100)
-            led = groups[~is_common & (copies.rows[groups] == rows)]  # the first copy decides for them all
-            rows = np.union1d(rows[is_common], np.flatnonzero(np.isin(copies.index_of, led)))
+        if len(rows):
+            keys = keys_of(rows)
+            used = (some.start + np.flatnonzero(self._keys[some] >= 0) for some in chunks(len(self._keys), 4))
+            copies = np.concatenate([some[np.isin(keys_of(some), keys)] for some in used if len(some)])
+            _, firsts, groups, counts = np.unique(keys_of(copies), True, True, True)
+            is_drawn, is_common = np.isin(copies, rows), counts > max(_MOST_HELD_COPIES, size / 100)
+            rows = copies[np.where(is_common[groups], is_drawn, is_drawn[firsts[groups]])]  # the first copy decides
         self._keys[rows] = np.nan
         self._count()
         return rows

@@ -3,6 +3,7 @@
 import pickle
 import signal
 import threading
+import tracemalloc
 
 import joblib
 import numpy as np
@@ -19,7 +20,6 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fastsvm
 from fastsvm import SVC, LocalSVC, LocalSVR
-from fastsvm._training.distinct import DistinctRows
 from fastsvm._training.local import runners
 from fastsvm._training.local.cells import Corrector
 from fastsvm._training.reduction import Targets, by_classes
@@ -194,11 +194,25 @@ def test_rows_that_no_hyperplane_parts_do_not_make_one_huge_cell(values_computed
 def test_samples_keep_rare_classes_and_the_balance():
     labels = np.repeat([0.0, 1, 2], [90_000, 10_000, 5])
     sampler = Sampler(by_classes(Targets(labels, np.arange(3)), np.ones(len(labels)), None, "ovr"), seed=0)
-    no_copies = DistinctRows(np.arange(len(labels)), None, len(labels), None)
-    held, (small, _), (rows, plan) = sampler.hold_out(3000, no_copies), sampler.draw(1000), sampler.draw(5000)
+    held, (small, _), (rows, plan) = sampler.hold_out(3000, np.asarray), sampler.draw(1000), sampler.draw(5000)
     assert {*small} < {*rows} and not {*held} & {*rows} and 2 not in labels[held]
     assert_array_equal(np.intersect1d(rows, sampler.draw(5000, 1)[0]), np.arange(100_000, 100_005))
     assert_allclose(np.bincount(labels[rows].astype(int), plan.weights) * 97 / 5, [87_300, 9700, 5], rtol=0.1)
+
+
+def test_holding_out_rows_takes_their_copies_and_little_memory():
+    count = 8_000_000
+    sampler = Sampler(by_classes(Targets(np.arange(count) % 2.0, np.arange(2)), np.ones(count), None, "ovr"), seed=0)
+    held = sampler.hold_out(3000, lambda rows: np.minimum(rows, count // 2) // 2)
+    in_twos, alike = held[held < count // 2], held[held >= count // 2]
+    assert_array_equal(in_twos[::2] + 1, in_twos[1::2])
+    assert 1300 < len(in_twos) < 1700 and 1300 < len(alike) < 1700  # a row with so many copies goes alone
+
+    tracemalloc.start()
+    sampler.hold_out(3000, np.asarray)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 16 * count
 
 
 @pytest.mark.parametrize("limit, status", [({"max_iter": 5}, 1), ({"max_time": 1e-9}, 2)])

@@ -8,6 +8,7 @@ and noisy. The result is the blend of the two that has the least loss on some he
 import math
 import time
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import scipy.sparse as sp
@@ -21,7 +22,7 @@ from fastsvm._solver.qp.problem import Status
 from fastsvm._tiles.kernel_spec import KernelSpec
 from fastsvm._tiles.split_tree import SplitTree
 from fastsvm._training.diagnosis import Findings
-from fastsvm._training.distinct import DistinctRows
+from fastsvm._training.distinct import copy_keys
 from fastsvm._training.driver import train
 from fastsvm._training.fit import Fit, Fitted
 from fastsvm._training.held_out import fit_to_scores
@@ -66,8 +67,7 @@ class _LocalFit:
         self._cell_size, self._sample_size = cell_size, int(_SAMPLE_CELLS * cell_size)
         self._sampler = Sampler(fit.reduction, seed)
         n_held = min(int(_HELD_OUT_SHARE * self._sampler.n_rows), _MOST_HELD_OUT, chunk_rows(self._n_problems, 1 << 24))
-        copies = DistinctRows.of_copies(fit.dataset, fit.reduction.labels, np.flatnonzero(fit.reduction.weights))
-        self._held_rows = self._sampler.hold_out(n_held, copies)
+        self._held_rows = self._sampler.hold_out(n_held, partial(copy_keys, fit.dataset, fit.reduction.labels))
         self._held, self._held_X = fit.reduction.take(self._held_rows), fit.dataset.take(self._held_rows)
         self._samples: list[Fitted] = []
         self._sample_scores: list[Array] = []  # of the held-out rows
