@@ -32,6 +32,17 @@ def between_rows(X, count=3000):
     return (X[first] + X[second]) / 2
 
 
+def near_boundaries(model, X, n_halvings=12):
+    """Rows so close to a boundary that coarse values of any CPU leave them in doubt."""
+    near, far = X[:200], X[200:400]
+    labels = model.predict(near)
+    for _ in range(n_halvings):
+        middle = (near + far) / 2
+        is_same = (model.predict(middle) == labels)[:, None]
+        near, far = np.where(is_same, middle, near), np.where(is_same, far, middle)
+    return near
+
+
 @pytest.mark.parametrize(
     ("n_classes", "model"),
     [
@@ -45,11 +56,11 @@ def between_rows(X, count=3000):
 )
 def test_labels_are_those_of_exact_scores_which_few_rows_need(n_classes, model, exact_rows):
     X, y = embeddings(1500, 200, n_classes)
-    new = between_rows(X)
     model.fit(X, y)
+    new = np.vstack([between_rows(X), near_boundaries(model, X)])
     exact_rows.clear()
     labels = model.predict(new)
-    assert sum(exact_rows) < len(new) / 2  # the 12 bits of a CPU without VNNI may leave none in doubt
+    assert 0 < sum(exact_rows) < len(new) / 2
     assert_array_equal(labels, in_small_batches(model, new))
     assert_array_equal(labels, model.predict(sp.csr_array(new)))
 
