@@ -29,6 +29,7 @@ from fastsvm._training.fit import Fitted
 from fastsvm._training.held_out import N_FOLDS
 from fastsvm._training.progress import Progress
 from fastsvm._training.reduction import Reduction, Targets, by_columns
+from fastsvm.kernels import _is_function
 
 _NOT_PICKLED = "_model", "_predictors", "_duals"
 
@@ -70,9 +71,6 @@ class BaseSVM(BaseEstimator, ABC):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to the rows of X. A weight of 2 is the same as repeating the row, and a weight of 0 as dropping it."""
-        return self._fit(X, y, sample_weight)
-
-    def _fit(self, X: Any, y: Any, sample_weight: Any) -> Self:
         began = time.perf_counter()
         self._check_parameters()
         with all_or_nothing(self), ThreadPool(self.n_jobs) as pool:
@@ -91,7 +89,8 @@ class BaseSVM(BaseEstimator, ABC):
         """The checked X."""
         if inputs.is_cupy(X) and not hasattr(self, "device"):
             raise ValueError(f"{type(self).__name__} fits on the CPU. Pass X.get().")
-        return inputs.training_set(self, X, self._kernel_function(), getattr(self, "device", "cpu"))
+        function = kernel if _is_function(kernel := getattr(self, "kernel", None)) else None
+        return inputs.training_set(self, X, function, getattr(self, "device", "cpu"))
 
     def _reduction(self, targets: Targets, weights: Vector) -> Reduction:
         return by_columns(targets, weights)
@@ -175,9 +174,6 @@ class BaseSVM(BaseEstimator, ABC):
 
     def _predictor(self, on_gpu: bool = False) -> Predictor:
         return self._model.function.predictor(0.0, on_gpu)
-
-    def _kernel_function(self) -> Callable[..., Data] | None:
-        return None
 
     def _is_precomputed(self) -> bool:
         return False

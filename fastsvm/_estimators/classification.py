@@ -1,13 +1,17 @@
-"""What the kernel classifiers and `LinearSVC` do alike."""
+"""What the kernel classifiers and `LinearSVC` do alike. Both take their `predict_proba` and `score` from here."""
 
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+import numpy as np
 from sklearn.exceptions import NotFittedError
+from sklearn.metrics import accuracy_score
+from sklearn.utils.metaestimators import available_if
 
 from fastsvm import _checks
 from fastsvm._estimators.base import BaseSVM
+from fastsvm._estimators.inputs import labels_to_score
 from fastsvm._native.arrays import Array
 
 # For their docstrings.
@@ -29,16 +33,29 @@ def labels(svm: BaseSVM, X: Any, break_ties: bool) -> Array:
     return svm._map_scores(X, finish, None if probability else classes.are_sure)
 
 
-def has_probabilities(svm: BaseSVM) -> bool:
+def _has_probabilities(svm: BaseSVM) -> bool:
     if not _checks.wants_probabilities(svm):
         raise AttributeError("predict_proba is not available when probability=False")
     return True
 
 
-def probabilities(svm: BaseSVM, X: Any) -> Array:
-    if len(svm._classes().A) < min(1, len(svm._model.intercepts)):  # a model of one label needs no calibration
+@available_if(_has_probabilities)
+def predict_proba(self: BaseSVM, X: Any) -> Array:
+    """The probability of each of `classes_`, with shape (rows, classes)."""
+    if len(self._classes().A) < min(1, len(self._model.intercepts)):  # a model of one label needs no calibration
         raise NotFittedError("This model was fitted with probability=False. Fit it again for probabilities.")
-    return svm._map_scores(X, svm._classes().probabilities)
+    return self._map_scores(X, self._classes().probabilities)
+
+
+@available_if(_has_probabilities)
+def predict_log_proba(self: BaseSVM, X: Any) -> Array:
+    """The logarithm of `predict_proba`."""
+    return np.log(self.predict_proba(X))
+
+
+def score(self: BaseSVM, X: Any, y: Any, sample_weight: Any = None) -> float:
+    """The share of the rows that are predicted correctly."""
+    return accuracy_score(labels_to_score(y), self.predict(X), sample_weight=sample_weight)
 
 
 def check_class_weight(weights: Any) -> None:

@@ -6,15 +6,14 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
-from sklearn.utils.metaestimators import available_if
 
 from fastsvm import _checks
 from fastsvm._backends.dataset import Dataset
 from fastsvm._estimators import classification
 from fastsvm._estimators.classification import CLASSIFIER
-from fastsvm._estimators.inputs import class_targets, has_many_columns, labels_to_score, output_targets
+from fastsvm._estimators.inputs import class_targets, has_many_columns, output_targets
 from fastsvm._estimators.kernel import EXACT, KernelSVM
-from fastsvm._estimators.parameters import documented, with_parameters
+from fastsvm._estimators.parameters import public_estimator, with_parameters
 from fastsvm._estimators.usefulness import warn_of_unseen_classes
 from fastsvm._model import pairs
 from fastsvm._native.arrays import Array, Vector
@@ -86,26 +85,14 @@ class KernelClassifier(ClassifierMixin, KernelSVM):
             return self._map_scores(X, partial(pairs.class_scores, n_classes=count, first_wins_ties=agrees))
         return self._map_scores(X, lambda scores: np.ascontiguousarray(classes.mixed(scores)))
 
-    @available_if(classification.has_probabilities)
-    def predict_proba(self, X: Any) -> Array:
-        """The probability of each of `classes_`, with shape (rows, classes)."""
-        return classification.probabilities(self, X)
-
-    @available_if(classification.has_probabilities)
-    def predict_log_proba(self, X: Any) -> Array:
-        """The logarithm of `predict_proba`."""
-        return np.log(self.predict_proba(X))
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of the rows that are predicted correctly."""
-        return super().score(X, labels_to_score(y), sample_weight)
+    predict_proba = classification.predict_proba
+    predict_log_proba = classification.predict_log_proba
+    score = classification.score
+    _targets = class_targets
 
     @property
     def multiclass_(self) -> str:
         return "ovo" if self._classes().pairwise else "ovr"
-
-    def _targets(self, y: Any, count: int) -> Targets:
-        return class_targets(self, y, count)
 
     def _reduction(self, targets: Targets, weights: Vector) -> Reduction:
         multiclass = "ovo" if self.decision_function_shape == "ovo" else self.multiclass
@@ -123,8 +110,7 @@ class KernelClassifier(ClassifierMixin, KernelSVM):
         warn_of_unseen_classes(self, reduction, findings, remedy)
 
 
-@documented(CLASSIFIER, EXACT)
-@with_parameters
+@public_estimator(CLASSIFIER, EXACT)
 class SVC(KernelClassifier):
     """C-support vector classification.
 
@@ -136,11 +122,6 @@ class SVC(KernelClassifier):
     ----------
     C : float, default=1.0
         The penalty on rows inside the margin. ``float("inf")`` is the hard margin.
-    {parameters}
-
-    Attributes
-    ----------
-    {attributes}
 
     Examples
     --------
@@ -172,8 +153,7 @@ class SVC(KernelClassifier):
         return by_columns(targets, weights, self.class_weight)
 
 
-@documented(CLASSIFIER, EXACT)
-@with_parameters
+@public_estimator(CLASSIFIER, EXACT)
 class NuSVC(KernelClassifier):
     """Nu-support vector classification. With three or more classes it is one-vs-one by default.
 
@@ -183,11 +163,6 @@ class NuSVC(KernelClassifier):
         At most this fraction of the rows lie inside the margin, and at least this fraction are support vectors.
         It cannot exceed ``2 * min(W+, W-) / (W+ + W-)``, where W+ and W- are the total weights of a problem's two
         sides. So one-vs-rest needs a smaller `nu` than one-vs-one does.
-    {parameters}
-
-    Attributes
-    ----------
-    {attributes}
 
     Examples
     --------

@@ -3,7 +3,6 @@
 import math
 import warnings
 from abc import abstractmethod
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self
 
@@ -32,7 +31,7 @@ from fastsvm._training.multiclass import choose_multiclass
 from fastsvm._training.progress import Progress
 from fastsvm._training.reduction import Reduction
 from fastsvm._training.warm_start import starts_from
-from fastsvm.kernels import _is_function, _Kernel
+from fastsvm.kernels import _Kernel
 
 _MOST_DENSE_WEIGHTS = 1 << 27
 
@@ -50,8 +49,6 @@ Attributes
 ----------
 support_ : ndarray of shape (n_SV,)
     The row numbers of the support vectors.
-support_vectors_ : ndarray or CSR of shape (n_SV, n_features)
-    The support vectors. It is empty for a precomputed kernel.
 n_support_ : ndarray of shape (n_classes,), or (1,) for a model without classes or with many outputs
     The number of support vectors in each class.
 dual_coef_ : ndarray or CSR of shape (n_problems, n_SV)
@@ -61,8 +58,6 @@ intercept_ : ndarray of shape (n_problems,)
     The constant in each binary problem's score.
 coef_ : ndarray of shape (n_problems, n_features)
     The weight of each feature. Only a linear kernel has it. Beyond 2**27 weights it is as sparse as X was.
-gamma_ : float
-    The value of gamma that was used. Only a built-in kernel other than the linear one has it.
 kkt_violation_ : ndarray of shape (n_problems,)
     The violation of the KKT conditions that was reached, over all the training rows unless a warning says not.
 dual_objective_, duality_gap_ : ndarray of shape (n_problems,)
@@ -72,8 +67,6 @@ n_iter_ : ndarray of shape (n_problems,) for a classifier or many outputs, or el
 fit_status_ : int
     0 if the fit converged. Otherwise 1 for `max_iter`, 2 for `max_time`, 3 for a `tol` that rounding puts out of
     reach, 4 for a hard margin that does not exist, and 5 for a margin that has collapsed to zero.
-n_features_in_, feature_names_in_, shape_fit_
-    As in scikit-learn.
 """
 
 
@@ -113,6 +106,15 @@ class KernelSVM(BaseSVM):
         "auto" computes kernel values in float32 wherever their error bounds allow it.
     n_jobs : int, default=None
         Threads for fit and predict. None and -1 mean all that are available. It never changes a result.
+
+    Attributes
+    ----------
+    support_vectors_ : ndarray or CSR of shape (n_SV, n_features)
+        The support vectors. It is empty for a precomputed kernel.
+    gamma_ : float
+        The value of gamma that was used. Only a built-in kernel other than the linear one has it.
+    n_features_in_, feature_names_in_, shape_fit_
+        As in scikit-learn.
     """
 
     kernel: Any = "rbf"
@@ -211,9 +213,6 @@ class KernelSVM(BaseSVM):
 
     def _kernel_choice(self) -> KernelChoice:
         return KernelChoice(self.kernel, self.gamma, self.degree, self.coef0)
-
-    def _kernel_function(self) -> Callable[..., Data] | None:
-        return self.kernel if _is_function(self.kernel) else None
 
     def _is_precomputed(self) -> bool:
         return isinstance(self.kernel, str) and self.kernel == "precomputed"

@@ -38,6 +38,8 @@ class KernelChoice(NamedTuple):
 
     def resolved(self, dataset: Dataset, weights: Vector) -> AnyKernel:
         """The kernel, with gamma as a number."""
+        if _is_function(self.kernel):
+            return UserKernel(self.kernel)
         if isinstance(self.kernel, _Kernel):
             spec = self.kernel._spec()
             for name, value in self._beside_object().items():
@@ -47,8 +49,8 @@ class KernelChoice(NamedTuple):
                         f"object alone, or use set_params(kernel__{name}=...)."
                     )
             return spec
-        if _is_function(self.kernel) or self.kernel == "precomputed":
-            return UserKernel(self.kernel if callable(self.kernel) else None)
+        if self.kernel == "precomputed":
+            return UserKernel(None)
         if "gamma" not in KERNELS[self.kernel].uses:  # as in LIBSVM, "linear" has no coef0 either
             return _checks.kernel_spec(self.kernel)
         gamma = resolved_gamma(self.gamma, self.kernel, dataset, weights)

@@ -7,14 +7,13 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse as sp
 from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.utils.metaestimators import available_if
 
 from fastsvm import _checks
 from fastsvm._backends.dataset import Dataset
 from fastsvm._estimators import classification
 from fastsvm._estimators.base import BaseSVM
-from fastsvm._estimators.inputs import class_targets, labels_to_score, regression_targets
-from fastsvm._estimators.parameters import documented, with_parameters
+from fastsvm._estimators.inputs import class_targets, regression_targets
+from fastsvm._estimators.parameters import public_estimator, with_parameters
 from fastsvm._estimators.usefulness import warn_of_flat_regression, warn_of_unseen_classes
 from fastsvm._linear.tracker import Stopping
 from fastsvm._native.arrays import Array, Vector, to_dense
@@ -114,8 +113,7 @@ class BaseLinear(BaseSVM):
         return fitted
 
 
-@documented(classification.CLASSIFIER)
-@with_parameters
+@public_estimator(classification.CLASSIFIER)
 class LinearSVC(ClassifierMixin, BaseLinear):
     """Linear support vector classification, with scikit-learn's objective. More than two classes are one-vs-rest.
 
@@ -136,11 +134,6 @@ class LinearSVC(ClassifierMixin, BaseLinear):
     probability : bool, default=False
         Calibrate probabilities on held-out scores, for `predict_proba`. `predict` then returns the most probable
         class. The probabilities follow the sample weights and `class_weight`.
-    {parameters}
-
-    Attributes
-    ----------
-    {attributes}
 
     Examples
     --------
@@ -166,19 +159,10 @@ class LinearSVC(ClassifierMixin, BaseLinear):
         is_binary = len(self._classes().labels) == 2
         return self._map_scores(X, (lambda scores: scores[:, 0]) if is_binary else np.ascontiguousarray)
 
-    @available_if(classification.has_probabilities)
-    def predict_proba(self, X: Any) -> Array:
-        """The probability of each of `classes_`, with shape (rows, classes)."""
-        return classification.probabilities(self, X)
-
-    @available_if(classification.has_probabilities)
-    def predict_log_proba(self, X: Any) -> Array:
-        """The logarithm of `predict_proba`."""
-        return np.log(self.predict_proba(X))
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of the rows that are predicted correctly."""
-        return super().score(X, labels_to_score(y), sample_weight)
+    predict_proba = classification.predict_proba
+    predict_log_proba = classification.predict_log_proba
+    score = classification.score
+    _targets = class_targets
 
     def sparsify(self) -> Self:
         """Hold `coef_` as a CSR matrix, which is smaller if most weights are zero."""
@@ -203,9 +187,6 @@ class LinearSVC(ClassifierMixin, BaseLinear):
             )
         return Objective(C, is_squared, intercept_scaling, is_l1)
 
-    def _targets(self, y: Any, count: int) -> Targets:
-        return class_targets(self, y, count)
-
     def _reduction(self, targets: Targets, weights: Vector) -> Reduction:
         return by_classes(targets, weights, self.class_weight, "ovr")
 
@@ -214,8 +195,7 @@ class LinearSVC(ClassifierMixin, BaseLinear):
         warn_of_unseen_classes(self, reduction, findings, remedy)
 
 
-@documented()
-@with_parameters
+@public_estimator()
 class LinearSVR(RegressorMixin, BaseLinear):
     """Linear support vector regression, with scikit-learn's objective.
 
@@ -227,11 +207,6 @@ class LinearSVR(RegressorMixin, BaseLinear):
         Errors up to this size cost nothing.
     loss : "epsilon_insensitive" or "squared_epsilon_insensitive", default="epsilon_insensitive"
         ``max(0, abs(y - score) - epsilon)``, as in `SVR`, or its square.
-    {parameters}
-
-    Attributes
-    ----------
-    {attributes}
 
     Examples
     --------
@@ -254,8 +229,5 @@ class LinearSVR(RegressorMixin, BaseLinear):
         epsilon = _checks.number("epsilon", self.epsilon, least=0)
         return Objective(C, loss.startswith("squared"), intercept_scaling, epsilon=epsilon)
 
-    def _targets(self, y: Any, count: int) -> Targets:
-        return regression_targets(self, y, count)
-
-    def _warn_if_useless(self, dataset: Dataset, reduction: Reduction, findings: Findings) -> None:
-        warn_of_flat_regression(self, dataset, reduction, findings)
+    _targets = regression_targets
+    _warn_if_useless = warn_of_flat_regression

@@ -7,11 +7,12 @@ from sklearn.utils import check_random_state
 from fastsvm import _checks
 from fastsvm._estimators.classification import CLASSIFIER
 from fastsvm._estimators.classifiers import KernelClassifier
-from fastsvm._estimators.parameters import documented, with_parameters
+from fastsvm._estimators.parameters import public_estimator
 from fastsvm._estimators.regressors import KernelRegressor
 from fastsvm._solver.qp.formulations import CClassification, EpsilonRegression, Formulation
 from fastsvm._training.fit import Fit, Fitted
 from fastsvm._training.local.fit import train_locally
+from fastsvm.kernels import _is_function
 
 _LEAST_CELL_SIZE = 100
 
@@ -35,26 +36,20 @@ Attributes
 ----------
 support_ : ndarray of shape (n_SV,)
     The row numbers of the support vectors of the global model and of all the cells.
-support_vectors_ : ndarray or CSR of shape (n_SV, n_features)
-    The support vectors.
 intercept_ : ndarray of shape (n_problems,)
     The constant in each binary problem's global score.
 n_cells_ : int
     The number of cells. It is 1 if the model is the exact one.
-gamma_ : float
-    The value of gamma that was used. A linear kernel has none.
 n_iter_ : ndarray of shape (n_problems,) for a classifier, or else int
     The number of solver steps, over all the samples and cells.
 fit_status_ : int
     0 if every sample and cell was solved. Otherwise it is as in `SVC`. It never says how close the model is to
     the exact one.
-n_features_in_, feature_names_in_, shape_fit_
-    As in scikit-learn.
 """
 
 
 def _check_local(svm: "LocalSVC | LocalSVR") -> None:
-    if svm._kernel_function() is not None or svm._is_precomputed():
+    if _is_function(svm.kernel) or svm._is_precomputed():
         raise ValueError(
             f"kernel must be a built-in one, because {type(svm).__name__} divides the rows by their features. For "
             "a function or a precomputed kernel, use SVC or SVR."
@@ -62,8 +57,7 @@ def _check_local(svm: "LocalSVC | LocalSVR") -> None:
     _checks.integer("cell_size", svm.cell_size, least=_LEAST_CELL_SIZE)
 
 
-@documented(_LOCAL, CLASSIFIER)
-@with_parameters
+@public_estimator(_LOCAL, CLASSIFIER)
 class LocalSVC(KernelClassifier):
     """An approximation to `SVC` for more rows than it can afford. Time and memory are linear in the rows.
 
@@ -74,11 +68,6 @@ class LocalSVC(KernelClassifier):
     ----------
     C : float, default=1.0
         The penalty on rows inside the margin.
-    {parameters}
-
-    Attributes
-    ----------
-    {attributes}
 
     Examples
     --------
@@ -109,8 +98,7 @@ class LocalSVC(KernelClassifier):
         return CClassification(_checks.number("C", self.C, above=0, infinite=True))
 
 
-@documented(_LOCAL)
-@with_parameters
+@public_estimator(_LOCAL)
 class LocalSVR(KernelRegressor):
     """An approximation to `SVR` for more rows than it can afford. Time and memory are linear in the rows.
 
@@ -123,11 +111,6 @@ class LocalSVR(KernelRegressor):
         The penalty on errors beyond `epsilon`.
     epsilon : float, default=0.1
         Errors up to this size cost nothing.
-    {parameters}
-
-    Attributes
-    ----------
-    {attributes}
 
     Examples
     --------

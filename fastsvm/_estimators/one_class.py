@@ -8,7 +8,7 @@ from sklearn.base import OutlierMixin
 from fastsvm import _checks
 from fastsvm._backends.dataset import Dataset
 from fastsvm._estimators.kernel import EXACT, KernelSVM
-from fastsvm._estimators.parameters import documented, with_parameters
+from fastsvm._estimators.parameters import public_estimator
 from fastsvm._estimators.usefulness import warn_of_few_outliers
 from fastsvm._native.arrays import Array, frozen
 from fastsvm._solver.qp.formulations import Formulation, OneClass
@@ -16,8 +16,7 @@ from fastsvm._training.diagnosis import Findings
 from fastsvm._training.reduction import Reduction, Targets
 
 
-@documented(EXACT)
-@with_parameters
+@public_estimator(EXACT)
 class OneClassSVM(OutlierMixin, KernelSVM):
     """A one-class SVM, which draws a boundary around most of the data. A row on that boundary is an inlier.
 
@@ -28,13 +27,11 @@ class OneClassSVM(OutlierMixin, KernelSVM):
     contamination : float in (0, 0.5] or None, default=None
         If it is given, the threshold is moved so that this fraction of the training rows are outliers, or fewer if rows
         tie there. `nu` then only shapes the scores, and one well above this gives outliers little say in the model.
-    {parameters}
 
     Attributes
     ----------
     offset_ : ndarray of shape (1,)
         ``decision_function = score_samples - offset_``.
-    {attributes}
 
     Examples
     --------
@@ -53,7 +50,7 @@ class OneClassSVM(OutlierMixin, KernelSVM):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit to the rows of X; y is ignored. A weight of 2 is the same as repeating the row, and 0 as dropping it."""
-        return self._fit(X, None, sample_weight)
+        return super().fit(X, None, sample_weight)
 
     def decision_function(self, X: Any) -> Array:
         """The signed score of each row, which is negative for an outlier."""

@@ -25,22 +25,24 @@ def with_parameters(cls: type[T]) -> type[T]:
     return dataclass(kw_only=True, eq=False, repr=False)(cls)
 
 
-def documented(*shared: str, like: type | None = None) -> Callable[[type[T]], type[T]]:
-    """Fill in a docstring's {parameters} and {attributes}, and add the references.
+@dataclass_transform(kw_only_default=True, eq_default=False)
+def public_estimator(*shared: str, like: type | None = None) -> Callable[[type[T]], type[T]]:
+    """`with_parameters`, and complete the docstring's Parameters and Attributes.
 
-    An entry comes from the first to have it among the `shared` texts and the bases' docstrings. A parameter that none
-    of those describes is `like` that of another estimator.
+    An entry comes from the first to have it among that docstring, the `shared` texts and the bases' docstrings. A
+    parameter that none of those describes is `like` that of another estimator.
     """
 
     def complete(cls: type[T]) -> type[T]:
-        bases = [base.__doc__ or "" for base in cls.__mro__[1:] if base.__module__.startswith("fastsvm")]
-        parameters = _entries("Parameters", *shared, *bases)
+        cls = with_parameters(cls)
+        own, *bases = (each.__doc__ or "" for each in cls.__mro__ if each.__module__.startswith("fastsvm"))
+        parameters, attributes = (_entries(title, own, *shared, *bases) for title in ("Parameters", "Attributes"))
         for name, entry in _entries("Parameters", like.__doc__ or "").items() if like else ():
             if name in inspect.signature(cls).parameters:
                 parameters.setdefault(name, entry)
-        sections = {"parameters": parameters, "attributes": _entries("Attributes", *shared, *bases)}
-        texts = {title: "\n".join(entries.values()) for title, entries in sections.items()}
-        cls.__doc__ = f"{inspect.cleandoc(cls.__doc__ or '').format(**texts)}\n\n{_REFERENCES}"
+        summary, *_, examples = re.split(r"\n\n(?=\w+\n-+\n)", inspect.cleandoc(own))
+        sections = ["Parameters\n----------", *parameters.values(), "\nAttributes\n----------", *attributes.values()]
+        cls.__doc__ = "\n\n".join([summary, "\n".join(sections), examples, _REFERENCES])
         cls.__module__ = "fastsvm"  # so that pickles name the public class, and not the module that defines it
         return cls
 

@@ -9,14 +9,12 @@ from sklearn.metrics import d2_pinball_score
 from sklearn.utils import Tags
 
 from fastsvm import _checks
-from fastsvm._backends.dataset import Dataset
 from fastsvm._estimators.inputs import has_many_columns, on_host, output_targets, regression_targets
 from fastsvm._estimators.kernel import EXACT, KernelSVM
-from fastsvm._estimators.parameters import documented, with_parameters
+from fastsvm._estimators.parameters import public_estimator
 from fastsvm._estimators.usefulness import warn_of_flat_regression
 from fastsvm._native.arrays import Array, Vector
 from fastsvm._solver.qp.formulations import EpsilonRegression, Formulation, NuRegression, QuantileRegression
-from fastsvm._training.diagnosis import Findings
 from fastsvm._training.problems import Output
 from fastsvm._training.reduction import Reduction, Targets
 
@@ -34,15 +32,11 @@ class KernelRegressor(RegressorMixin, KernelSVM):
         has_many = self._fitted().has_many_outputs
         return self._map_scores(X, np.ascontiguousarray if has_many else lambda scores: scores[:, 0])
 
-    def _targets(self, y: Any, count: int) -> Targets:
-        return regression_targets(self, y, count)
-
-    def _warn_if_useless(self, dataset: Dataset, reduction: Reduction, findings: Findings) -> None:
-        warn_of_flat_regression(self, dataset, reduction, findings)
+    _targets = regression_targets
+    _warn_if_useless = warn_of_flat_regression
 
 
-@documented(EXACT)
-@with_parameters
+@public_estimator(EXACT)
 class SVR(KernelRegressor):
     """Epsilon-support vector regression.
 
@@ -55,11 +49,6 @@ class SVR(KernelRegressor):
         The penalty on errors beyond `epsilon`. A sequence has a value for each column of y.
     epsilon : float or sequence, default=0.1
         Errors up to this size cost nothing. A sequence has a value for each column of y.
-    {parameters}
-
-    Attributes
-    ----------
-    {attributes}
 
     Examples
     --------
@@ -92,8 +81,7 @@ class SVR(KernelRegressor):
         return targets
 
 
-@documented(EXACT)
-@with_parameters
+@public_estimator(EXACT)
 class NuSVR(KernelRegressor):
     """Nu-support vector regression, which finds its own epsilon.
 
@@ -103,11 +91,6 @@ class NuSVR(KernelRegressor):
         At most this fraction of the rows lie outside the tube, and at least this fraction are support vectors.
     C : float, default=1.0
         The penalty on errors. It must be finite.
-    {parameters}
-
-    Attributes
-    ----------
-    {attributes}
 
     Examples
     --------
@@ -127,8 +110,7 @@ class NuSVR(KernelRegressor):
         return NuRegression(_checks.number("C", self.C, above=0), _checks.number("nu", self.nu, above=0, most=1))
 
 
-@documented(EXACT)
-@with_parameters
+@public_estimator(EXACT)
 class QuantileSVR(KernelRegressor):
     """Support vector regression of a quantile of y, by the pinball loss. Two quantiles make a prediction interval.
 
@@ -141,11 +123,6 @@ class QuantileSVR(KernelRegressor):
         for each, and they share their kernel values.
     C : float, default=1.0
         The penalty on errors, in the units of y. It must be finite.
-    {parameters}
-
-    Attributes
-    ----------
-    {attributes}
 
     Examples
     --------

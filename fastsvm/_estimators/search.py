@@ -20,7 +20,7 @@ from fastsvm._estimators import inputs
 from fastsvm._estimators.base import all_or_nothing
 from fastsvm._estimators.classifiers import SVC
 from fastsvm._estimators.kernel import KernelSVM
-from fastsvm._estimators.parameters import documented, with_parameters
+from fastsvm._estimators.parameters import public_estimator, with_parameters
 from fastsvm._estimators.regressors import SVR, NuSVR, QuantileSVR
 from fastsvm._estimators.search_data import SearchData
 from fastsvm._estimators.searched import PlainLearner
@@ -260,20 +260,14 @@ class _Search(BaseEstimator):
         self.best_score_ = float(means[self.best_index_])
 
 
-@documented(like=SVC)
-@with_parameters
+@public_estimator(like=SVC)
 class SVCCV(ClassifierMixin, _Search):
     """`SVC` with its kernel, C and gamma chosen by cross-validation.
-
-    Parameters
-    ----------
-    {parameters}
 
     Attributes
     ----------
     classes_, multiclass_
         Those of the best plain estimator.
-    {attributes}
 
     Examples
     --------
@@ -316,8 +310,7 @@ class SVCCV(ClassifierMixin, _Search):
         return self._best().predict_log_proba(X)
 
 
-@documented(like=NuSVR)
-@with_parameters
+@public_estimator(like=NuSVR)
 class SVRCV(RegressorMixin, _Search):
     """`SVR` with its kernel, C and gamma chosen by cross-validation.
 
@@ -330,11 +323,6 @@ class SVRCV(RegressorMixin, _Search):
         columns, each has its own spread, and so its own C and epsilon.
     quantile : float, sequence or None, default=None
         If it is given, the plain estimator is a `QuantileSVR` for it, which is scored by its pinball loss.
-    {parameters}
-
-    Attributes
-    ----------
-    {attributes}
 
     Examples
     --------

@@ -28,8 +28,7 @@ def warn_of_unseen_classes(svm: BaseSVM, reduction: Reduction, findings: Finding
     if reduction.targets.outputs is None:
         message = (
             f"{name} has learnt nothing about {len(unseen)} of its {count} classes ({listed(unseen)}). No "
-            f"hyperplane cuts them from all the others, so one-vs-rest gives them w = 0 and a constant score. "
-            + svm._remedy_for_unseen
+            f"hyperplane cuts them from all the others, so one-vs-rest gives them w = 0 and a constant score. " + remedy
         )
     else:
         message = (

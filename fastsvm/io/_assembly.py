@@ -11,7 +11,7 @@ from sklearn.pipeline import Pipeline
 from fastsvm import _checks
 from fastsvm._estimators.base import BaseSVM
 from fastsvm._estimators.classifiers import SVC, NuSVC
-from fastsvm._estimators.linear import LinearSVC, LinearSVR
+from fastsvm._estimators.linear import BaseLinear, LinearSVC, LinearSVR
 from fastsvm._estimators.local import LocalSVC, LocalSVR
 from fastsvm._estimators.one_class import OneClassSVM
 from fastsvm._estimators.regressors import SVR, NuSVR, QuantileSVR
@@ -109,26 +109,27 @@ def assemble(name: str, parameters: dict[str, Any], attributes: dict[str, Any], 
     estimator._check_parameters()
     details["tolerance"] = _checks.number("the tolerance", details["tolerance"], least=0)
     n_classes = n_problems = 1
-    if name == "SVC" and np.ndim(attributes.get("class_weight_", 0)) == 2:
+    is_linear = isinstance(estimator, BaseLinear)
+    if isinstance(estimator, SVC) and np.ndim(attributes.get("class_weight_", 0)) == 2:
         n_problems = _check_indicators(attributes, details)
     elif is_classifier(estimator):
         n_classes, n_problems = _check_classes(attributes, details)
     elif "classes_" in attributes:
         raise ValueError(f"{name} has no classes_")
-    elif name == "SVR":  # which may have many outputs
+    elif isinstance(estimator, SVR):  # which may have many outputs
         n_problems = max(1, len(_checked(attributes, "intercept_", "f", None)))
-    elif name == "QuantileSVR":
+    elif isinstance(estimator, QuantileSVR):
         n_problems = np.size(estimator.quantile)
     _checked(attributes, "intercept_", "f", n_problems)
     if "mixing_" in attributes:
-        if n_classes < 3 or details["pairwise"] or name.startswith("Linear"):
+        if n_classes < 3 or details["pairwise"] or is_linear:
             raise ValueError("only a one-vs-rest model with a kernel has mixing_")
         _checked(attributes, "mixing_", "f", n_classes + 1, n_classes)
     _checks.integer("fit_status_", attributes.get("fit_status_"), least=0)
-    if name.startswith("Linear"):
+    if is_linear:
         shape = [n_problems] * is_classifier(estimator)
         _checked(attributes, "coef_", "f", *shape, _checked_width(attributes))
-    elif name.startswith("Local"):
+    elif isinstance(estimator, LocalSVC | LocalSVR):
         _check_cells(attributes, details, n_problems)
     else:
         _check_expansion(attributes, details, n_classes, n_problems)
