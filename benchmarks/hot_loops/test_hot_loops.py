@@ -139,13 +139,8 @@ def test_cholesky(benchmark):
     with ThreadPool(1) as pool:
         block = evaluator.block(points, rows, pool)
 
-        def factorise():
-            factor = Cholesky(pool)
-            factor.grow(len(rows))
-            factor.write(0, 0, block, rows, rows)
-            return factor.factorise(1e-6, lambda: True)
-
-        assert timed(benchmark, factorise, lambda _: len(rows) ** 3 / 6)
+        factor = timed(benchmark, lambda: Cholesky.of(block, rows, 1e-6, pool), lambda _: len(rows) ** 3 / 6)
+    assert factor.reciprocal_diagonal().all()
 
 
 @pytest.mark.benchmark(group="stored rows: 256 of 32,768 values", max_time=0.3)

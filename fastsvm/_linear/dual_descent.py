@@ -1,6 +1,6 @@
 """Coordinate descent on the dual, for the L2 penalty. It is the quickest method for wide, well-scaled rows.
 
-Each round begins with the scores of all the rows, which sigma the duality gap and show which rows are settled.
+Each round begins with the scores of all the rows, which give the duality gap and show which rows are settled.
 It then makes passes over the others in random order, and sets more of them aside as it goes.
 """
 
@@ -18,6 +18,7 @@ from fastsvm._linear.tracker import Solver, Tracker
 from fastsvm._native.arrays import Array, Index, Vector, arange
 from fastsvm._native.jit import compiled
 
+# To measure these again: python -m benchmarks.tuning linear
 _REDUCTION = 0.1  # of the duality gap in one round
 _LONGEST_ROUND = 4  # as much work as this many passes over all the rows
 _TRIAL_ROUNDS, _MOST_ROUNDS = 15, 300

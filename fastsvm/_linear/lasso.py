@@ -7,7 +7,6 @@ import numpy as np
 
 from fastsvm import _checks
 from fastsvm._costs import LONGEST_CHUNK_NS, cholesky_ns
-from fastsvm._linear import symmetric
 from fastsvm._linear.design import HostDesign
 from fastsvm._linear.matrix import Matrix, add_row, dot, shuffle, span
 from fastsvm._linear.objective import inner
@@ -15,9 +14,12 @@ from fastsvm._linear.steps import NewtonSteps
 from fastsvm._native.arrays import Array, Index, Vector, arange, read_only
 from fastsvm._native.jit import compiled
 from fastsvm._native.simd import element
+from fastsvm._native.threads import ThreadPool
+from fastsvm._solver.newton.cholesky import Cholesky
 from fastsvm._solver.newton.stepwise import newton
 from fastsvm._solver.qp.problem import Variables
 
+# To measure these again: python -m benchmarks.tuning 20news-l1
 _FEW_COLUMNS = 128  # so many may always join the nonzero weights in one step
 _LARGEST_HESSIAN = 2048
 _REDUCTION = 0.03  # of the greatest violation, at which a step is good enough
@@ -114,7 +116,7 @@ class LassoSteps(NewtonSteps):
             # With few columns, an exact solve costs too little to skip.
             if _descend(H, True, diagonal, model, moved, order, n_passes) and (done or count > _FEW_COLUMNS + 1):
                 return
-            self._repeat(lambda: _solve_with_signs(hessian, model, moved))
+            self._repeat(lambda: _solve_with_signs(hessian, model, moved, self._design.pool))
         self._has_failed = True
         self._repeat(lambda: _solve_by_active_set(hessian, model, moved, self._may_go_on))
 
@@ -128,14 +130,12 @@ class LassoSteps(NewtonSteps):
         return not self._tracker.is_late()
 
 
-def _solve_with_signs(hessian: Array, model: _Model, moved: Vector) -> bool:
+def _solve_with_signs(hessian: Array, model: _Model, moved: Vector, pool: ThreadPool) -> bool:
     """Move the nonzero x towards their optimum, until one of them reaches zero. Return whether none did."""
     x, gradient, weights, _ = model
     free = np.flatnonzero(x)
-    block = np.zeros((symmetric.padded_size(len(free)),) * 2)
-    block[: len(free), : len(free)] = hessian[np.ix_(free, free)]
-    descent = (-gradient - moved - weights * np.sign(x))[free]
-    step = symmetric.solve(block, 1.0, 1e-14 * len(free) * hessian.diagonal()[free], descent)
+    factor = Cholesky.of(hessian, free, 1e-14 * len(free) * hessian.diagonal()[free], pool, definite=True)
+    step = factor.solve((-gradient - moved - weights * np.sign(x))[free])
     to_zero = np.where((x[free] * step < 0) & (weights[free] > 0), -x[free] / np.where(step, step, 1), np.inf)
     step_size = to_zero.min(initial=1.0)
     x[free] = np.where(to_zero <= step_size, 0.0, x[free] + step_size * step)

@@ -7,12 +7,13 @@ from enum import Enum
 import numpy as np
 
 from fastsvm._costs import LARGEST_FACTORISED, cholesky_ns
-from fastsvm._linear import symmetric
 from fastsvm._linear.design import Design, HostDesign
 from fastsvm._linear.objective import inner
 from fastsvm._linear.steps import NewtonSteps
 from fastsvm._native.arrays import Array, Vector, arange
+from fastsvm._solver.newton.cholesky import Cholesky
 
+# To measure these again: python -m benchmarks.tuning linear
 _USUAL_ITERATIONS, _MOST_ITERATIONS = 30, 500  # of conjugate gradients, in one step
 _RESIDUAL = 0.05  # they stop at this share of the gradient
 _DIAGONAL_SHARE = 0.01  # more of the diagonal would spread out the many eigenvalues that the penalty puts at 1
@@ -39,7 +40,8 @@ class RidgeSteps(NewtonSteps):
             size = self._design.width + has_intercept
             hessian = self._hessian(curved, self._all_columns)
             step = np.zeros(len(w))
-            step[:size] = symmetric.solve(hessian, curvature, weights[:size], descent[:size])
+            factor = Cholesky.of(hessian, arange(size), weights[:size] / curvature, self._design.pool, definite=True)
+            step[:size] = factor.solve(descent[:size] / curvature)
         else:
             indices = np.flatnonzero(curved)
             rows = self._design.subset(indices)
@@ -102,12 +104,11 @@ def _inverse_by_rows(
     """
     count = len(curvatures)
     gram = HostDesign(rows.transposed(), rows.pool).outer_products(np.ones(rows.width), arange(count))
-    U = np.empty_like(gram)
-    symmetric.factorise(gram, 1.0, 1 / curvatures + 1e-12 * gram.diagonal()[:count], U)
+    ridges = 1 / curvatures + 1e-12 * gram.diagonal()[:count]
+    factor = Cholesky.of(gram, arange(count), ridges, rows.pool, definite=True)
 
     def without_intercept(scores: Vector) -> Vector:
-        symmetric.solve_factorised(U, scores)
-        return rows.sums(scores[None])[0]
+        return rows.sums(factor.solve(scores)[None])[0]
 
     # The step that keeps the scores as they are when the intercept rises by 1, and the curvature along it.
     balanced = -without_intercept(np.ones(count))

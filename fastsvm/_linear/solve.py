@@ -14,6 +14,7 @@ from fastsvm._linear.objective import Extent, Loss, Penalty
 from fastsvm._linear.tracker import Stopping, Tracker
 from fastsvm._native.arrays import Index, Vector, arange, spaced
 
+# To measure these again: python -m benchmarks.tuning linear
 _USUAL_PASSES = 30  # dual descent is tried first if Newton's method would cost more than this many of its passes
 _SAMPLE_RATIO = 8
 _LEAST_SAMPLE = 2000

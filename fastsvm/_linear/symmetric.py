@@ -1,4 +1,4 @@
-"""Forms X'DX and solves with it. BLAS would do both, but on threads that `n_jobs` does not control.
+"""Forms X'DX. BLAS would, but on threads that `n_jobs` does not control.
 
 A symmetric matrix is held in the upper triangle of a square array whose side is a `padded_size`.
 """
@@ -14,8 +14,6 @@ from fastsvm._native.simd import element
 
 LANES = 2 * REGISTER_BYTES // 8  # the float64 values in two registers
 _PANEL_ROWS = 64  # that are handled at a time
-_PIVOTS = 32
-_LEAST_PIVOT = 1e-15  # relative to its diagonal entry; anything less is rounding error
 
 
 def padded_size(size: int) -> int:
@@ -23,11 +21,11 @@ def padded_size(size: int) -> int:
 
 
 @helper
-def _add_products(total: Array, left: Array, right: Array, depth: int, first: int) -> None:
-    """total += left[:depth].T @ right[:depth], in the upper triangle from row and column `first` on."""
+def _add_products(total: Array, left: Array, right: Array, depth: int) -> None:
+    """total += left[:depth].T @ right[:depth], in the upper triangle."""
     size = total.shape[1]
-    for j in range(first, size, LANES):
-        for i in range(first, j + LANES, 4):
+    for j in range(0, size, LANES):
+        for i in range(0, j + LANES, 4):
             at = i * size + j
             a, b = simd.load(total, at, 2), simd.load(total, at + size, 2)
             c, d = simd.load(total, at + 2 * size, 2), simd.load(total, at + 3 * size, 2)
@@ -64,7 +62,7 @@ def add_dense_outer_products(X: Matrix, rows: Index, factors: Vector, columns: I
         for i in range(depth):
             for at in range(i * size, (i + 1) * size, LANES):
                 simd.store(scaled, at, simd.multiply(simd.load(plain, at, 2), element(factors, first + i)))
-        _add_products(total, scaled, plain, depth, 0)
+        _add_products(total, scaled, plain, depth)
 
 
 @compiled(dtype_args=1)
@@ -83,59 +81,3 @@ def add_sparse_outer_products(X: Matrix, rows: Index, factors: Vector, places: I
             factor = factors[i] * values[a]
             for b in range(a, np.int64(count) + 1):
                 total[row, element(columns, b)] += factor * element(values, b)
-
-
-@compiled()
-def factorise(matrix: Array, scale: float, diagonal: Vector, U: Array) -> None:
-    """Cholesky's U, with U'U = scale * matrix + diag(diagonal) in the first len(diagonal) rows and columns.
-
-    Pivots that rounding has destroyed are raised, so the factor is always that of a positive definite matrix.
-    """
-    size = len(matrix)
-    count = len(diagonal)
-    negated = np.empty((_PIVOTS, size))
-    for i in range(size):
-        for at in range(i * size + i - i % LANES, (i + 1) * size, LANES):
-            simd.store(U, at, simd.multiply(simd.load(matrix, at, 2), scale))
-    for first in range(0, count, _PIVOTS):
-        last = min(first + _PIVOTS, count)
-        for i in range(first, last):
-            for j in range(i - i % LANES, size, LANES):
-                row = simd.load(U, i * size + j, 2)
-                for above in range(first, i):
-                    row = simd.add_product(row, simd.load(U, above * size + j, 2), -element(U, above * size + i))
-                simd.store(U, i * size + j, row)
-            least = max(diagonal[i], _LEAST_PIVOT * count * abs(scale * matrix[i, i]), 1e-200)
-            pivot = np.sqrt(max(U[i, i] + diagonal[i], least))
-            for j in range(i - i % LANES, size, LANES):
-                row = simd.multiply(simd.load(U, i * size + j, 2), 1 / pivot)
-                simd.store(U, i * size + j, row)
-                simd.store(negated, (i - first) * size + j, simd.multiply(row, -1.0))
-            U[i, i] = pivot
-        if last < count:
-            _add_products(U, negated, U[first:], _PIVOTS, last)
-
-
-@compiled(reorder_sums=True)
-def solve_factorised(U: Array, x: Vector) -> None:
-    """Replace x with the solution of U'U solution = x."""
-    size = len(U)
-    count = len(x)
-    for i in range(count):
-        x[i] = solved = x[i] / U[i, i]
-        for j in range(count - i - 1):
-            x[np.uint64(i + 1 + j)] -= solved * element(U, i * size + i + 1 + j)
-    for i in range(count - 1, -1, -1):
-        known = 0.0
-        for j in range(count - i - 1):
-            known += element(U, i * size + i + 1 + j) * element(x, i + 1 + j)
-        x[i] = (x[i] - known) / U[i, i]
-
-
-def solve(matrix: Array, scale: float, diagonal: Vector, right_side: Vector) -> Vector:
-    """The x with (scale * matrix + diag(diagonal)) x = right_side."""
-    U = np.empty_like(matrix)
-    x = right_side.copy()
-    factorise(matrix, scale, diagonal, U)
-    solve_factorised(U, x)
-    return x

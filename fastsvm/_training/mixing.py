@@ -10,12 +10,13 @@ import math
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from fastsvm._linear import symmetric
 from fastsvm._native.arrays import Array, arange, scattered, spaced
+from fastsvm._solver.newton.cholesky import Cholesky
 from fastsvm._training.calibration import fit_logit_change, log_loss
 from fastsvm._training.fit import Fit
 from fastsvm._training.reduction import Reduction
 
+# To measure these again: python -m benchmarks.tuning 20news
 _SAMPLED_ROWS = 200
 _RIDGE = 1.5
 _STEPS_TIMES_CLASSES = 200  # a step costs more with more classes, and fewer steps regularise the larger matrix
@@ -26,15 +27,12 @@ def kernel_span(fit: Fit) -> float:
 
     The pivots of Cholesky's method are the variance of each row that the rows before it cannot explain.
     """
-    K = _centred_sample(fit)
+    K = np.ascontiguousarray(_centred_sample(fit))
     count = len(K)
-    variance = max(float(K.diagonal().mean()), 1e-100)
-    ridge = 1e-4
-    matrix = np.pad(K, (0, symmetric.padded_size(count) - count))
-    factor = np.empty_like(matrix)
-    symmetric.factorise(matrix, 1 / variance, np.full(count, ridge), factor)
-    pivots = np.nan_to_num(factor.diagonal()[:count] ** 2, nan=ridge)  # an indefinite kernel can overflow
-    unexplained = float(np.median((pivots * variance / (K.diagonal() + 1e-100))[count // 2 :]))
+    ridge = 1e-4 * max(float(K.diagonal().mean()), 1e-100)
+    reciprocals = Cholesky.of(K, arange(count), ridge, fit.pool).reciprocal_diagonal()[:count]
+    pivots = np.where(reciprocals, reciprocals, np.inf) ** -2  # an indefinite kernel leaves rows out
+    unexplained = float(np.median((pivots / (K.diagonal() + 1e-100))[count // 2 :]))
     share = int(3.3 * min(1.0, unexplained)) / 4  # in steps, so that the choice of the sample matters little
     return share * float(np.median(K.diagonal()))
 

@@ -13,7 +13,7 @@ from sklearn import svm
 from sklearn.exceptions import ConvergenceWarning
 
 from fastsvm import SVC, SVR, LinearSVC, LinearSVR
-from fastsvm._linear import lasso, ridge, solve, symmetric
+from fastsvm._linear import lasso, ridge, solve
 from fastsvm._linear.design import HostDesign
 from fastsvm._native.threads import ThreadPool
 
@@ -42,6 +42,7 @@ def method(request, monkeypatch):
         monkeypatch.setattr(lasso, "_FEW_COLUMNS", 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("intercept", INTERCEPTS)
 @pytest.mark.parametrize("loss", LOSSES)
 def test_against_an_independent_solution(loss, intercept, method):
@@ -85,6 +86,7 @@ def test_a_free_intercept_gives_the_model_of_the_linear_kernel():
     assert_allclose(free.predict(X), SVR(kernel="linear", tol=1e-8).fit(X, y + 1000).predict(X), atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("intercept", ["penalised", "free"])
 @pytest.mark.parametrize("shape", [(20_000, 8), (150, 400)], ids=["tall", "wide"])
 @pytest.mark.parametrize("loss", LOSSES)
@@ -106,14 +108,14 @@ def random_plane(count, width):
 @pytest.fixture
 def few_factorisations(monkeypatch):
     """Fails a fit that goes on solving with signs that do not settle, which takes hundreds of solves in each step."""
-    exact = symmetric.solve
+    exact = lasso._solve_with_signs
     numbers = itertools.count()
 
     def limited(*arguments):
         assert next(numbers) < 500
         return exact(*arguments)
 
-    monkeypatch.setattr(symmetric, "solve", limited)
+    monkeypatch.setattr(lasso, "_solve_with_signs", limited)
 
 
 def assert_lasso_is_optimal(model, X, y):
@@ -126,6 +128,7 @@ def assert_lasso_is_optimal(model, X, y):
     assert_allclose(gradient[w != 0], -np.sign(w[w != 0]), atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("intercept", ["none", "penalised", "free"])
 @pytest.mark.parametrize("shape", [(480, 300), (100, 1000)], ids=["tall", "wide"])
 @pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
@@ -135,6 +138,7 @@ def test_the_lasso_ends_on_features_that_are_not_centred(layout, shape, intercep
     assert_lasso_is_optimal(model, X + 100, y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("features", ["hard margin", "scaled", "correlated", "repeated"])
 def test_the_lasso_ends_on_other_ill_conditioned_features(features, few_factorisations):
     X, y = random_plane(480, 300)
@@ -189,11 +193,11 @@ def test_products_against_numpy(width, layout):
         assert_allclose(design.squared_norms, (Z[:, :-1] ** 2).sum(axis=1))
         for chosen in (columns, np.arange(width, dtype=np.int64)):
             part, found = Z[:, [*chosen, -1]], design.outer_products(factors[0], chosen)
-            hessian, ones = part.T * factors[0] @ part, np.ones(len(chosen) + 1)
-            assert_allclose(np.triu(found[: len(ones), : len(ones)]), np.triu(hessian), atol=1e-10)
-            assert_allclose(symmetric.solve(found, 2.0, ones, ones), np.linalg.solve(2 * hessian + np.diag(ones), ones))
+            hessian = part.T * factors[0] @ part
+            assert_allclose(np.triu(found[: len(hessian), : len(hessian)]), np.triu(hessian), atol=1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("density", [1.0, 0.1])
 @pytest.mark.parametrize("name, options", [("SVC", {"multiclass": "ovr"}), ("SVC", {"multiclass": "ovo"}), ("SVR", {})])
 def test_the_linear_kernel_starts_from_these_solvers_and_stays_exact(name, options, density, monkeypatch):

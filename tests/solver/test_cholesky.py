@@ -21,13 +21,9 @@ def kernel_matrix(count):
 def extend(factor, K, members, ridge=RIDGE, may_go_on=lambda: True):
     """Add the members that the factor lacks. A member of -1 is a row of zeros."""
     first = factor.size
-    factor.grow(len(members) - first)
+    factor.grow(len(members) - first, ridge)
     factor.write(first, 0, K, members[first:], members)
-    return factor.factorise(ridge, may_go_on)
-
-
-def solved(factor, b):
-    return factor.solve_upper(factor.solve_lower(b))
+    return factor.factorise(may_go_on)
 
 
 @pytest.mark.parametrize("sizes", [[64], [704], [64, 128, 704], [640, 704]], ids=str)
@@ -38,7 +34,7 @@ def test_the_solution_is_the_same_however_the_factor_grew_and_on_any_threads(siz
         with ThreadPool(n_jobs) as pool:
             factor = Cholesky(pool)
             assert all(extend(factor, K, np.arange(count)) for count in steps)
-            found.append(solved(factor, b))
+            found.append(factor.solve(b))
     assert_allclose(found[0], np.linalg.solve(K + RIDGE * np.eye(size), b), rtol=1e-7, atol=1e-7)
     assert_array_equal(*found)
 
@@ -50,7 +46,27 @@ def test_rows_of_zeros_and_copies_are_left_out():
         extend(factor := Cholesky(pool), K, members, ridge=0.0)
     expected = np.zeros(128)
     expected[kept] = np.linalg.solve(K, b[kept])
-    assert_allclose(solved(factor, b), expected, atol=1e-12)
+    assert_allclose(factor.solve(b), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("definite", [False, True])
+@pytest.mark.parametrize("size", [0, 1, 5, 64, 65, 200])
+def test_a_factor_of_any_size_from_an_upper_triangle_with_a_ridge_for_each_row(size, definite):
+    K, members, ridges = kernel_matrix(400), 2 * np.arange(size), np.linspace(0.1, 2, size)
+    A, b = K[np.ix_(members, members)] + np.diag(ridges), np.cos(np.arange(size))
+    K[np.tril_indices(400, -1)] = 1e9
+    with ThreadPool(2) as pool:
+        factor = Cholesky.of(K, members, ridges, pool, definite)
+    assert_allclose(factor.solve(b), np.linalg.solve(A, b), atol=1e-12)
+    if size:
+        assert_allclose(1 / factor.reciprocal_diagonal()[:size], np.linalg.cholesky(A).diagonal())
+
+
+def test_a_definite_factor_leaves_no_row_out_where_rounding_has_swallowed_the_ridge():
+    with ThreadPool(1) as pool:
+        factor = Cholesky.of(np.full((3, 3), 1e20), np.arange(3), 1.0, pool, definite=True)
+    b = np.array([0.0, 1, -1])
+    assert b @ factor.solve(b) > 0
 
 
 def test_a_factorisation_can_be_stopped():

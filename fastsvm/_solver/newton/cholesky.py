@@ -1,4 +1,4 @@
-"""A Cholesky factor L that is computed on the thread pool, and that can grow by more rows.
+"""The blocked Cholesky factor L of the proximal method and of the linear solvers. It can grow by more rows.
 
 Rows are held in *strips* of up to `TILE`. A strip has the shape (panels, columns, `_LANES`), so that one column of a
 panel of rows is one SIMD vector. The strips of L end at the diagonal, where they hold its reciprocals. A *tile* is
@@ -6,11 +6,14 @@ panel of rows is one SIMD vector. The strips of L end at the diagonal, where the
 as it would with LAPACK.
 
 A row that depends on those before it is left out: its reciprocal is zero, and so is its entry in every solution.
-That is also how rows of zeros fill up the last strip.
+That is also how rows of zeros fill up the last panel. A factor that is `definite` has its pivot raised instead.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
+from itertools import accumulate, pairwise
+from typing import Self
 
 import numpy as np
 
@@ -27,6 +30,7 @@ _LANES = 2 * REGISTER_BYTES // 8
 _AT_ONCE = 4  # columns of a panel that are summed in registers
 _DEPTH = 1024 // _LANES  # terms of those sums that are added at a time, so that their factors stay in the L1 cache
 _LEAST_PIVOT = 1e-13  # relative to its diagonal entry; anything less is rounding error
+_RAISED_PIVOT = 1e-15  # likewise, for each row of the matrix
 
 
 class Cholesky:
@@ -36,58 +40,82 @@ class Cholesky:
         self._pool = pool
         self._strips: list[Array] = []
         self._n_factorised = 0  # strips
+        self._ridges = np.zeros(0)
+        self._raised_pivot = 0.0
+
+    @classmethod
+    def of(cls, matrix: Array, rows: Index, ridges: Vector | float, pool: ThreadPool, definite: bool = False) -> Self:
+        """The factor of matrix[rows][:, rows] + diag(ridges). Only the upper triangle of that is read."""
+        factor = cls(pool)
+        factor._raised_pivot = definite * _RAISED_PIVOT * len(rows)
+        factor.grow(len(rows), ridges)
+        factor.write(0, 0, matrix, rows, rows)
+        factor.factorise(lambda: True)
+        return factor
 
     @property
     def size(self) -> int:
         return TILE * len(self._strips)
 
-    def grow(self, count: int) -> None:
-        """Make room for `count` more rows, which is a multiple of `TILE`."""
-        ends = TILE * np.cumsum(range(self.size + TILE, self.size + count + 1, TILE))
-        memory = aligned_empty((int(ends[-1]),), FLOAT64)
-        self._strips += [part.reshape(TILE // _LANES, -1, _LANES) for part in np.split(memory, ends[:-1])]
+    def grow(self, count: int, ridges: Vector | float) -> None:
+        """Make room for `count` more rows, with `ridges` on the diagonal. Only whole strips can be followed by more."""
+        first = self.size
+        starts = range(first, first + count, TILE)
+        shapes = [(-(-min(TILE, first + count - start) // _LANES), start + TILE, _LANES) for start in starts]
+        edges = [0, *accumulate(map(math.prod, shapes))]
+        memory = aligned_empty((edges[-1],), FLOAT64)
+        self._strips += [memory[a:b].reshape(shape) for (a, b), shape in zip(pairwise(edges), shapes, strict=True)]
+        self._ridges = np.concatenate([self._ridges, np.zeros(self.size - first)])
+        self._ridges[first : first + count] = ridges
 
     def write(self, first_row: int, first_column: int, matrix: Array, rows: Index, columns: Index) -> None:
-        """Set a rectangle to matrix[rows][:, columns], as far as the diagonal. An index of -1 stands for zeros."""
+        """Set a rectangle to matrix[columns][:, rows].T, as far as the diagonal. An index of -1 stands for zeros."""
         source = read_only(matrix)
 
         def task(first: int, last: int) -> None:
             for strip in range(first, last):
                 _write(self._strips[first_row // TILE + strip], first_column, source, rows[strip * TILE :], columns)
 
-        self._pool.split(task, len(rows) // TILE, TILE * len(columns) * COPY_NS / 2)
+        self._pool.split(task, -(-len(rows) // TILE), TILE * len(columns) * COPY_NS / 2)
 
-    def factorise(self, ridge: float, may_go_on: Callable[[], bool]) -> bool:
-        """Factorise the new rows, with `ridge` added to their diagonal. If it returns false, the factor is spoilt."""
+    def factorise(self, may_go_on: Callable[[], bool]) -> bool:
+        """Factorise the new rows. If it returns false, the factor is spoilt."""
         strips = self._strips
-        for column in range(len(strips)):
-            first = max(column, self._n_factorised)
-            if column == first == 0:
-                _solve_tile(strips[0], strips[0], 0, ridge, True)
-            first += first == column
-            self._pool.split(
-                partial(self._solve_tiles, column, first, ridge),
-                len(strips) - first,
-                TILE**3 * (column + 1) * TILE_FLOP_NS,
-            )
+        if strips and not self._n_factorised:
+            self._solve_tile(strips[0], strips[0])
+        for column in range(len(strips) - 1):
+            first = max(column + 1, self._n_factorised)
+            cost_ns = TILE**3 * (column + 1) * TILE_FLOP_NS
+            self._pool.split(partial(self._solve_tiles, column, first), len(strips) - first, cost_ns)
             if not may_go_on():
                 return False
         self._n_factorised = len(strips)
         return True
 
-    def _solve_tiles(self, column: int, offset: int, ridge: float, first: int, last: int) -> None:
+    def _solve_tiles(self, column: int, offset: int, first: int, last: int) -> None:
         """The next tile on the diagonal is solved beside those of this column, so that no thread waits for it."""
         for row in range(offset + first, offset + last):
             strip = self._strips[row]
-            _solve_tile(strip, self._strips[column], 0, 0.0, False)
+            self._solve_tile(strip, self._strips[column])
             if row == column + 1:
-                _solve_tile(strip, strip, 0, ridge, True)
+                self._solve_tile(strip, strip)
+
+    def _solve_tile(self, strip: Array, own: Array, start: int = 0) -> None:
+        _solve_tile(strip, own, start, self._ridges, self._raised_pivot, strip is own)
 
     def solve_strip(self, strip: Array, start: int, first: int) -> None:
         """`solve_lower` for each row of a strip that is zero before column `start`, and is solved before `first`."""
         for own in self._strips[first // TILE :]:
             self._pool.raise_if_failed()
-            _solve_tile(strip, own, start, 0.0, False)
+            self._solve_tile(strip, own, start)
+
+    def reciprocal_diagonal(self) -> Vector:
+        return np.concatenate([np.hstack(list(strip[:, -TILE:])).diagonal() for strip in self._strips])
+
+    def solve(self, vector: Vector) -> Vector:
+        """The x with L L'x = vector, which need not cover the rows that only fill up the factor."""
+        filled = np.concatenate([vector, np.zeros(self.size - len(vector))])
+        return self.solve_upper(self.solve_lower(filled))[: len(vector)]
 
     def solve_lower(self, vector: Vector) -> Vector:
         """The x with L x = vector."""
@@ -126,10 +154,10 @@ def row_products(a: Array, b: Array, start: int, stop: int) -> Array:
 
 @compiled()
 def _write(strip: Array, first_column: int, matrix: Array, rows: Index, columns: Index) -> None:
-    for row in range(TILE):
-        source = rows[row] * matrix.shape[1]
-        for column in range(min(len(columns), strip.shape[1] - first_column)):
-            value = element(matrix, source + columns[column]) if min(rows[row], columns[column]) >= 0 else 0.0
+    for column in range(min(-(-len(columns) // _LANES) * _LANES, strip.shape[1] - first_column)):
+        source = columns[column] * matrix.shape[1] if column < len(columns) else -1
+        for row in range(len(strip) * _LANES):
+            value = element(matrix, source + rows[row]) if row < len(rows) and min(rows[row], source) >= 0 else 0.0
             strip[row // _LANES, np.uint64(first_column + column), row % _LANES] = value
 
 
@@ -166,11 +194,11 @@ _subtract_row_products = compiled()(subtract_row_products)
 
 
 @compiled()
-def _solve_tile(strip: Array, own: Array, start: int, ridge: float, on_diagonal: bool) -> None:
+def _solve_tile(strip: Array, own: Array, start: int, ridges: Vector, raised_pivot: float, on_diagonal: bool) -> None:
     """Solve the tile of `strip` that lies under the diagonal of `own`. On the diagonal, they are the same strip."""
     first = own.shape[1] - TILE
     diagonal = np.empty(TILE)
-    for j in range(TILE if on_diagonal else 0):
+    for j in range(len(own) * _LANES if on_diagonal else 0):
         diagonal[j] = element(own, _offset(own, j, first + j))
     subtract_row_products(strip, first, strip, own, start, first)
     for i in range(0, len(strip) * _LANES, _LANES):
@@ -184,9 +212,12 @@ def _solve_tile(strip: Array, own: Array, start: int, ridge: float, on_diagonal:
                 column = add_product(column, load(strip, _offset(strip, i, k), 2), -element(own, _offset(own, j, k)))
             if on_diagonal and j >= i:
                 store(strip, at, column)
-                pivot = element(strip, at + j - i) + ridge
-                is_sound = diagonal[j] > 0 and pivot > _LEAST_PIVOT * diagonal[j]
-                reciprocal = 1 / np.sqrt(pivot) if is_sound else 0.0
+                pivot = element(strip, at + j - i) + ridges[first + j]
+                if raised_pivot:
+                    reciprocal = 1 / np.sqrt(max(pivot, ridges[first + j], raised_pivot * abs(diagonal[j]), 1e-200))
+                else:
+                    is_sound = diagonal[j] > 0 and pivot > _LEAST_PIVOT * diagonal[j]
+                    reciprocal = 1 / np.sqrt(pivot) if is_sound else 0.0
                 is_below = simd.ramp(simd.filled(strip, i - j, 2))
                 store(strip, at, simd.where_greater(is_below, 0, simd.multiply(column, reciprocal), 0))
                 strip[i // _LANES, first + j, j - i] = reciprocal
@@ -223,16 +254,16 @@ subtract_rows = compiled()(subtract_combination)
 def _substitute_forwards(strip: Array, x: Vector) -> None:
     first = strip.shape[1] - TILE
     subtract_dot_products(x, first, strip, x, 0 * first, first)
-    for i in range(TILE):
+    for i in range(len(strip) * _LANES):
         x[first + i] *= element(strip, _offset(strip, i, first + i))
-        for below in range(i + 1, TILE):
+        for below in range(i + 1, len(strip) * _LANES):
             x[first + below] -= x[first + i] * element(strip, _offset(strip, below, first + i))
 
 
 @compiled()
 def _substitute_backwards(strip: Array, x: Vector) -> None:
     first = strip.shape[1] - TILE
-    for i in range(TILE - 1, -1, -1):
+    for i in range(len(strip) * _LANES - 1, -1, -1):
         x[first + i] *= element(strip, _offset(strip, i, first + i))
         for before in range(first, first + i):
             x[before] -= x[first + i] * element(strip, _offset(strip, i, before))

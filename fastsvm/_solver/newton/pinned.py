@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastsvm._costs import READ_NS, TILE_FLOP_NS
-from fastsvm._native.arrays import Array, Index, Vector, arange, padded
+from fastsvm._native.arrays import Array, Index, Vector, arange
 from fastsvm._native.threads import ThreadPool
 from fastsvm._solver.newton import cholesky
 from fastsvm._solver.newton.cholesky import TILE, Cholesky
@@ -47,7 +47,7 @@ class PinnedSystem:
         self._units: list[_Units] = []
         self._column_of = np.zeros(capacity, np.int64)  # each variable's in Z, or 0 if it has none
         self._n_columns = _GROUPS
-        self._products = np.zeros((_GROUPS, _GROUPS))  # Z'Z, in the lower triangle
+        self._products = np.zeros((_GROUPS, _GROUPS))  # Z'Z, in the upper triangle
         self._solved = 0  # entries of each column
 
     def set_gradient(self, gradient: Vector, groups: Array) -> None:
@@ -66,15 +66,9 @@ class PinnedSystem:
         order = np.argsort(self._column_of[pinned])
         columns = np.append(arange(_GROUPS), self._column_of[pinned[order]])
         count = len(columns)
-        filled = np.pad(columns, (0, padded(count) - count), constant_values=-1)
-        small = Cholesky(self._pool)
-        small.grow(len(filled))
-        small.write(0, 0, self._products, filled, filled)
-        small.factorise(0.0, lambda: True)
-        right_side = np.zeros(len(filled))
-        right_side[:count] = self._with_y[columns] - np.append(np.zeros(_GROUPS), values[order])
+        right_side = self._with_y[columns] - np.append(np.zeros(_GROUPS), values[order])
         multipliers = np.zeros(self._n_columns)
-        multipliers[columns] = small.solve_upper(small.solve_lower(right_side))[:count]
+        multipliers[columns] = Cholesky.of(self._products, columns, 0.0, self._pool).solve(right_side)
 
         size = self.factor.size
         left = self._vectors[0] - np.einsum("i,ik->k", multipliers[:_GROUPS], self._vectors[1:])
@@ -119,7 +113,7 @@ class PinnedSystem:
             strip, start, columns = new[-1 - number]
             for other in self._units[: len(self._units) - number]:
                 begin = max(first, start, other.start)
-                self._products[columns, other.columns] += cholesky.row_products(strip, other.strip, begin, size)
+                self._products[other.columns, columns] += cholesky.row_products(other.strip, strip, begin, size)
 
         self._pool.run(solve, len(new))
         self._pool.run(multiply, len(new))
@@ -136,6 +130,6 @@ class PinnedSystem:
             found = np.zeros((len(self._vectors), cholesky.n_rows(strip)))
             for out, vector in zip(found, self._vectors, strict=True):
                 cholesky.subtract_dots(out, 0, strip, vector, start, len(vector))
-            self._with_y[columns], self._products[columns, :_GROUPS] = -found[0], -found[1:].T
+            self._with_y[columns], self._products[:_GROUPS, columns] = -found[0], -found[1:]
 
         self._pool.run(task, len(new))

@@ -24,6 +24,7 @@ from fastsvm._solver.state.active_set import ActiveSet
 from fastsvm._solver.state.monitor import Monitor
 from fastsvm._solver.state.rounds import Update
 
+# To measure these again: python -m benchmarks.tuning stiff
 _RIDGE = 0.02  # times the violation, over a typical free alpha
 _LOWER_BY, _RAISE_BY = 4, 30  # the ridge changes only by at least these factors, as that costs a factorisation
 _MOST_DAMPING = 0.3  # and it is lowered only if it made up more than this share of the last step's curvature
@@ -112,7 +113,7 @@ class ProximalNewton:
         gram = self._outermost.gram.in_float64()
         rows = np.where(self._members < 0, -1, self._outermost.rows[self._members])
         n_old = factor.size
-        factor.grow(len(rows) - n_old)
+        factor.grow(len(rows) - n_old, self._ridge)
         piece = min(PROXIMAL_PIECE, 2 * (len(rows) - n_old))
         for first in range(n_old, len(rows), piece):
             some = rows[first : first + piece]
@@ -123,7 +124,7 @@ class ProximalNewton:
                 factor.write(first, column, gram.block(both), *places)
             if not may_go_on():
                 return False
-        return factor.factorise(self._ridge, may_go_on)
+        return factor.factorise(may_go_on)
 
     def _member_variables(self, active: ActiveSet, kkt: KKT) -> tuple[Index, Variables]:
         """The members' positions in `active`, and their variables, with each gradient measured from its bias."""
