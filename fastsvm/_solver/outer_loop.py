@@ -2,18 +2,18 @@
 
 from fastsvm._gram.seam import Gram, Solving
 from fastsvm._native.arrays import FLOAT32, Vector
+from fastsvm._solver.controller import Controller
 from fastsvm._solver.newton.proximal import ProximalNewton
-from fastsvm._solver.planning import Planner
 from fastsvm._solver.qp.kkt import check_kkt
 from fastsvm._solver.qp.problem import Options, Problem, QPSolution, Status
 from fastsvm._solver.shrinking import Shrinker
 from fastsvm._solver.smo.selection import WorkingSetSelector
 from fastsvm._solver.state.active_set import ActiveSet
 from fastsvm._solver.state.monitor import Monitor
+from fastsvm._solver.state.rounds import Method
 from fastsvm._solver.state.start import initialise
 from fastsvm._solver.stopping import StoppingRule
 from fastsvm._solver.subproblem import solve_subproblems
-from fastsvm._solver.switching import ProximalSwitch
 
 
 def outer_loop(
@@ -30,10 +30,9 @@ def outer_loop(
     outermost, rounding = yield from initialise(problem, alpha, gram, monitor, max_growth)  # 1
     shrinker = Shrinker(options.shrinking, problem.n_groups, monitor)
     stopping = StoppingRule(problem, outermost, rounding, options, monitor)
-    planner = Planner(gram.traits, monitor)
+    controller = Controller(monitor)
     selector = WorkingSetSelector(gram.traits)
     proximal = ProximalNewton(outermost, monitor)
-    switch = ProximalSwitch(gram.traits, monitor)
     stopped: Status | None = None
     while True:
         is_cold = selector.n_rounds == 0 and monitor.n_support == 0
@@ -47,28 +46,25 @@ def outer_loop(
                 continue
             monitor.report(kkt.violation)
             n_violators = active.rank(kkt)  # 5
-            switch.assess(active, kkt, n_violators)
-            if switch.is_on and shrinker.recall(active, switch.least_size):  # 6
+            plan = controller.plan(active, kkt, n_violators)  # 6
+            if plan.method is Method.PROXIMAL_NEWTON and shrinker.recall(active, controller.least_size):  # 7
                 continue
-            least_size = max(switch.least_size, planner.least_size)
-            if (smaller := shrinker.shrink(active, kkt, n_violators, least_size)) is not None:
+            if (smaller := shrinker.shrink(active, kkt, n_violators, controller.least_size)) is not None:
                 active = smaller
                 continue
-            if (stopped := monitor.limit_reached(active)) is not None:  # 7
+            if (stopped := monitor.limit_reached(active)) is not None:  # 8
                 continue
-            round_plan = planner.plan(active, kkt, n_violators, not switch.is_in_charge)  # 8
-            if switch.is_on:
+            if plan.method is Method.PROXIMAL_NEWTON:
                 update = proximal.solve(active, kkt, n_violators)  # 9
             else:
-                working_sets = selector.select(active, kkt, n_violators, round_plan)  # 10
-                update = solve_subproblems(active, working_sets, kkt, round_plan, rounding, monitor)
+                working_sets = selector.select(active, kkt, n_violators, plan)  # 10
+                update = solve_subproblems(active, working_sets, kkt, plan, rounding, monitor)
             update, improvement, best_step_size = active.apply(update, kkt.biases)  # 11
             monitor.record(update)  # 12
             rounding.record(update, active)
-            selector.record(update, best_step_size, n_violators, round_plan)
-            planner.record(update, improvement, round_plan)
-            switch.record(update)
-            if rounding.prevents_progress(improvement, planner.idle_rounds, active.tolerance, kkt.violation):  # 13
+            selector.record(update, best_step_size, n_violators, plan)
+            controller.record(plan, update, improvement)
+            if rounding.prevents_progress(improvement, controller.idle_rounds, active.tolerance, kkt.violation):  # 13
                 if gram.dtype == FLOAT32:
                     active.pass_alpha_up()
                     return None

@@ -25,7 +25,8 @@ from fastsvm._solver.shrinking import sample_of
 from fastsvm._solver.solve import solve
 from fastsvm._solver.state.monitor import Monitor
 
-# These set only the speed. Tolerances and slacks are multiples of `Screening._unit`.
+# To measure these again: python -m benchmarks.tuning embedded-even
+# Tolerances and slacks are multiples of `Screening._unit`.
 _SAMPLE_RATIO = 12
 _MANY_NEW = 0.02, 1.5, 1.5, 1.5  # step 2 runs, up to four times, while violators per support vector exceed this
 _CHOSEN, _POOLED = 0.9, 2.0  # the rows that it takes, for each support vector or violator

@@ -16,13 +16,13 @@ from fastsvm._solver.state.active_set import ActiveSet
 from fastsvm._solver.state.monitor import Monitor
 from fastsvm._solver.state.rounding import RoundingErrors
 
+# To measure these again: python -m benchmarks.tuning core large wide
 REDUCTION = 0.25  # a child reduces the violation by at least this factor before its parent checks again
 _WORK_BETWEEN_CHECKS = 0.5  # it also does at least this many times the work that the check will cost
 _SAMPLED_SIZE, _SAMPLE_RATIO = 8000, 8  # a cold start with this many variables begins on an eighth of them
 _HEADROOM = 1.5  # a child has this many variables for each one that is free or violates
 _MOST_SHRINKAGE = 4  # and at least a quarter of its parent's, so that a wrong guess is caught by a cheap check
 _LEAST_SAVING = 16  # the factor by which a child must be smaller than a parent that reads whole rows
-_SPARE = 2.0  # or, if it will be stored, this many times the size that it needs
 
 
 def sample_of(is_positive: Array, ratio: int) -> Index:
@@ -49,7 +49,6 @@ class Shrinker:
         A rough solution for a sample shows most rows to be irrelevant before any of them becomes a support vector.
         """
         outermost.tolerance = tolerance
-        outermost.is_new = True
         active = outermost
         is_cold &= not outermost.gram.traits.costs.reads_whole_rows  # whose working sets make few temporary ones
         while self.enabled and is_cold and active.size >= _SAMPLED_SIZE:
@@ -63,8 +62,7 @@ class Shrinker:
         """Whether an active set is solved, or has done enough that its parent should check the other variables."""
         if kkt.violation <= max(active.tolerance, rounding.resolution(kkt.biases)):
             return True
-        is_due = kkt.violation <= active.return_violation and self.monitor.work_ns >= active.return_ns
-        return is_due and not active.is_new
+        return kkt.violation <= active.return_violation and self.monitor.work_ns >= active.return_ns
 
     def recall(self, active: ActiveSet, least_size: int) -> bool:
         """Make a child due for its parent's check if it is far too small, and has done the work to pay for one."""
@@ -75,12 +73,9 @@ class Shrinker:
 
     def shrink(self, active: ActiveSet, kkt: KKT, n_violators: int, least_size: int) -> ActiveSet | None:
         """A child with the best-ranked variables, or None if that would not be much smaller."""
-        needed = max(int(_HEADROOM * (kkt.n_free + n_violators)), least_size)
         costs = active.gram.traits.costs
         least_kept = 0 if active.is_stored or costs.reads_whole_rows else active.size // _MOST_SHRINKAGE
-        if least_kept <= 2 * costs.largest_stored:  # spare variables are dear in a stored child
-            least_kept = min(least_kept, int(_SPARE * needed))
-        wanted = max(needed, least_kept)
+        wanted = max(int(_HEADROOM * (kkt.n_free + n_violators)), least_size, least_kept)
         # With whole rows, only a child that is stored saves anything, and only a small one repays its block.
         most = min(costs.largest_stored, active.size / _LEAST_SAVING) if costs.reads_whole_rows else 0.6 * active.size
         if not self.enabled or wanted >= most:

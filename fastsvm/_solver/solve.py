@@ -18,6 +18,7 @@ from fastsvm._solver.qp.problem import Options, Problem, QPSolution, Status, sna
 from fastsvm._solver.smo.direct import solve_directly
 from fastsvm._solver.state.monitor import Monitor
 
+# To measure these again: python -m benchmarks.tuning stiff generated-stiff
 _RATIO = 10.0  # between the bounds of one stage and the next
 _EASY_RELATIVE_C = 300.0  # up to this, a problem is solved without stages
 _STAGE_TOL = 0.1

@@ -13,6 +13,7 @@ from fastsvm._solver.state.monitor import Monitor
 from fastsvm._solver.state.rounding import RoundingErrors
 from fastsvm._solver.state.rounds import RoundPlan, Update
 
+# To measure these again: python -m benchmarks.tuning core wide
 _USUAL_REDUCTION = 0.1  # a subproblem is solved to this share of the present violation
 _DEEP_REDUCTION = 0.025  # or to this share, by SMO on all the free variables or on several neighbourhoods
 _COSTLY_REDUCTION = 0.001  # or there to this share, if the block was costly
@@ -55,8 +56,7 @@ def _tolerance(active: ActiveSet, sets: list[Index], kkt: KKT, plan: RoundPlan) 
     if is_everything or not plan.by_smo:  # this round may finish the active set, so go as far as its parent needs
         tolerance = min(tolerance, REDUCTION * active.return_violation)
     # Parts that each only just reach the active set's tolerance take many more rounds to agree.
-    may_finish = is_everything or (plan.takes_all_free and not active.gram.traits.costs.reads_whole_rows)
-    least = active.tolerance * (1.0 if may_finish else 0.5)
+    least = active.tolerance * (1.0 if is_everything or plan.takes_all_free else 0.5)
     return max(tolerance, least, _GREATEST_REDUCTION * kkt.violation)
 
 
@@ -74,18 +74,15 @@ def _solve(active: ActiveSet, chosen: Index, kkt: KKT, plan: RoundPlan, toleranc
     if not plan.by_smo:
         block = (gram if gram.dtype == FLOAT64 else gram.in_float64()).block(active.rows[chosen])
         max_steps = monitor.steps_left(4 * size + 64)
-        steps, solver_ns, n_members = newton(
-            block, variables, len(kkt.biases), tolerance, max_steps, plan.budget_ns, may_go_on
-        )
+        steps, solver_ns = newton(block, variables, len(kkt.biases), tolerance, max_steps, plan.budget_ns, may_go_on)
         solved = False
     else:
         max_steps = monitor.steps_left(1000 + (12 if plan.takes_all_free else 4) * size)
         steps, solved = smo(gram.block(active.rows[chosen]), variables, kkt.biases, kkt.violation, tolerance, max_steps)
         solver_ns = smo_ns(steps, size, gram.dtype.itemsize)
-        n_members = 0
     moved = np.flatnonzero(variables.alpha != before)
     before, after = before[moved], variables.alpha[moved]
     kernel_ns = gram.traits.costs.round_ns(len(gram.indices), size, len(moved))
     other_ns = solver_ns + round_overhead_ns(active.size)
     n_switched = len(moved) - int(np.count_nonzero((was_free & variables.are_free())[moved]))
-    return Update(chosen[moved], before, after, size, steps, kernel_ns, other_ns, solved, n_switched, n_members)
+    return Update(chosen[moved], before, after, size, steps, kernel_ns, other_ns, solved, n_switched)

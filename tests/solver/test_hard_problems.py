@@ -23,6 +23,7 @@ def noisy(count):
     return X, classes(target) ^ (np.random.default_rng(1).random(count) < 0.15)
 
 
+@pytest.mark.slow
 @sizes
 @pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
 @pytest.mark.parametrize("name", ESTIMATORS)
@@ -33,6 +34,7 @@ def test_large_offsets(name, share, layout, count):
     assert_optimal(estimator(name, gamma=0.2).fit(layout(X), y), layout(X), y)
 
 
+@pytest.mark.slow
 @sizes
 @pytest.mark.parametrize(
     "options",
@@ -165,6 +167,7 @@ def test_one_row_in_both_classes_has_no_hard_margin():
         SVC(C=np.inf).fit(np.r_[X, X[:1]], np.r_[y, 1 - y[0]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_max_time_leaves_an_honest_model_to_carry_on_from(name):
     X, y = task(name, 3000)

@@ -13,10 +13,11 @@ from sklearn.exceptions import ConvergenceWarning
 from fastsvm import SVC, SVR
 from fastsvm._gram.budget import MemoryBudget
 from fastsvm._native.threads import ThreadPool
-from fastsvm._solver import switching
+from fastsvm._solver import controller
 from fastsvm._solver.newton.proximal import ProximalNewton
 from fastsvm._solver.qp.problem import Status
 from fastsvm._solver.state.monitor import Monitor
+from fastsvm._solver.state.rounds import Method
 
 
 @pytest.fixture
@@ -32,21 +33,21 @@ def rounds(monkeypatch):
         return update
 
     monkeypatch.setattr(ProximalNewton, "solve", watched)
-    monkeypatch.setattr(switching, "PROXIMAL_WAIT_NS", 0)  # so that small problems will do
+    monkeypatch.setattr(controller, "PROXIMAL_WAIT_NS", 0)  # so that small problems will do
     return seen
 
 
 @pytest.fixture
 def eager(monkeypatch):
     """It takes over at the first chance, however unsuitable the problem is."""
-    assess = switching.ProximalSwitch.assess
+    plan = controller.Controller.plan
 
     def hasty(self, *arguments):
-        self._affordable_ns = np.inf if self._patience <= 4 else self._affordable_ns
-        assess(self, *arguments)
+        self._affordable_ns = np.inf if self._patience[Method.PROXIMAL_NEWTON] <= 4 else self._affordable_ns
+        return plan(self, *arguments)
 
-    monkeypatch.setattr(switching, "_FEWEST_FREE", 2)
-    monkeypatch.setattr(switching.ProximalSwitch, "assess", hasty)
+    monkeypatch.setattr(controller, "_FEWEST_FREE", 2)
+    monkeypatch.setattr(controller.Controller, "plan", hasty)
 
 
 def stiff(count=3000):
@@ -54,6 +55,7 @@ def stiff(count=3000):
     return X, target + np.random.default_rng(1).standard_normal(count) / 2
 
 
+@pytest.mark.slow
 def test_a_large_c_is_finished_in_a_few_rounds_and_the_same_on_any_threads(rounds):
     X, y = stiff()
     model = SVR(C=300, gamma=0.2, n_jobs=1).fit(X, y)
@@ -69,18 +71,20 @@ def test_a_well_conditioned_problem_is_left_to_smo_although_most_variables_are_f
     assert np.count_nonzero(abs(model.dual_coef_) < 10) > 4000 and not rounds
 
 
-def test_a_small_cache_size_limits_the_free_variables_that_it_takes_on(rounds, monkeypatch):
+@pytest.mark.slow
+def test_a_small_cache_size_limits_the_free_variables_that_it_takes_on(eager, rounds, monkeypatch):
     n_free, solve = [], ProximalNewton.solve
     monkeypatch.setattr(ProximalNewton, "solve", lambda *given: n_free.append(given[2].n_free) or solve(*given))
     X, y = stiff()
     most = {}
     for cache_size in ("auto", 1):
         n_free.clear()
-        assert_optimal(SVR(C=300, gamma=0.16, cache_size=cache_size).fit(X, y), X, y)
+        assert_optimal(SVR(C=30, gamma=0.5, cache_size=cache_size).fit(X, y), X, y)
         most[cache_size] = max(n_free)
     assert most[1] <= 1024 < most["auto"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ESTIMATORS)
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_every_formulation_and_kernel_reaches_its_optimum_even_if_it_takes_over_at_once(eager, rounds, name, kernel):
@@ -99,6 +103,7 @@ def test_awkward_problems(eager, rounds, options):
     assert any(update.solved for update in rounds)
 
 
+@pytest.mark.slow
 def test_problems_in_lockstep_take_turns_with_the_memory(eager, rounds, capsys):
     X, y = task("SVC", 6000, 3, n_classes=4)
     first, second = (SVC(C=30, multiclass="ovr", cache_size=0.01, n_jobs=n, verbose=True).fit(X, y) for n in (1, 4))

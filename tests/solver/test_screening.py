@@ -35,6 +35,7 @@ def screened(monkeypatch):
     return statuses
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("n_classes", "options"),
     [
@@ -59,6 +60,7 @@ def test_it_reaches_the_optimum_with_the_same_bits_on_any_threads(n_classes, opt
     assert_optimal(many, X, y, weights)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "form", ["sorted by class", "repeated", "sparse", "pixels", "rare class", "outliers", "float32"]
 )
@@ -91,6 +93,7 @@ def test_with_no_free_variable_the_intercept_is_the_plain_solvers(screened, monk
     assert_allclose(model.intercept_, plain.intercept_, atol=2e-5)
 
 
+@pytest.mark.slow
 def test_the_final_check_mends_a_choice_that_missed_support_vectors(screened, monkeypatch):
     for name in ("_NEAR_ERRORS", "_POOL", "_POOL_ERRORS"):
         monkeypatch.setattr(screening, name, 0.0)
@@ -100,6 +103,7 @@ def test_the_final_check_mends_a_choice_that_missed_support_vectors(screened, mo
     assert screened == [0]
 
 
+@pytest.mark.slow
 def test_bounds_that_prove_wrong_are_no_longer_trusted(screened, monkeypatch):
     monkeypatch.setattr("fastsvm._tiles.coarse._DEVIATIONS", 0.05)
     monkeypatch.setattr("fastsvm._model.tile_predictor._LEAST_COARSE_VECTORS", 100)
@@ -131,6 +135,7 @@ def test_most_values_are_coarse(monkeypatch):
     assert counts[Evaluator] < 0.5 * floor < counts[CoarseEvaluator] < 4 * floor
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("n_classes", "options"), [(2, {}), (4, {"cache_size": NO_ROOM_FOR_WHOLE})])
 def test_a_cache_is_chosen_and_announced_if_every_row_is_needed(n_classes, options, screened, capfd):
     X, y = embeddings(3000, 160)[0], np.arange(3000) % n_classes
@@ -139,6 +144,7 @@ def test_a_cache_is_chosen_and_announced_if_every_row_is_needed(n_classes, optio
     assert not screened and "screened" not in printed and "cached within cache_size" in printed
 
 
+@pytest.mark.slow
 def test_each_pair_is_screened_or_not_as_announced(screened, capfd):
     X, y = embeddings(5400, 160, 2)
     y = np.where(y == 0, 0, 1 + np.arange(len(y)) % 2)  # nothing tells the last two classes apart
@@ -147,6 +153,7 @@ def test_each_pair_is_screened_or_not_as_announced(screened, capfd):
     assert screened == [0, 0] and "2 of them screened" in printed and "for each pair (1 of the problems)" in printed
 
 
+@pytest.mark.slow
 def test_a_warm_start_is_screened(screened):
     X, y = embeddings(3600, 160)
     model = SVC(warm_start=True).fit(X, y).set_params(C=5).fit(X, y)
@@ -163,6 +170,7 @@ def test_probabilities_are_those_of_the_plain_solver(screened):
     assert_allclose(model.predict_proba(X), plain.predict_proba(X), atol=0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("steps", [5, 300, 800, 1000])
 def test_max_iter_leaves_a_feasible_model_whose_violation_is_not_understated(steps):
     X, y = embeddings(3600, 160)

@@ -12,13 +12,13 @@ from samples import rows
 from fastsvm._costs import newton_ns
 from fastsvm._native.arrays import FLOAT32, FLOAT64
 from fastsvm._native.threads import ThreadPool
-from fastsvm._solver.planning import Planner
+from fastsvm._solver.controller import Controller
 from fastsvm._solver.qp.kkt import KKT, LAST_VIOLATOR_RANK, check_kkt, rank_variables
 from fastsvm._solver.qp.problem import Variables
 from fastsvm._solver.smo.selection import shuffle_violators, take_best
 from fastsvm._solver.state.active_set import ActiveSet
 from fastsvm._solver.state.monitor import Monitor
-from fastsvm._solver.state.rounds import Update
+from fastsvm._solver.state.rounds import Method, Update
 
 SIZE = 60
 every_case = pytest.mark.parametrize(("n_groups", "seed"), [(groups, seed) for groups in (1, 2) for seed in range(4)])
@@ -92,17 +92,41 @@ def test_shuffling_reorders_only_the_violators_and_is_repeatable():
 
 
 @pytest.mark.parametrize("width, tried", [(5, True), (400, False)], ids=["cheap", "costly"])
-def test_time_spent_on_costly_rows_is_not_taken_for_a_stall(width, tried):
+def test_time_spent_on_costly_rows_is_not_taken_for_a_stall(width, tried, monkeypatch):
+    monkeypatch.setattr("fastsvm._solver.controller.PROXIMAL_WAIT_NS", np.inf)
     with ThreadPool(1) as pool:
         traits = backend_and_matrix(rows(50, width)[0], "rbf", pool, 1 << 33)[0].traits(FLOAT32)
     active, monitor = SimpleNamespace(size=10_000, is_stored=False, gram=SimpleNamespace(traits=traits)), Monitor(pool)
-    planner, kkt = Planner(traits, monitor), KKT(1.0, 3000, np.zeros(1), np.zeros(2, int))
-    first = planner.plan(active, kkt, 5000, True)
+    controller, kkt = Controller(monitor), KKT(1.0, 3000, np.zeros(1), np.zeros(2, int))
+    first = controller.plan(active, kkt, 5000)
     monitor.work_ns = 8 * newton_ns(3750, 3000, 3750 / 4)
-    assert not first.budget_ns and bool(planner.plan(active, kkt, 5000, True).budget_ns) == tried
-    planner.record(SimpleNamespace(solved=False, n_switched=1000), 1.0, first)
-    plan = planner.plan(active, kkt, 5000, True)
-    assert plan.budget_ns and plan.size == 3750
+    assert first.by_smo and controller.plan(active, kkt, 5000).by_smo != tried
+    monitor.work_ns += 1e6
+    controller.record(first, SimpleNamespace(solved=False, n_switched=1000), 1.0)
+    plan = controller.plan(active, kkt, 5000)
+    assert plan.method is Method.STEPWISE_NEWTON and plan.size == 3750
+
+
+def test_the_proximal_method_takes_over_from_a_stall_and_waits_longer_after_it_fails():
+    with ThreadPool(1) as pool:
+        traits = backend_and_matrix(rows(50)[0], "rbf", pool, 1 << 33)[0].traits(FLOAT32)
+    active = SimpleNamespace(size=10_000, is_stored=False, tolerance=1e-3, gram=SimpleNamespace(traits=traits))
+    monitor = Monitor(pool, work_ns=1e11)
+    controller = Controller(monitor)
+
+    def rounds_by_smo(violations):
+        for count, violation in enumerate(violations):
+            plan = controller.plan(active, KKT(violation, 3000, np.zeros(1), np.zeros(2, int)), 100)
+            monitor.work_ns += 1e6
+            controller.record(plan, SimpleNamespace(solved=plan.by_smo, n_switched=0), 1.0)
+            if not plan.by_smo:
+                assert plan.method is Method.PROXIMAL_NEWTON
+                return count
+        return None
+
+    assert rounds_by_smo(0.9 ** np.arange(-200.0, 0)) is None
+    first, second = rounds_by_smo([10.0] * 1000), rounds_by_smo([10.0] * 1000)
+    assert first > 20 and second == pytest.approx(2 * first, abs=3)
 
 
 @pytest.mark.parametrize(("n_sets", "step_size"), [(1, 1.0), (2, 0.25)])
@@ -113,7 +137,7 @@ def test_working_sets_that_overshoot_together_are_cut_to_the_best_step_size(n_se
         linear = K @ direction  # so that the optimum is `direction` itself
         variables = Variables(np.zeros(4), linear.copy(), np.full(4, -9.0), np.full(4, 9.0), np.zeros(4, np.int8))
         active = ActiveSet(variables, np.zeros(4), backend.usual_gram(everyone, FLOAT64), everyone)
-        update = Update(everyone, np.zeros(4), 4 * direction, 4, 2, 0.0, 0.0, True, 0, 0, n_sets)
+        update = Update(everyone, np.zeros(4), 4 * direction, 4, 2, 0.0, 0.0, True, 0, n_sets)
         applied, improvement, best_step_size = active.apply(update, np.zeros(1))
     alpha = 4 * step_size * direction
     assert best_step_size == pytest.approx(0.25)

@@ -13,6 +13,7 @@ from fastsvm._solver.state.active_set import ActiveSet
 Round = namedtuple("Round", ["size", "values"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_a_start_on_samples_and_every_depth_of_shrinking(name):
     X, y = task(name, 8200)

@@ -24,6 +24,7 @@ def violation(K, linear, variables):
     return qp_violation(K, linear, variables.alpha, *variables[2:])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("kernel", ["rbf", "linear"], ids=["definite", "singular"])
 @pytest.mark.parametrize("n_groups", [1, 2])
@@ -69,8 +70,8 @@ def test_smo_says_truly_whether_it_reached_its_tolerance(size, dtype):
 def test_newton_needs_few_steps_where_smo_needs_very_many():
     K, linear, start = tiny_problem(40, 0, C=1e6)
     by_smo, by_newton = start.take(np.arange(40)), start.take(np.arange(40))
-    steps, _, n_members = run_newton(K, by_newton, 1, 1e-6)
-    assert violation(K, linear, by_newton) <= 1e-6 and n_members == np.count_nonzero(by_newton.are_free())
+    steps, _ = run_newton(K, by_newton, 1, 1e-6)
+    assert violation(K, linear, by_newton) <= 1e-6
     assert not run_smo(K, by_smo, 1, 1e-6, max_steps=10 * steps)[1]
 
 

@@ -51,10 +51,10 @@ def newton(
     max_steps: int,
     budget_ns: float,
     may_go_on: Callable[[], bool],
-) -> tuple[int, float, int]:
+) -> tuple[int, float]:
     """Update `variables.alpha` until the violation is within `tolerance`, while budget is left and `may_go_on()`.
 
-    Return the number of steps, their modelled cost, and the final number of members.
+    Return the number of steps and their modelled cost.
     """
     size = len(variables.alpha)
     diagonal = np.abs(block.diagonal())
@@ -73,7 +73,7 @@ def newton(
         spent, finished = _advance(block, variables, n_groups, work, tolerance, max_steps)
         flops += spent
         if finished or flops * FLOP_NS > budget_ns or not may_go_on():
-            return int(work.counters[_STEPS]), flops * FLOP_NS, int(work.counters[_COUNT])
+            return int(work.counters[_STEPS]), flops * FLOP_NS
 
 
 @helper

@@ -14,6 +14,7 @@ from fastsvm._solver.qp.problem import Options, Problem, Variables
 from fastsvm._solver.smo.steps import smo
 from fastsvm._solver.state.monitor import Monitor
 
+# To measure these again: python -m benchmarks.tuning 20news embedded-even
 _MARGIN = 0.9  # of the tolerance, which leaves room for the drift of SMO's own gradients
 _GREATEST_REDUCTION = 1e-4  # of the violation, in one run
 _MOST_RUNS = 4

@@ -10,6 +10,7 @@ from fastsvm._solver.qp.problem import Variables
 from fastsvm._solver.state.active_set import ActiveSet
 from fastsvm._solver.state.rounds import RoundPlan, Update
 
+# To measure these again: python -m benchmarks.tuning covtype-30k cadata large
 _LARGEST_NEIGHBOURHOOD = 1024  # SMO takes about one step for each variable there, which does not repay a larger block
 _NEIGHBOURHOOD = 0.7  # the share of a working set that a neighbourhood fills
 _STRIDE = 0.7  # how much of its own length a neighbourhood moves along the k-d order each round

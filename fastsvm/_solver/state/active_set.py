@@ -34,7 +34,6 @@ class ActiveSet:
     tolerance : the violation at which this set is solved.
     return_violation, return_ns : the set also returns to its parent early, once its violation is below the first and
         the monitor's count of work has reached the second. The outermost and the samples never return early.
-    is_new : whether the set has yet to be ranked in this pass.
     ranks, sides : what `kkt.rank_variables` last wrote.
     recent : the variables that were new to the last working set.
     """
@@ -49,7 +48,6 @@ class ActiveSet:
         self.parent: ActiveSet | None = None
         self.in_parent = self.recent = rows[:0]
         self.tolerance = self.return_violation = self.return_ns = 0.0
-        self.is_new = True
         self.ranks, self.sides = np.empty(self.size, np.int16), np.empty(self.size, np.int8)
         self._one_variable_per_row = self.size == len(gram.indices) and bool((rows[1:] > rows[:-1]).all())
 
@@ -63,15 +61,7 @@ class ActiveSet:
         return child
 
     def rank(self, kkt: KKT) -> int:
-        """Fill `ranks` and `sides`. Return how many variables at a bound violate the KKT conditions.
-
-        A stored set is often finished by one round on all its variables, so at first it is not ranked. It reports
-        that every variable violates. That rules out shrinking and selects them all, so nothing reads the ranks.
-        """
-        skips_ranking = self.is_new and self.is_stored
-        self.is_new = False
-        if skips_ranking:
-            return self.size - kkt.n_free
+        """Fill `ranks` and `sides`. Return how many variables at a bound violate the KKT conditions."""
         return rank_variables(self.variables, kkt.biases, kkt.violation, self.ranks, self.sides) - kkt.n_free
 
     def apply(self, update: Update, biases: Vector) -> tuple[Update, float, float]:

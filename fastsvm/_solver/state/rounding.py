@@ -17,6 +17,7 @@ from fastsvm._solver.state.rounds import Update
 MARGIN = 0.95  # a pass solves to this share of the tolerance, so that correcting the gradient seldom needs another
 ALLOWED_ERROR = 0.125  # the share of the tolerance by which one gradient may be wrong
 FLOAT_SPACING = 4e-16  # two float64 values that differ by this share are within a few roundings of each other
+# To measure these again: python -m benchmarks.tuning stiff generated-stiff
 _IDLE_ROUNDS_FLOAT32, _IDLE_ROUNDS_FLOAT64 = 10, 40
 _SUMMATION_SHARE = 1 / 16  # rounding a sum is taken to cost a quarter of the error of its kernel values
 _TOLERABLE_ERROR = 200  # times the tolerance; the estimate is cautious, and the stopping rule corrects what remains

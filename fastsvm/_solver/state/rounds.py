@@ -36,7 +36,6 @@ class Update(NamedTuple):
     steps: int
     kernel_ns: float  # the modelled cost of the block, and of the product that updates the gradient
     other_ns: float  # the modelled cost of the rest of the round
-    solved: bool  # whether SMO reached its tolerance
+    solved: bool  # whether SMO reached its tolerance, or a proximal step gained; the stepwise method never says so
     n_switched: int  # the variables that left a bound or reached one
-    n_independent: int = 0  # of the free variables that Newton's method ended with
     n_sets: int = 1  # the working sets that were solved side by side
