@@ -20,7 +20,7 @@ To measure them again:
     DASK_CALL_NS                  python -m benchmarks.scaling.cluster, as the extra time for each request
     gpu_costs                     python -m benchmarks.scaling.gpu
 
-The others are thresholds, or guesses about the user's code. Try a change to one with `asv continuous`.
+The others are thresholds, or guesses about the user's code. Try another value with `python -m benchmarks.tuning`.
 """
 
 from dataclasses import dataclass
@@ -37,7 +37,6 @@ SPARSE_COST = 2.5  # the cost of a nonzero in the sparse part of a row, in featu
 COSTLY_NS = 3.0  # a kernel value that takes this long is worth caching the first time it is computed
 BY_CLASS_NS = 5.0  # with a quicker one, pairs that share their classes' values lose more by copying than they gain
 VERY_COSTLY_NS = 30.0  # one that takes this long is worth any memory that `cache_size` allows
-UNCACHED_SEARCH_NS = 0.75  # one this quick is sooner computed than read, when every core is reading a cache
 FLOP_NS = 0.25  # one multiply-add in Newton's method
 TILE_FLOP_NS = 0.04  # one in the tiles of a Cholesky factor
 PROXIMAL_ROUND_NS = 5e6  # the Python in one round of the proximal Newton method
@@ -54,7 +53,7 @@ DOUBTFUL_PROBLEM_NS = 4e9  # the least further work that is allowed to a problem
 SLOWEST_PACE = 2e-9  # seconds for each modelled nanosecond; anything slower was a pause, such as compiling
 POLISHED_PASS_NS = 20e3  # a linear problem whose passes are this quick is solved far beyond its tolerance
 
-LARGEST_FACTORISED = 3072  # the side of a linear solver's Hessian; Ctrl-C must wait for its factorisation
+LARGEST_FACTORISED = 3072  # the side of a linear solver's Hessian, of which each problem holds one
 PROXIMAL_BYTES = 16  # that the proximal Newton method usually needs, times the square of its number of variables
 PROXIMAL_PIECE = 512  # rows, and columns, of the kernel values that it fetches at a time
 LARGEST_STORED = 2048  # rows in a Gram matrix that is held as one block

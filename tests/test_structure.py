@@ -73,6 +73,20 @@ def test_modelled_costs_are_defined_in_one_file():
     assert [str(path) for path, text in SOURCES.items() if re.search(r"^\w+_NS\b.* = ", text, re.M)] == ["_costs.py"]
 
 
+def test_the_commands_that_measure_constants_again_name_real_benchmarks():
+    folder = Path(__file__).parent.parent / "benchmarks"
+    workloads = (folder / "support" / "workloads.py").read_text("utf-8")
+    tracked = "".join(path.read_text("utf-8") for path in (folder / "tracked").glob("*.py"))
+    commands = {path: re.findall(r"^# To measure these again: (.*)", text, re.M) for path, text in SOURCES.items()}
+    for command in (command.split() for each in commands.values() for command in each):
+        if command[0] == "asv":
+            assert command[-1] in tracked, command
+        else:
+            assert (folder.parent / f"{command[2].replace('.', '/')}.py").exists(), command
+            assert all(f'"{name}":' in workloads for name in command[3:]), command
+    assert all(commands[Path("_solver", f"{name}.py")] for name in ("controller", "shrinking", "screening"))
+
+
 def test_the_manual_maps_every_part_in_order():
     rows = re.findall(r"^\| `([\w.]+)` \|", MANUAL.split("## A map of the code")[1].split("\n#")[0], re.M)
     assert [row.removesuffix(".py") for row in rows] == [
@@ -115,9 +129,9 @@ def test_a_search_has_the_parameters_and_defaults_of_its_plain_estimator(search,
 
 
 def test_the_search_calls_no_private_method_of_an_estimator():
-    texts = (text for path, text in SOURCES.items() if path.parts[0] == "_search")
-    owners = {owner for text in texts for owner in re.findall(r"(\w+)\._[a-z]\w*\(", text)}
-    assert owners == {"self"}
+    private = {name for name in dir(fastsvm.SVC) if re.match("_[a-z]", name)}
+    text = "".join(text for path, text in SOURCES.items() if path.parts[0] == "_search")
+    assert len(private) > 20 and private & set(re.findall(r"(?<!self)(?<!remote)\.(\w+)\(", text)) == set()
 
 
 def test_no_index_array_has_the_platforms_default_integer():

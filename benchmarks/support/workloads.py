@@ -221,6 +221,17 @@ GENERATED_LARGE = {
     "mixture-60k": Workload(Generated(partial(generated.mixture, 60_000, 784, 10)), {"C": 10, "gamma": 1 / 784}),
     "rings-100k": Workload(Generated(partial(generated.rings, 100_000, 54)), {"C": 10, "gamma": 0.5}),
 }
+_few_rings, _few_friedman = Generated(partial(generated.rings, 5000)), Generated(partial(generated.friedman, 3000))
+GENERATED_STIFF = {
+    "rings-C100000": Workload(_few_rings, {"C": 1e5, "gamma": 0.3}),
+    "friedman-C10000": Workload(_few_friedman, {"C": 1e4, "gamma": 0.1}, "SVR"),
+    "friedman-poly": Workload(_few_friedman, {"C": 100, "kernel": "poly", "coef0": 1}, "SVR"),
+    "friedman-nu-C1000": Workload(_few_friedman, {"C": 1000, "gamma": 0.1}, "NuSVR"),
+}
+OTHER_SOLVERS = {  # for benchmarks.tuning
+    "mixture-linear-kernel": Workload(Generated(partial(generated.mixture, 100_000)), {"kernel": "linear"}),
+    "waves-local": Workload(Generated(partial(generated.waves, 500_000)), {"gamma": 1, "random_state": 0}, "LocalSVC"),
+}
 
 
 def _linear(workload: Workload, estimator: str = "LinearSVC", **params: Any) -> Workload:
@@ -240,8 +251,8 @@ LINEAR = {  # for benchmarks.races.linear
 }
 
 GROUPS = {"core": CORE, "nu": NU, "large": LARGE, "wide": WIDE, "stiff": STIFF, "linear": LINEAR}
-GROUPS |= {"generated": GENERATED, "generated-large": GENERATED_LARGE}
-WORKLOADS = {name: workload for group in GROUPS.values() for name, workload in group.items()}
+GROUPS |= {"generated": GENERATED, "generated-large": GENERATED_LARGE, "generated-stiff": GENERATED_STIFF}
+WORKLOADS = {name: workload for group in GROUPS.values() for name, workload in group.items()} | OTHER_SOLVERS
 
 
 def main() -> None:

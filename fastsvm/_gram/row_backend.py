@@ -33,10 +33,6 @@ class RowBackend(Backend):
     def source(self, rows: Index, dtype: Dtype, reused: bool = False) -> RowSource:
         """A source that will be `reused` may spend memory on keeping its rows ready."""
 
-    def coarse(self) -> "RowBackend":
-        """A back end whose float32 values are less accurate but much quicker, or this one if there is none."""
-        return self
-
     def block(self, rows: Index, dtype: Dtype, out: Array | None = None) -> Array:
         block = aligned_empty((len(rows), padded(len(rows))), dtype) if out is None else out
         self.source(rows, dtype).fill(rows, block, arange(len(rows)))

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastsvm._costs import COPY_NS, READ_NS
 from fastsvm._native import simd
-from fastsvm._native.arrays import BATCH, PADDING, Array, Index, Vector, read_only
+from fastsvm._native.arrays import BATCH, PADDING, Array, Index, Vector, arange, read_only
 from fastsvm._native.jit import compiled
 from fastsvm._native.simd import add_product, element, lanes, load, store
 from fastsvm._native.threads import ThreadPool
@@ -27,24 +27,21 @@ def add_rows(matrix: Array, rows: Index, weights: Vector, totals: Vector, pool: 
 
 def gather(matrix: Array, rows: Index, columns: Index, out: Array, out_rows: Index, pool: ThreadPool) -> None:
     """out[out_rows[i], j] = matrix[rows[i], columns[j]], with zeros in the padding."""
-    source = read_only(matrix)
-
-    def task(first: int, last: int) -> None:
-        _gather(source, out, rows[first:last], columns, out_rows[first:last])
-
-    if len(rows):
-        pool.split(task, len(rows), len(columns) * COPY_NS)
+    out[out_rows, len(columns) :] = 0
+    scatter(matrix, rows, columns, out, out_rows, arange(len(columns)), pool)
 
 
 def scatter(
     matrix: Array, rows: Index, columns: Index, out: Array, out_rows: Index, out_columns: Index, pool: ThreadPool
 ) -> None:
     """out[out_rows[i], out_columns[j]] = matrix[rows[i], columns[j]]."""
+    source = read_only(matrix)
 
     def task(first: int, last: int) -> None:
-        _scatter(matrix, rows[first:last], columns, out, out_rows[first:last], out_columns)
+        _scatter(source, out, rows[first:last], columns, out_rows[first:last], out_columns)
 
-    pool.split(task, len(rows), len(columns) * COPY_NS)
+    if len(rows):
+        pool.split(task, len(rows), len(columns) * COPY_NS)
 
 
 def copy_rows_to_columns(matrix: Array, rows: Index, pool: ThreadPool) -> None:
@@ -87,17 +84,7 @@ def _add_rows(matrix: Array, rows: Index, weights: Array, totals: Vector, begin:
 
 
 @compiled(dtype_args=2)
-def _gather(matrix: Array, out: Array, rows: Index, columns: Index, out_rows: Index) -> None:
-    for i in range(len(rows)):
-        source, target = rows[i] * matrix.shape[1], np.uint64(out_rows[i])
-        for column in range(len(columns)):
-            out[target, column] = element(matrix, source + columns[column])
-        for column in range(len(columns), out.shape[1]):
-            out[target, column] = 0
-
-
-@compiled(dtype_args=1)
-def _scatter(matrix: Array, rows: Index, columns: Index, out: Array, out_rows: Index, out_columns: Index) -> None:
+def _scatter(matrix: Array, out: Array, rows: Index, columns: Index, out_rows: Index, out_columns: Index) -> None:
     for i in range(len(rows)):
         source, target = rows[i] * matrix.shape[1], np.uint64(out_rows[i])
         for j in range(len(columns)):

@@ -54,14 +54,14 @@ class _Arena:
 class Screen:
     """The exact back end, the coarse one, and the memory in which the problems take turns to hold their blocks."""
 
-    def __init__(self, exact: RowBackend, n_problems: int) -> None:
+    def __init__(self, exact: RowBackend, coarse: RowBackend | None, n_problems: int) -> None:
         self._exact = exact
-        self._coarse = exact.coarse()
+        self._coarse = coarse
         count = len(exact.sqrt_diagonal)
         self._arena = _Arena(exact.budget, (count * n_problems, padded(count)))
 
     def gram(self, indices: Index) -> ScreenedGram:
-        coarse = None if self._coarse is self._exact else _Screened(self._coarse, indices, self._arena, None)
+        coarse = None if self._coarse is None else _Screened(self._coarse, indices, self._arena, None)
         return _Screened(self._exact, indices, self._arena, coarse)
 
 

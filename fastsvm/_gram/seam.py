@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from enum import Enum, auto
+from enum import Enum
 from functools import partial
 from typing import NamedTuple, TypeAlias, TypeVar, cast
 
@@ -25,11 +25,11 @@ from fastsvm._native.threads import ThreadPool
 
 
 class Filling(Enum):
-    """When a cache takes its kernel rows."""
+    """When a cache takes its kernel rows, in the words that `verbose` prints."""
 
-    AT_ONCE = auto()  # all of them, which by symmetry is half of the work
-    ON_FIRST_USE = auto()
-    ON_REUSE = auto()  # once the same rows have been asked for often enough to repay storing them
+    AT_ONCE = "all cached at once if memory allows"  # which by symmetry is half of the work
+    ON_FIRST_USE = "cached within cache_size"
+    ON_REUSE = "cached if they are needed again and again"  # once that has been often enough to repay storing them
 
 
 @dataclass(frozen=True)
@@ -81,6 +81,7 @@ class Gram:
 
     _storage = Storage.NOTHING
     _reads_whole_rows = False
+    unbudgeted_bytes = 0  # of any values that it holds, and that the memory budget does not count
     matrix: Array | None = None  # all of K, if it is in memory although it is too large for a working set
 
     def __init__(self, backend: "Backend", indices: Index, dtype: Dtype) -> None:
@@ -88,11 +89,6 @@ class Gram:
         self.indices = indices
         self.dtype = dtype
         self.traits = backend.traits(dtype, self._storage, self._reads_whole_rows)
-
-    @property
-    def unbudgeted_bytes(self) -> int:
-        """The size of any values that it holds, and that the memory budget does not count."""
-        return 0
 
     def block(self, rows: Index) -> Array:
         """K[rows, rows] in host memory. Each row of the result is `padded` with finite values."""
@@ -152,10 +148,7 @@ class StoredGram(Gram):
     def __init__(self, source: Gram, rows: Index) -> None:
         super().__init__(source._backend, source.indices[rows], source.dtype)
         self._values = source.block(rows)
-
-    @property
-    def unbudgeted_bytes(self) -> int:
-        return self._values.nbytes
+        self.unbudgeted_bytes = self._values.nbytes
 
     def block(self, rows: Index) -> Array:
         if len(rows) == len(self.indices) and (np.diff(rows) == 1).all():
@@ -232,10 +225,8 @@ class Backend(ABC):
         return 0.0
 
     def centring_offsets(self, rows: Index) -> Vector:
-        """The `centring_offset` of each row alone, with a weight of 1."""
-        if self.costs(FLOAT64).forms_rows:  # only the linear kernel has one
-            return np.zeros(len(rows))
-        return np.array([self.centring_offset(row, np.ones(1)) for row in rows[:, None]])
+        """The `centring_offset` of each row alone, with a weight of 1. Bundles need it, so only the CPU has one."""
+        return np.zeros(len(rows))
 
     def traits(self, dtype: Dtype, storage: Storage = Storage.NOTHING, reads_whole_rows: bool = False) -> Traits:
         if (key := (dtype, storage, reads_whole_rows)) not in self._traits:

@@ -23,6 +23,7 @@ from fastsvm._tiles.pair_sums import PairWeights, find_unbeaten, pair_sums
 from fastsvm._tiles.points import Layout, Points
 from fastsvm._tiles.quantisation import GRID_TOLERANCE
 
+# To measure these again: asv run --bench time_predict
 _PROBED_ROWS = 64
 _MOST_WITHOUT_BLAS = 128  # features; its threads spin for longer than so small a product takes, and slow down ours
 _LEAST_COARSE_ROWS, _LEAST_COARSE_VECTORS = 512, 1024  # with fewer, rounding them costs more than it saves

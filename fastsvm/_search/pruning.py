@@ -19,6 +19,7 @@ from fastsvm._search.results import FoldScore, Outcome
 from fastsvm._search.validation import CrossValidation
 from fastsvm._training.progress import Progress
 
+# To measure these again: python -m benchmarks.races.search
 _LEAST_ROWS, _LEAST_OUTSIDE_LARGEST_CLASS = 1000, 100
 _LEAST_SAMPLE, _LEAST_OF_EACH_CLASS = 250, 8
 _HEAT_SHARE = 1 / 5  # of the least numbers of rows, which each heat must hold out

@@ -14,6 +14,7 @@ from fastsvm._tiles.kd_order import KDTree
 from fastsvm._tiles.kernel_spec import RBF, KernelSpec
 from fastsvm._tiles.points import Points
 
+# To measure these again: python -m benchmarks.tuning covtype-30k covtype-93k
 _BOXES = 256
 _LEAST_BOX_ROWS = 64
 _BOX_FEATURES = 64  # boxes use only this many features, which still gives a lower bound on a distance

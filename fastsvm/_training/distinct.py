@@ -34,11 +34,6 @@ class DistinctRows:
         self._counts = np.bincount(self.index_of[rows])
         self._starts = self._counts.cumsum() - self._counts
 
-    @classmethod
-    def of_copies(cls, dataset: Dataset, labels: Vector, rows: Index) -> "DistinctRows":
-        _, firsts, groups = np.unique(copy_keys(dataset, labels, rows), return_index=True, return_inverse=True)
-        return cls(rows, firsts[groups], len(labels), None)
-
     def merge(self, rows: Index, values: Vector) -> Vector:
         """For each distinct row, the sum of the `values` that belong to its copies among these `rows` of X."""
         return np.bincount(self.index_of[rows] + 1, values, len(self.rows) + 1)[1:].astype(float, copy=False)

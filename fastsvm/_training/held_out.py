@@ -15,7 +15,7 @@ from fastsvm._model.classes import Classes
 from fastsvm._native.arrays import Array, Index, Vector, arange
 from fastsvm._solver.qp.problem import Status
 from fastsvm._training.calibration import HeldOutRows, fit_one_vs_rest, fit_sigmoids
-from fastsvm._training.distinct import DistinctRows
+from fastsvm._training.distinct import DistinctRows, copy_keys
 from fastsvm._training.problems import IndicatorColumn, Members
 from fastsvm._training.reduction import Reduction
 
@@ -35,7 +35,9 @@ def calibrate(
 
     Copies of a row are left out together, or each would be scored by a fit that has seen it.
     """
-    distinct = DistinctRows.of_copies(dataset, reduction.labels, np.flatnonzero(reduction.weights))
+    used = np.flatnonzero(reduction.weights)
+    _, firsts, groups = np.unique(copy_keys(dataset, reduction.labels, used), return_index=True, return_inverse=True)
+    distinct = DistinctRows(used, firsts[groups], len(reduction.weights), None)
     weights = distinct.merge(arange(len(reduction.weights)), reduction.sample_weights)
     held = replace(reduction.take(distinct.rows), sample_weights=weights)
     folds, is_alone = _deal_folds(held.labels, random)

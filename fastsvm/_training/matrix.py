@@ -42,13 +42,7 @@ class Keeping(NamedTuple):
     def __str__(self) -> str:
         if self.storage is Storage.NOTHING:
             return f"{self.dtype}, computed when needed"
-        how = {
-            None: "held as one block",
-            Filling.AT_ONCE: "all cached at once if memory allows",
-            Filling.ON_FIRST_USE: "cached within cache_size",
-            Filling.ON_REUSE: "cached if they are needed again and again",
-        }
-        return f"{self.dtype}, {how[self.filling]}{self.owner.value}"
+        return f"{self.dtype}, {self.filling.value if self.filling else 'held as one block'}{self.owner.value}"
 
 
 class KernelMatrix:

@@ -21,6 +21,7 @@ from fastsvm._solver.qp.problem import Status
 from fastsvm._training.fit import Fit, Fitted
 from fastsvm._training.samples import Sampler
 
+# To measure these again: asv run --bench OutOfTime
 _LEAST_ROWS = 8000  # a smaller fit is not rehearsed
 _FIRST_SIZE, _FIRST_OF_EACH_CLASS = 2000, 16
 _CHECKED_ROWS = 4096

@@ -6,24 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastsvm._backends.cpu.backend import CPUBackend, CPULinearBackend
-from fastsvm._costs import (
-    BY_CLASS_NS,
-    LARGEST_SHARED_CACHE,
-    LARGEST_STORED,
-    PARALLEL_PROBLEMS_NS,
-    UNCACHED_SEARCH_NS,
-    Storage,
-)
+from fastsvm._backends.cpu.backend import CoarseBackend, CPUBackend, CPULinearBackend
+from fastsvm._costs import BY_CLASS_NS, LARGEST_SHARED_CACHE, LARGEST_STORED, PARALLEL_PROBLEMS_NS, Storage
 from fastsvm._gram.screen import Screen
 from fastsvm._gram.seam import Filling
 from fastsvm._native.arrays import FLOAT32, Array, Dtype, Index, Vector, padded, spaced
-from fastsvm._native.jit import clock_without_compiling
 from fastsvm._solver.qp.formulations import CClassification, EpsilonRegression
 from fastsvm._training.fit import Fit
 from fastsvm._training.matrix import TINY_ROWS, Keeping, KernelMatrix, Owner
 from fastsvm._training.problems import Members
 
+# To measure these again: python -m benchmarks.tuning wide letter
 LEAST_SCREENED = 10_000  # rows; with fewer, the rounds of screening cost more than they save
 _MOST_SHARE = 0.7  # of a sample that are support vectors; beyond this, there is little to screen out
 _MOST_SQUARED_SHARES = 2.0  # beyond this, the problems' own blocks cost more than the matrix of all the rows
@@ -31,7 +24,6 @@ _SCREENED_PAIR_COST = 3  # screening a pair computes about this many times the v
 _MOST_IN_LOCKSTEP = 32  # problems, each of which holds about twenty numbers for every row
 _LEAST_SMALL_PAIRS = 100  # fewer do not repay compiling their loop
 _BUNDLE_ROWS = 512  # a bundle has the pairs between two runs of classes, each with about this many rows
-_TIMED_ROWS = 512
 
 Trial = Callable[[Index], Vector]  # for each of these problems, the share that `Screening.first_guess` gives
 
@@ -91,9 +83,10 @@ def _for_shared_rows(fit: Fit, matrix: KernelMatrix, trial: Trial) -> tuple[Keep
         fits = n_rows * padded(n_rows) * dtype.itemsize <= min(LARGEST_SHARED_CACHE, 0.9 * backend.budget.size)
         if fits and backend.can_hold_whole:
             whole = _cached(dtype, Filling.AT_ONCE)
-            return whole if whole in matrix.grams or _has_time_for_whole(fit, matrix) else usual, False, False
+            has_time = matrix.product_seconds(n_rows) < fit.seconds_left  # nothing can interrupt computing it
+            return whole if has_time or whole in matrix.grams else usual, False, False
     elif matrix.is_reused:  # one cache serves all the fits of a search
-        return usual if costs.value_ns > UNCACHED_SEARCH_NS else nothing, False, False
+        return usual, False, False
     # Problems that share no values compute each about three times, so a cache is quicker if it holds half of the rows.
     outgrows_cache = count > 2 and n_rows**2 > 2 * backend.cache_room(dtype)
     # The folds that calibrate probabilities would each be screened again, but find their rows in a cache.
@@ -168,19 +161,9 @@ def _open_screen(fit: Fit, matrix: KernelMatrix, n_rows: int, outgrows_cache: bo
     is_soft = isinstance(formulation, CClassification) and math.isfinite(formulation.C)
     is_costly = matrix.dtype(n_rows) == FLOAT32 and backend.costs(FLOAT32).is_costly
     if is_soft and is_costly and (outgrows_cache or backend.has_coarse):
-        matrix.screen = Screen(backend, len(fit.reduction.problems))
+        coarse = CoarseBackend(backend) if backend.has_coarse else None
+        matrix.screen = Screen(backend, coarse, len(fit.reduction.problems))
     return matrix.screen is not None
-
-
-def _has_time_for_whole(fit: Fit, matrix: KernelMatrix) -> bool:
-    """Nothing can interrupt computing the whole matrix. If that might overrun `max_time`, part of it is timed."""
-    rows = matrix.distinct.rows
-    if 4 * matrix.product_seconds(len(rows)) < fit.seconds_left:
-        return True
-    timed = rows[spaced(len(rows), _TIMED_ROWS)]
-    began = clock_without_compiling()
-    matrix.backend.block(timed, matrix.dtype(len(rows)))
-    return (clock_without_compiling() - began) * (len(rows) / len(timed)) ** 2 < fit.seconds_left
 
 
 def _bundles(members: Members, pair_sizes: Index) -> list[Index]:

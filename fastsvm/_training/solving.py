@@ -73,7 +73,7 @@ class Solver:
         def guess(place: int) -> None:
             monitor = self._monitor(fit.seconds_left)
             members = self._members[number := int(numbers[place])]
-            if fit.seconds_left > 0 and not self._is_constant(number):
+            if fit.seconds_left > 0 and not self._constant_side(number):
                 _, qp = self._pose(number, members, monitor)
                 screening = Screening(qp, self._screened(members), fit.settings.options, monitor)
                 alpha, shares[place] = screening.first_guess()
@@ -111,12 +111,13 @@ class Solver:
     def _monitor(self, seconds: float) -> Monitor:
         return Monitor(self._fit.pool, self._fit.settings.options.max_steps, seconds, self._fit.progress.report)
 
-    def _is_constant(self, number: int) -> bool:
-        """Whether the problem is a column of indicators that are all the same."""
+    def _constant_side(self, number: int) -> float | None:
+        """The one target of a column of indicators that are all the same."""
         problem, labels = self._fit.reduction.problems[number], self._matrix.labels
         if not isinstance(problem, IndicatorColumn):
-            return False
-        return len(np.unique(problem.targets(labels[problem.weights(labels, self._weights) > 0]))) < 2
+            return None
+        sides = np.unique(problem.targets(labels[problem.weights(labels, self._weights) > 0]))
+        return None if len(sides) == 2 else float(sides.max(initial=-1.0))
 
     def _pose(self, number: int, members: Index, monitor: Monitor) -> tuple[TrainingRows, Problem]:
         """The QP of a problem whose distinct rows are `members`, from its start. That start's steps are counted."""
@@ -142,13 +143,13 @@ class Solver:
         matrix = self._matrix
         distinct = self._matrix.distinct
         kernel, common, options, _ = fit.settings
-        problem = fit.reduction.problems[number]
-        formulation = problem.formulation(common)
+        formulation = fit.reduction.problems[number].formulation(common)
         members = self._members[number]
         wanted = arange(0) if self._scored is None else np.flatnonzero(self._scored[members])
-        if self._is_constant(number):
-            sides = problem.targets(matrix.labels) * problem.weights(matrix.labels, self._weights)
-            return _constant_model(1.0 if sides.sum() > 0 else -1.0, options.tol, len(wanted))
+        if side := self._constant_side(number):
+            solved = Convergence(0.0, options.tol, 0.0, 0.0, 0, Status.CONVERGED)
+            scores = np.full(len(wanted), side)
+            return replace(_NOT_BEGUN, intercept=side, convergence=solved, is_constant=True, scores=scores)
         data, qp = self._pose(number, members, monitor)
         gram = self._shared_gram or self._pair_gram(number, members)
         if isinstance(gram, ScreenedGram):
@@ -235,9 +236,3 @@ class Solver:
         weights = reduction.problems[number].weights(reduction.labels, reduction.weights)
         model.rows, model.coef = self._matrix.distinct.share_out(support, model.coef, model.bound, weights)
         return model
-
-
-def _constant_model(side: float, tol: float, n_rows: int) -> BinaryModel:
-    """The optimum for a column of indicators that are all the same."""
-    solved = Convergence(0.0, tol, 0.0, 0.0, 0, Status.CONVERGED)
-    return replace(_NOT_BEGUN, intercept=side, convergence=solved, is_constant=True, scores=np.full(n_rows, side))

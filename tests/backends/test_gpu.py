@@ -18,7 +18,8 @@ from samples import ESTIMATORS, KERNELS, estimator, task
 
 from fastsvm import SVC, SVCCV, kernels
 from fastsvm._backends.gpu import device
-from fastsvm._backends.gpu.backend import GPUBackend
+from fastsvm._backends.gpu.backend import GPUBackend, _View
+from fastsvm._costs import GramCosts
 
 HAS_GPU = device.is_present()
 needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
@@ -42,6 +43,7 @@ def any_gpu(request, monkeypatch):
         monkeypatch.setattr(device, "open_gpu", StrictGPU)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kernel", KERNELS)
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_reaches_the_optimum_of_the_cpu_back_end(any_gpu, name, kernel):
@@ -53,11 +55,24 @@ def test_reaches_the_optimum_of_the_cpu_back_end(any_gpu, name, kernel):
         assert_allclose(model.dual_objective_, on_cpu.dual_objective_, rtol=1e-3, atol=1e-2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cache_size", ["auto", 20, 0.01])
 def test_classes_share_a_row_cache_of_any_size(any_gpu, cache_size):
     X, y = task("SVC", 2500, 130, n_classes=3)
     weights = np.arange(len(y)) % 4
     assert_optimal(SVC(device="cuda", multiclass="ovr", cache_size=cache_size).fit(X, y, weights), X, y, weights)
+
+
+@pytest.mark.slow
+def test_subsets_of_a_well_cached_matrix_read_its_rows(any_gpu, monkeypatch):
+    sizes, product = set(), _View.product
+    monkeypatch.setattr(_View, "product", lambda self, *given: sizes.add(len(self.indices)) or product(self, *given))
+    monkeypatch.setattr(GramCosts, "largest_stored", 256)
+    monkeypatch.setattr("fastsvm._solver.shrinking._SAMPLED_SIZE", 1000)
+    monkeypatch.setattr("fastsvm._solver.shrinking._SAMPLE_RATIO", 2)
+    X, y = task("SVC", 2500, 130)
+    assert_optimal(SVC(device="cuda").fit(X, y), X, y)
+    assert len(sizes) > 1
 
 
 @pytest.mark.parametrize(("n_classes", "mode"), [(2, "ovr"), (10, "ovr"), (5, "ovo")])
@@ -84,6 +99,7 @@ def test_tiles_shrink_to_the_free_memory(monkeypatch):
         SVC(device="cuda").fit(sp.csr_array((1500, 10**6)), y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"tol": 1e-8}, {"kernel": "poly"}], ids=str)
 @pytest.mark.parametrize("megabytes", [14, 24, 40])
 def test_a_fit_stays_within_the_gpus_memory_or_is_refused(megabytes, options, monkeypatch):

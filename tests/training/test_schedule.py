@@ -75,6 +75,13 @@ def test_the_schedule_is_printed_and_no_limit_changes_it_or_a_bit_until_it_is_re
         assert_array_equal(limited.dual_coef_, free.dual_coef_)
 
 
+def test_the_whole_matrix_is_not_begun_if_it_would_overrun_max_time(capfd, monkeypatch):
+    monkeypatch.setattr("fastsvm._training.matrix.KernelMatrix.product_seconds", lambda self, n_columns: n_columns)
+    for max_time, is_whole in ((4000, True), (2000, False)):
+        _, printed = fitted(SVC(multiclass="ovr", max_time=max_time), *classes(3000, 10), capfd)
+        assert ("at once" in printed[0]) == is_whole
+
+
 def test_pairs_of_different_sizes_keep_what_is_printed(capfd, monkeypatch):
     seen, solve = [], solving.solve
     monkeypatch.setattr(solving, "solve", lambda qp, gram, *rest: seen.append(gram) or solve(qp, gram, *rest))
@@ -89,6 +96,7 @@ def test_pairs_of_different_sizes_keep_what_is_printed(capfd, monkeypatch):
     assert kinds == {"float64 StoredGram": 1, "float32 StoredGram": 2, "float32 CachedGram": 3}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{"gamma": 2.0, "C": 10}, {"C": 3000}], ids=["neighbourhoods", "stages"])
 def test_a_limit_on_steps_that_is_only_just_enough_changes_no_bit(options):
     X, y = task("SVC", 6000, n_classes=2 if "gamma" in options else 6)
@@ -102,6 +110,7 @@ def test_a_search_and_a_local_fit_print_one_schedule(model, capfd):
     assert len(fitted(model, *classes(1000, 2), capfd)[1]) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spare", [2.5, 1.5])
 def test_one_hard_problem_among_many_gets_the_time_that_it_needs(spare, monkeypatch):
     """The clock here moves only with the steps of the problem that has many support vectors."""

@@ -99,9 +99,6 @@ class CPUBackend(_TileBackend, RowBackend):
         """How many times as quick a coarse value is as an exact one."""
         return self.evaluators[FLOAT32].value_ns / coarse_value_ns(CoarseEvaluator.bytes_for(self.points))
 
-    def coarse(self) -> RowBackend:
-        return CoarseBackend(self) if self.has_coarse else self
-
     def products(self, rows: Index, columns: Index, weights: Array, dtype: Dtype) -> Array:
         totals = np.zeros((len(weights), padded(len(rows))))
         _TileSource(self, rows, self.evaluators[dtype], reused=True).add_products(columns, weights, totals)

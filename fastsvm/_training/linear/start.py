@@ -23,6 +23,7 @@ from fastsvm._tiles.points import Points
 from fastsvm._training.fit import Fit, Start
 from fastsvm._training.problems import ClassAgainstRest, Members
 
+# To measure these again: python -m benchmarks.tuning mixture-linear-kernel
 _MOST_STEPS = 300
 _USELESS_GAP = 0.1  # duals that are further from the optimum than this are no better a start than zero
 _TIME_SHARE = 0.8

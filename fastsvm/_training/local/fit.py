@@ -33,6 +33,7 @@ from fastsvm._training.multiclass import choose_multiclass
 from fastsvm._training.problems import Members
 from fastsvm._training.samples import Sampler
 
+# To measure these again: python -m benchmarks.tuning waves-local
 _SAMPLE_CELLS = 2.5  # the size of a global model's sample, in cells
 _EXACT_CELLS = 4  # data of up to this many cells is fitted exactly, which is no slower
 _MOST_AVERAGED = 8  # global models; each adds to the cost of predicting
