@@ -58,6 +58,7 @@ def test_a_released_pickle_can_be_cloned_and_fitted_again(name):
     assert_array_equal(clone(model).fit(X, y).predict(X), model.fit(X, y).predict(X))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("release", RELEASES)
 def test_a_released_pickle_opens_before_fastsvm_is_imported(release):
     script = "import pickle, sys; print(len(pickle.load(open(sys.argv[1], 'rb')).classes_))"

@@ -10,6 +10,7 @@ import fastsvm
 api = pytest.importorskip("mypy.api")
 
 
+@pytest.mark.slow
 def test_every_public_name_has_a_type_and_no_other_name_passes(tmp_path, monkeypatch):
     lines = ["import fastsvm", "fastsvm.SVCC", 'fastsvm.SVC(C="large")']
     (tmp_path / "use.py").write_text("\n".join(lines + [f"reveal_type(fastsvm.{name})" for name in fastsvm.__all__]))

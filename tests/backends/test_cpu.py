@@ -13,6 +13,7 @@ from fastsvm._native.threads import ThreadPool
 from fastsvm._tiles.comparisons import PRODUCTS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64], ids=str)
 @pytest.mark.parametrize("width, density", [(3, 1.0), (150, 1.0), (150, 0.1)])
 @pytest.mark.parametrize("kernel", ["poly", "rbf", "sigmoid", "laplacian"])
@@ -37,6 +38,7 @@ def test_classes_share_costly_kernel_rows(values_computed):
     assert shared < sum(values_computed) / 2
 
 
+@pytest.mark.slow
 def test_the_linear_kernel_builds_no_rows(values_computed):
     X, y = task("SVC", 40_000)
     model = SVC(kernel="linear").fit(X, y)

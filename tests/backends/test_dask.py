@@ -25,6 +25,8 @@ from fastsvm._backends.dask.dataset import DaskDataset
 from fastsvm._training.local.cells import Corrector
 from fastsvm._training.progress import Progress
 
+pytestmark = pytest.mark.slow
+
 dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")
 distributed = pytest.importorskip("distributed")

@@ -84,6 +84,7 @@ def assert_fits_as(kernel, X, gram):
     assert check_kernel(kernel, X)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", AS_GIVEN)
 def test_a_function_gets_the_rows_as_given(kind):
     kernel, X = AS_GIVEN[kind]

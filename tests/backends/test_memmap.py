@@ -59,6 +59,7 @@ def assert_streamed(model, X, y):
     assert model.score(X, y) > 0.99
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kernel", ["rbf", "linear"])
 @pytest.mark.parametrize(
     "dtype, order, view",
@@ -70,6 +71,7 @@ def test_fit_and_predict_keep_to_cache_size(large, dtype, order, view, kernel):
     assert_streamed(SVC(kernel=kernel, cache_size=8, n_jobs=2), X, y[-len(X) :])
 
 
+@pytest.mark.slow
 def test_probabilities_are_streamed(large):
     X, y = large()
     model = SVC(probability=True, random_state=0, cache_size=8, n_jobs=2)
@@ -78,6 +80,7 @@ def test_probabilities_are_streamed(large):
     assert_array_equal(model.predict_proba(X[:99]), model.predict_proba(np.array(X[:99])))
 
 
+@pytest.mark.slow
 def test_a_search_holds_no_fold_in_memory(large):
     X, y = large()
     search = SVCCV(Cs=[1.0], gammas=1, kernels=["rbf"], cv=KFold(2, shuffle=True, random_state=0))
@@ -112,6 +115,7 @@ def test_any_layout_reaches_the_optimum(tmp_path, dtype, order, view):
     assert not is_mapped(model.support_vectors_)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ESTIMATORS)
 @pytest.mark.parametrize("kernel, cache_size", [("rbf", 1), ("rbf", "auto"), ("linear", 1)])
 def test_every_estimator_on_weighted_mostly_zero_rows(tmp_path, name, kernel, cache_size):

@@ -46,6 +46,7 @@ def libsvm_predicts(options, train="train", test="test"):
     return svmutil.svm_predict(*svmutil.svm_read_problem(test), model, "-q")[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -244,6 +245,7 @@ def test_the_demo_scores_both_libraries(run):
     assert ours == pytest.approx(theirs, abs=1)
 
 
+@pytest.mark.slow
 def test_python_dash_m_passes_on_the_exit_status():
     environment = os.environ | {"PYTHONPATH": str(Path(fastsvm.__file__).parent.parent)}
     done = subprocess.run([sys.executable, "-m", "fastsvm", "train", "absent"], capture_output=True, env=environment)

@@ -3,10 +3,13 @@
 import re
 from pathlib import Path
 
+import pytest
 from samples import run
 
 import fastsvm
 from fastsvm._native.machine import HAS_INT16_MULTIPLY_ADD
+
+pytestmark = pytest.mark.slow
 
 ONLY_WITH_INT16 = "pack_quantised", "_count_off_grid", "_round", "_interleave"
 SOURCE = "\n".join(path.read_text(encoding="utf-8") for path in Path(fastsvm.__file__).parent.rglob("*.py"))

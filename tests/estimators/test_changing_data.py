@@ -11,6 +11,7 @@ import fastsvm
 from fastsvm import SVC, OneClassSVM
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_a_shuffled_sliding_window_takes_far_fewer_steps(name, layout):
@@ -70,6 +71,7 @@ def test_a_contamination_that_ties_leave_unmet_gets_a_warning(recwarn):
         OneClassSVM(contamination=0.1, nu=0.05, gamma=1).fit(X)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:OneClassSVM flags only")
 @pytest.mark.parametrize("options", [{}, {"precision": "float64"}, {"tol": 0.1}, {"nu": 0.02}], ids=str)
 @pytest.mark.parametrize("gamma", [1e-7, 0.5, 5.0])

@@ -145,6 +145,7 @@ def test_what_cannot_be_fitted_is_refused(options, rows, cause):
         SVC(**options).fit(rows, y)
 
 
+@pytest.mark.slow
 def test_what_cannot_be_predicted_is_refused():
     with pytest.raises(NotFittedError):
         SVC().predict(X)
@@ -195,6 +196,7 @@ def test_a_failed_fit_leaves_the_estimator_as_it_was():
     assert vars(fresh) == vars(SVC(max_iter=1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
 @pytest.mark.parametrize("count", [60, 400])  # repeated rows are merged only in larger sets
 @pytest.mark.parametrize(

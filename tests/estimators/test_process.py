@@ -82,6 +82,7 @@ def test_ctrl_c_in_refit_or_predict_leaves_the_model_as_it_was(ctrl_c, n_jobs):
     assert bits(model, X[:100]) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name, shape, options",
     [
@@ -121,6 +122,7 @@ def test_same_bits_from_concurrent_threads():
     assert not our_threads()
 
 
+@pytest.mark.slow
 @posix_only
 def test_same_bits_after_fork_and_nothing_printed():
     assert run("""
@@ -157,6 +159,7 @@ def test_no_global_setting_is_left_changed():
         assert global_settings() == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count, width, fits", [(60, 5, 300), (2200, 120, 8)])
 def test_memory_does_not_grow_over_many_fits(count, width, fits):
     X, y = task("SVC", count, width)
@@ -210,6 +213,7 @@ def test_one_allowed_core_starts_no_thread(monkeypatch):
         os.sched_setaffinity(0, allowed)
 
 
+@pytest.mark.slow
 def test_joblibs_workers_share_the_cores():
     assert run("""
         from joblib import Parallel, delayed, parallel_config

@@ -42,6 +42,7 @@ def cases(draw):
     return estimator(name, **options), LAYOUTS[draw(st.sampled_from(list(LAYOUTS)))](X), y, weights
 
 
+@pytest.mark.slow
 @seeded
 @given(cases())
 def test_optimal_or_says_why_not(case):

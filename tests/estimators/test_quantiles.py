@@ -24,6 +24,7 @@ def widening(count, seed=0):
     return X, target + np.exp(X[:, 0] / 2) * np.random.default_rng(seed + 1).standard_normal(count) / 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [200, 2500])
 @pytest.mark.parametrize("quantile", [0.02, 0.7, QUANTILES], ids=str)
 @pytest.mark.parametrize("options", [{}, {"C": 2000}, {"kernel": "linear"}, {"kernel": "laplacian"}], ids=str)
@@ -83,6 +84,7 @@ def test_files_and_exports_keep_the_predictions_and_their_shape(quantile, tmp_pa
         assert_allclose(other.predict(X), expected, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_one_quantile_is_written_for_libsvm_and_several_are_refused(tmp_path):
     X, y = widening(200)
     fastsvm.io.save_libsvm_model(model := QuantileSVR(quantile=0.8).fit(X, y), tmp_path / "model")

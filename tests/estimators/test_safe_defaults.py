@@ -29,6 +29,7 @@ def on_disk(X, folder):
     return np.load(folder / "X.npy", mmap_mode="r")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["linear", "sparse", "precomputed", "function", "objects", "memory map", "local"])
 def test_copies_of_a_row_do_not_leak_into_calibration(kind, tmp_path):
     rng = np.random.default_rng(0)
@@ -47,6 +48,7 @@ def test_copies_of_a_row_do_not_leak_into_calibration(kind, tmp_path):
     assert model.fit(X, y).predict_proba(new).max(axis=1).mean() < 0.62, "the labels are noise"
 
 
+@pytest.mark.slow
 def test_pairs_of_many_classes_are_as_sure_as_they_are_right():
     rng = np.random.default_rng(0)
     y = np.arange(1200) % 60
@@ -55,6 +57,7 @@ def test_pairs_of_many_classes_are_as_sure_as_they_are_right():
     assert chances.max(axis=1).mean() == pytest.approx(np.mean(chances.argmax(axis=1) == y[600:]), abs=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cv", [LeaveOneGroupOut(), ShuffleSplit(60, test_size=4, random_state=0), TimeSeriesSplit(30)])
 @pytest.mark.filterwarnings("ignore:The groups parameter")
 def test_pruning_counts_its_evidence_in_rows(cv):

@@ -30,6 +30,7 @@ def expected_failures(model):
     return {"check_class_weight_classifiers": "its weights make nu infeasible"} if isinstance(model, NuSVC) else {}
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @parametrize_with_checks(
     [
@@ -68,6 +69,7 @@ def test_pickle_and_clone(name):
     assert_array_equal(oracle.raw_scores(clone(model).fit(X, y), X), expected)
 
 
+@pytest.mark.slow
 def test_pipeline_in_a_parallel_grid_search():
     X, y = task("SVC", 120)
     ours, theirs = (

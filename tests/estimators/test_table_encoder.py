@@ -174,6 +174,7 @@ def test_skops_and_pickle_keep_it_and_scikit_learn_is_told_that_it_cannot():
         fastsvm.io.to_sklearn(model)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kernel", ["rbf", "linear"])
 def test_explain_gives_one_exact_value_for_each_column(kernel):
     table, y = listings(200)

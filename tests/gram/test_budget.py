@@ -45,6 +45,7 @@ def test_the_cache_is_a_share_of_the_containers_memory(tmp_path, monkeypatch, re
     assert SVC(cache_size=1e9)._budget().size < memory
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces these limits")
 @pytest.mark.parametrize(("limit", "usage"), [("RLIMIT_AS", "vms"), ("RLIMIT_DATA", "data")])
 def test_a_fit_keeps_to_ulimit(limit, usage):

@@ -29,6 +29,7 @@ def opened(monkeypatch):
     return pairs
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64], ids=str)
 @pytest.mark.parametrize("budget", [20_000, 400_000, 1 << 30], ids=["no room", "evictions", "every row"])
 @pytest.mark.parametrize("kernel", ["rbf", "poly", "laplacian"])
@@ -81,6 +82,7 @@ MODELS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_it_reaches_the_optimum_with_the_same_bits_on_any_threads(name, opened):
     X, y = embeddings(1600, 256, 4)
@@ -92,6 +94,7 @@ def test_it_reaches_the_optimum_with_the_same_bits_on_any_threads(name, opened):
     assert_optimal(many, X, y, weights)
 
 
+@pytest.mark.slow
 def test_small_pairs_beside_large_ones_are_blocks_and_a_class_may_have_no_weight(opened):
     X, y = embeddings(3000, 256, 5)
     weights = (y == 4) | ((y != 1) & (np.arange(len(y)) % 10 == 0))
@@ -99,6 +102,7 @@ def test_small_pairs_beside_large_ones_are_blocks_and_a_class_may_have_no_weight
     assert sorted(opened) == [(0, 4), (2, 4), (3, 4)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kernel", "n_pairs"), [("rbf", 3), ("laplacian", 0)])
 def test_sparse_rows_share_their_values_only_if_those_can_be_mirrored(kernel, n_pairs, opened):
     X, y = embeddings(1200, 700, 3)
@@ -125,6 +129,7 @@ def test_folds_and_searches_agree_with_pairs_that_share_nothing(opened, monkeypa
     assert_allclose(shared[2], alone[2], atol=0.003)
 
 
+@pytest.mark.slow
 def test_the_caches_stay_within_cache_size_or_are_not_used(opened):
     X, y = embeddings(4000, 256, 8)
     model = SVC(C=10, cache_size=10).fit(X, y)

@@ -68,6 +68,7 @@ def test_a_sweep_computes_each_value_once(values_computed):
     assert sum(values_computed) == 501 * 150
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "width", "options"),
     [
@@ -89,6 +90,7 @@ def test_classes_in_lockstep_reach_the_optimum_with_the_same_bits_on_any_threads
     assert_optimal(many, X, y, weights)
 
 
+@pytest.mark.slow
 def test_more_classes_than_run_at_once_and_their_calibration(sweeps):
     X, y = blobs(2200, 8, n_classes=34)
     model = SVC(multiclass="ovr", cache_size=TOO_SMALL, probability=True, random_state=0).fit(X, y)
@@ -98,6 +100,7 @@ def test_more_classes_than_run_at_once_and_their_calibration(sweeps):
     assert_optimal(model.set_params(probability=False), X, y)
 
 
+@pytest.mark.slow
 def test_classes_that_need_every_row_reach_the_optimum():
     X, y = sp.csr_array(rows(2400, 130)[0]), np.arange(2400) % 4
     assert_optimal(SVC(multiclass="ovr", cache_size=TOO_SMALL).fit(X, y), X, y)

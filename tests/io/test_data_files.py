@@ -201,6 +201,7 @@ def test_other_archives_and_encodings_are_refused_with_what_is_expected(write, r
         reader(write(content))
 
 
+@pytest.mark.slow
 def test_a_python_without_lzma_and_bz2_imports_and_writes_plain_files(tmp_path):
     script = """
 import sys

@@ -63,6 +63,7 @@ def test_libsvms_models_predict_the_same_here_and_when_written_back(number, kind
     assert_allclose(libsvm_predicts(path, as_dicts(TEST))[1], scores, atol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("labels", [[1, -1], [0, 1], [5, 2], [1, 2, 3], [7, -2, 4, 0, 3], [4, 3, 2, 1]], ids=str)
 def test_any_label_order_gives_libsvms_votes_and_probabilities(labels, path):
     libsvm_trains(path, labelled(labels), as_dicts(X), "-b 1 -c 100")

@@ -75,6 +75,7 @@ def assert_same(ours, theirs):
         assert ours == theirs
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", [np.asarray, sp.csr_matrix, sp.csr_array])
 @pytest.mark.parametrize("model", MODELS, ids=lambda model: type(model).__name__)
 def test_a_loaded_model_is_the_saved_one(model, form, path):
@@ -135,6 +136,7 @@ def test_a_file_can_name_only_kernels_and_splitters():
     assert len(_SPLITTERS) >= 15 and all(hasattr(kind, "get_n_splits") for kind in _SPLITTERS.values())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", _SPLITTERS)
 def test_scikit_learns_splitters_are_kept(name, path):
     settings = {"LeavePOut": [2], "LeavePGroupsOut": [2], "PredefinedSplit": [np.arange(50) % 3]}.get(name, [])

@@ -73,6 +73,7 @@ def test_the_result_predicts_the_same(model, target, form):
     assert_equivalent(to_sklearn(model), model, form(TEST))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
 @pytest.mark.parametrize(("model", "target"), PORTABLE)
 def test_onnxruntime_predicts_the_same(model, target, form):

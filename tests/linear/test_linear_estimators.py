@@ -36,6 +36,7 @@ def wide(name, count=3000):
     return X, np.digitize(scores, [-1, 0, 1]) if name == "LinearSVC" else scores
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @parametrize_with_checks([estimator(name, **options) for name, options in LOSSES.values()])
 def test_scikit_learn_checks(estimator, check):
@@ -66,6 +67,7 @@ def test_refusals(options, message):
         LinearSVC(**options).fit(*task("SVC"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", LOSSES)
 def test_same_bits_for_any_n_jobs(loss):
     name, options = LOSSES[loss]
@@ -80,6 +82,7 @@ def test_classes_that_do_not_fit_in_memory_together_get_the_same_model(monkeypat
     assert_allclose(LinearSVC().fit(X, y).coef_, together.coef_, atol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int8])
 def test_a_memory_map_or_a_c_ordered_array_is_not_copied(dtype, tmp_path):
     X, y = task("SVC", 60_000, 150)
@@ -107,6 +110,7 @@ def test_a_rows_score_does_not_depend_on_the_other_rows():
     assert_array_equal(np.vstack([model.decision_function(row[None]) for row in X]), model.decision_function(X))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", LOSSES)
 def test_a_warm_start_is_sooner_and_reaches_the_same_optimum(loss):
     name, options = LOSSES[loss]

@@ -14,6 +14,8 @@ import pytest
 import fastsvm
 from fastsvm._native import jit
 
+pytestmark = pytest.mark.slow
+
 PACKAGE = Path(fastsvm.__file__).parent
 PROBE = """
 from fastsvm._native.jit import compiled

@@ -199,6 +199,7 @@ def test_a_new_figure_is_made_without_ax():
     plt.close(ax.figure)
 
 
+@pytest.mark.slow
 def test_importing_fastsvm_leaves_matplotlib_alone():
     code = (
         "import sys, fastsvm; fastsvm.plot.convergence, fastsvm.io.load_libsvm_data; print('matplotlib' in sys.modules)"

@@ -9,6 +9,7 @@ import fastsvm
 from fastsvm import SVCCV
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "n_classes"), [("SVC", 2), ("SVC", 3), ("SVR", 2)])
 def test_pruning_finds_as_good_a_candidate_and_keeps_the_table(name, n_classes):
     X, y = task(name, 1000, n_classes=n_classes)
@@ -22,6 +23,7 @@ def test_pruning_finds_as_good_a_candidate_and_keeps_the_table(name, n_classes):
     assert pruned.best_score_ > full.best_score_ - 0.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("count", "options", "prunes"),
     [
@@ -48,6 +50,7 @@ def test_the_result_does_not_depend_on_the_threads():
     assert_array_equal(one["mean_test_score"], many["mean_test_score"])
 
 
+@pytest.mark.slow
 def test_a_sample_keeps_a_rare_class_and_other_parameters_take_part():
     X, y = task("SVC", 1500)
     y = (X[:, 0] + X[:, 1] ** 2 + np.random.default_rng(0).standard_normal(1500) > 6).astype(int)

@@ -57,6 +57,7 @@ def assert_same_search(name, X, y, kernels=("linear", "rbf"), options=None, fit=
     assert ours.score(X, y) == theirs.score(X, y)
 
 
+@pytest.mark.slow
 @both
 @pytest.mark.parametrize("layout", [np.asarray, sp.csr_array, lambda X: pd.DataFrame(X, columns=list("abcde"))])
 def test_layouts(name, layout):
@@ -75,6 +76,7 @@ def test_weights_and_groups(name, scoring, options):
     assert_same_search(name, X, y, options=options, fit=fit, cv=GroupKFold(3), scoring=scoring)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "search",
     [
@@ -301,6 +303,7 @@ def test_other_parameters_reach_a_kernel_object_and_their_ranges_are_saved(tmp_p
     assert fastsvm.load(tmp_path / "search").param_grid == options["param_grid"]
 
 
+@pytest.mark.slow
 def test_a_winner_on_the_edge_warns_only_while_the_score_climbs():
     points = np.random.default_rng(0).uniform(-1, 1, (300, 2))
     with pytest.warns(UserWarning, match=r"edge of the default grid.*try Cs=\["):
@@ -340,6 +343,7 @@ def test_threads_are_counted_and_see_the_callers_configuration():
     assert set(search.cv_results_["mean_test_score"]) == {7} and 1 <= max(counts) <= 3
 
 
+@pytest.mark.slow
 def test_the_matrices_of_pairs_keep_to_the_cache_size():
     X, y = task("SVC", 2400, n_classes=12)  # whose 66 matrices take 45 MB
     search = SVCCV(**SMALL, kernels=["rbf"], multiclass="ovo", cache_size=2, n_jobs=1).fit(X, y)
@@ -351,6 +355,7 @@ def test_the_matrices_of_pairs_keep_to_the_cache_size():
         tracemalloc.stop()
 
 
+@pytest.mark.slow
 def test_a_linear_search_on_text_computes_each_kernel_value_about_once(values_computed):
     count = 2400
     X = sp.random_array((count, 5000), density=0.02, format="csr", random_state=0)

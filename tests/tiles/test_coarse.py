@@ -69,6 +69,7 @@ def test_awkward_rows(form):
     assert (errors <= bounds).all() and np.median(bounds) < 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [256, 300])
 @pytest.mark.parametrize("n_large", [1, 2, 5])
 def test_features_that_dwarf_the_others_do_not_err_together(n_large, width):
@@ -101,6 +102,7 @@ def test_pixels_lose_nothing_and_a_row_off_their_grid_has_no_bound():
     assert np.isinf(bounds[-2:]).all()
 
 
+@pytest.mark.slow
 def test_one_value_beyond_a_byte_is_noticed_outside_the_sample():
     X = pixels(3000)
     X[1, 5] = 300 / 255

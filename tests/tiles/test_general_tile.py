@@ -58,6 +58,7 @@ def test_the_values_are_scikit_learns():
     assert_allclose(sum([RBF(1.0), np.float64(2) * RBF(1.0)])(X), 3 * rbf_kernel(X, gamma=1.0))
 
 
+@pytest.mark.slow
 @each_kernel
 @pytest.mark.parametrize(
     ("name", "count", "width", "density"), [("SVC", 2200, 6, 1), ("SVR", 400, 200, 0.05), ("OneClassSVM", 300, 9, 1)]

@@ -29,6 +29,7 @@ def spread_out(count=2600):
     return 1e4 + 8 * np.random.default_rng(0).random((count, 2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kernel", ["rbf", "laplacian"])
 @pytest.mark.parametrize("X", [grouped()[0], sp.csr_array(grouped()[0]), spread_out()], ids=["coded", "csr", "plane"])
 def test_skipping_tiles_changes_no_bit(X, kernel):
@@ -51,6 +52,7 @@ def test_a_wide_kernel_keeps_the_callers_order():
     assert backend.row_order is None and backend.costs(FLOAT32).density == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_reordered_rows_reach_the_optimum(name):
     X, target = grouped()
@@ -59,6 +61,7 @@ def test_reordered_rows_reach_the_optimum(name):
     assert_optimal(estimator(name, gamma=30).fit(X, y, weights), X, y, weights)
 
 
+@pytest.mark.slow
 def test_many_free_vectors_are_solved_for_neighbourhood_by_neighbourhood(monkeypatch):
     calls, apply = [], ActiveSet.apply
     monkeypatch.setattr(ActiveSet, "apply", lambda *given: calls.append(given[1].n_sets) or apply(*given))

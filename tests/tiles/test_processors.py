@@ -26,6 +26,8 @@ from fastsvm._tiles.kernel_spec import KERNEL_NAMES
 from fastsvm._tiles.points import Layout
 from fastsvm._training import schedule
 
+pytestmark = pytest.mark.slow
+
 # Given only a name, Numba would keep the host's features.
 X86_TARGETS = {
     "haswell": ("+avx,+avx2,+fma,+bmi2", 32),

@@ -57,6 +57,7 @@ def test_a_long_forecast_is_not_believed_if_the_samples_were_quick(monkeypatch):
     assert SVC(max_time=1000).fit(*task("SVC", ROWS)).fit_status_ == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["SVC", "SVR"])
 def test_the_violation_is_that_of_all_the_rows_and_a_warm_start_finishes(name, slow):
     X, y = task(name, 8000)
@@ -76,6 +77,7 @@ def test_without_time_to_check_every_row_it_says_so(slow, monkeypatch):
             assert (model.fit(X, y).predict_proba(X).argmax(axis=1) == y).mean() > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kernel", ["precomputed", "function"])
 def test_a_kernel_of_the_users_is_sampled_too(kernel, slow):
     X, y = task("SVC", 8000)

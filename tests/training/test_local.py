@@ -75,6 +75,7 @@ def test_a_few_cells_of_data_get_the_exact_model(name, options):
             assert_array_equal(getattr(model, method)(X), getattr(exact, method)(X))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name, n_classes, options", [("SVC", 2, {}), ("SVC", 4, {}), ("SVC", 4, {"multiclass": "ovo"}), ("SVR", 0, {})]
 )
@@ -115,6 +116,7 @@ def test_each_correction_is_the_optimum_of_its_cell(name, solved_cells):
     assert len(solved_cells) == 20
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_scores_match_float64_and_do_not_depend_on_the_batch(kernel, layout):
@@ -160,6 +162,7 @@ def test_weights_count():
     assert bits(by_class) == bits(by_row) and by_class.predict(X).mean() > model.predict(X).mean() + 0.05
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_classes, multiclass", [(2, "ovr"), (3, "ovr"), (3, "ovo")])
 def test_probabilities_are_nearly_as_good_as_the_exact_model_gives(n_classes, multiclass):
     (X, y), (new_X, new_y) = waves("SVC", 8000, n_classes), waves("SVC", 3000, n_classes, seed=1)
@@ -171,6 +174,7 @@ def test_probabilities_are_nearly_as_good_as_the_exact_model_gives(n_classes, mu
     assert_array_equal(raw_scores(model, X), raw_scores(local(multiclass=multiclass).fit(X, y), X))
 
 
+@pytest.mark.slow
 def test_the_work_is_linear_in_the_rows_and_flat_for_predicting(values_computed):
     counts = []
     for count in (3000, 24_000):
@@ -185,6 +189,7 @@ def test_the_work_is_linear_in_the_rows_and_flat_for_predicting(values_computed)
     assert (np.array(counts[1]) < 1.5 * np.array(counts[0])).all()
 
 
+@pytest.mark.slow
 def test_rows_that_no_hyperplane_parts_do_not_make_one_huge_cell(values_computed):
     X, y = sp.identity(20_000, format="csr"), np.arange(20_000) % 2
     assert local(cell_size=100).fit(X, y).fit_status_ == 0 and sum(values_computed) < 20_000**2 / 10

@@ -29,6 +29,7 @@ def solved_alone(monkeypatch):
     return problems
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "kernel"), [*(("SVC", k) for k in KERNELS), ("NuSVC", "rbf"), ("NuSVC", "linear")])
 def test_bundles_of_pairs_reach_the_optimum(name, kernel, solved_alone):
     X, y = identities(48, 6)
@@ -75,6 +76,7 @@ def test_large_and_hard_pairs_are_left_for_the_outer_loop(solved_alone):
     assert_optimal(model, X, y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "options"), [("SVC", {"C": 10}), ("SVC", {"C": 1e4}), ("NuSVC", {"nu": 0.02})])
 def test_one_vs_rest_computes_the_whole_matrix_once(name, options, values_computed):
     X, y = identities(30, 80, width=40)

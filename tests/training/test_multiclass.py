@@ -71,6 +71,7 @@ PAIRED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", PAIRED)
 def test_the_default_is_scikit_learns_model(case):
     load, options = PAIRED[case]
@@ -116,6 +117,7 @@ def test_the_rows_of_coef_are_scikit_learns_at_any_width(n_classes, width):
     assert_allclose(*(lib.SVC(kernel="linear", tol=1e-7).fit(X, y).coef_ for lib in (fastsvm, sklearn.svm)), atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:SVC has learnt nothing")
 @pytest.mark.parametrize(
     ("model", "count", "n_classes"),
@@ -153,6 +155,7 @@ def test_pairs_vote_as_scikit_learns_do_even_in_a_tie(tmp_path):
     assert_array_equal(load_libsvm_model(tmp_path / "model").predict(new), ours.predict(new))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"kernel": "poly", "coef0": 1}, {"probability": True, "random_state": 0}])
 @pytest.mark.parametrize("way", ["auto", "mixed"])
 def test_it_is_one_model_however_it_is_fitted_or_kept(way, options, tmp_path):
@@ -195,6 +198,7 @@ def test_a_search_measures_each_way_as_grid_search_does():
     assert search.multiclass_ == search.best_estimator_.multiclass_
 
 
+@pytest.mark.slow
 def test_a_local_model_has_pairs_by_default_and_a_mix_if_asked():
     X, y = bands(16_000, 5)
     models = [LocalSVC(multiclass=way, cell_size=800, random_state=0) for way in ("auto", "mixed", "ovr")]

@@ -91,6 +91,7 @@ def test_tiny_classes(mode, sizes):
     assert model.predict_proba(X)[-1].max() < (0.995 if mode == "ovo" and len(sizes) > 2 else 0.97)
 
 
+@pytest.mark.slow
 @each_mode
 @pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
 @pytest.mark.parametrize("count", [80, 200, 400])
@@ -122,6 +123,7 @@ def test_probabilities_follow_class_weights(mode, cuts):
     assert_allclose(np.mean(by_class, axis=0), 1 / len(by_class), atol=0.04)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["ovr", "ovo"])
 @pytest.mark.parametrize("class_weight", [None, "balanced"])
 @pytest.mark.parametrize(("kernel", "few"), [("linear", 1), ("linear", 2), ("linear", 5), ("rbf", 2)])
