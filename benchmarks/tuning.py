@@ -20,6 +20,7 @@ from typing import Any
 from unittest import mock
 
 import fastsvm
+from benchmarks.races.kernel import runnable
 from benchmarks.support import report
 from benchmarks.support.workloads import GROUPS, WORKLOADS, Workload
 
@@ -36,11 +37,23 @@ def patches(variant: str) -> list[Any]:
         homes = [module for module in modules if module.__name__.endswith(f".{ending}") and hasattr(module, name)]
         if len(homes) != 1:
             raise SystemExit(f"{path} must name one constant, as shrinking._HEADROOM does; it names {len(homes)}.")
-        users = homes + [m for m in modules if f"from {homes[0].__name__} import" in _source(m) and hasattr(m, name)]
+        users = homes + [module for module in modules if _imports(module, homes[0].__name__, name)]
         if any(_is_compiled_in(module, name) for module in users):
             raise SystemExit(f"{path} is compiled in. Edit it, and compare the two with `asv continuous`.")
-        found += [mock.patch.object(module, name, ast.literal_eval(value)) for module in users]
+        found += [mock.patch.object(module, name, _value(path, value)) for module in users]
     return found
+
+
+def _value(path: str, text: str) -> Any:
+    try:
+        return math.inf if text == "inf" else ast.literal_eval(text)
+    except (SyntaxError, ValueError):
+        raise SystemExit(f"{path} needs a value: a number, a tuple of numbers, or inf; got {text!r}.") from None
+
+
+def _imports(module: ModuleType, home: str, name: str) -> bool:
+    nodes = (node for node in ast.parse(_source(module)).body if isinstance(node, ast.ImportFrom))
+    return any(node.module == home and name in (alias.name for alias in node.names) for node in nodes)
 
 
 def _source(module: ModuleType) -> str:
@@ -87,7 +100,7 @@ def main() -> None:
         patches(variant)
     print(report.table(["Workload", "Now", *options.set], []))
     ratios = []
-    for name in (name for word in options.workloads for name in GROUPS.get(word, [word])):
+    for name in runnable(options.workloads, options.data):
         (now, score), *others = compare(WORKLOADS[name], ["", *options.set], options.data, options.repeats)
         ratios.append([now / seconds for seconds, _ in others])
         cells = (f"{now / seconds:.2f}x, score {own - score:+.4f}" for seconds, own in others)

@@ -4,6 +4,8 @@ import ast
 import doctest
 import inspect
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -132,6 +134,12 @@ def test_the_search_calls_no_private_method_of_an_estimator():
     private = {name for name in dir(fastsvm.SVC) if re.match("_[a-z]", name)}
     text = "".join(text for path, text in SOURCES.items() if path.parts[0] == "_search")
     assert len(private) > 20 and private & set(re.findall(r"(?<!self)(?<!remote)\.(\w+)\(", text)) == set()
+
+
+@pytest.mark.slow
+def test_the_estimators_load_without_docstrings():
+    command = [sys.executable, "-OO", "-c", "import fastsvm; print(fastsvm.SVCCV())"]
+    assert subprocess.run(command, capture_output=True, text=True, check=True).stdout == "SVCCV()\n"
 
 
 def test_no_index_array_has_the_platforms_default_integer():

@@ -48,7 +48,7 @@ warm_start : bool, default=False
 Attributes
 ----------
 support_ : ndarray of shape (n_SV,)
-    The row numbers of the support vectors.
+    The row numbers of the support vectors. With a precomputed kernel, `support_vectors_` is empty.
 n_support_ : ndarray of shape (n_classes,), or (1,) for a model without classes or with many outputs
     The number of support vectors in each class.
 dual_coef_ : ndarray or CSR of shape (n_problems, n_SV)
@@ -110,7 +110,7 @@ class KernelSVM(BaseSVM):
     Attributes
     ----------
     support_vectors_ : ndarray or CSR of shape (n_SV, n_features)
-        The support vectors. It is empty for a precomputed kernel.
+        The support vectors.
     gamma_ : float
         The value of gamma that was used. Only a built-in kernel other than the linear one has it.
     n_features_in_, feature_names_in_, shape_fit_
@@ -159,7 +159,7 @@ class KernelSVM(BaseSVM):
 
     @property
     def coef_(self) -> Data:
-        """The weight of each feature in each binary problem. Only a linear kernel has them."""
+        """The weight of each feature in each binary problem. Only an exact model with a linear kernel has them."""
         function = self._fitted().function
         if function.kernel.name != "linear" or not isinstance(function, KernelExpansion):
             raise AttributeError("coef_ is only available when using a linear kernel, and an exact model")

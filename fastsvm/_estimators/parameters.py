@@ -40,9 +40,10 @@ def public_estimator(*shared: str, like: type | None = None) -> Callable[[type[T
         for name, entry in _entries("Parameters", like.__doc__ or "").items() if like else ():
             if name in inspect.signature(cls).parameters:
                 parameters.setdefault(name, entry)
-        summary, *_, examples = re.split(r"\n\n(?=\w+\n-+\n)", inspect.cleandoc(own))
+        summary, *given = re.split(r"\n\n(?=\w+\n-+\n)", inspect.cleandoc(own))
         sections = ["Parameters\n----------", *parameters.values(), "\nAttributes\n----------", *attributes.values()]
-        cls.__doc__ = "\n\n".join([summary, "\n".join(sections), examples, _REFERENCES])
+        others = (section for section in given if not section.startswith(("Parameters", "Attributes")))
+        cls.__doc__ = "\n\n".join([summary, "\n".join(sections), *others, _REFERENCES])
         cls.__module__ = "fastsvm"  # so that pickles name the public class, and not the module that defines it
         return cls
 

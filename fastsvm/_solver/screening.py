@@ -53,7 +53,7 @@ class Screening:
         # These three are of the variables that were solved for last.
         self._biases: Vector | None = None
         self._violation = 0.0
-        self._status = Status.CONVERGED
+        self._status = Status.OUT_OF_ITERATIONS if monitor.steps >= max(1, monitor.max_steps) else Status.CONVERGED
         self._trusts_bounds = True
         self._unit = 1.0  # the margin, or less if most rows crowd around it, as they do against a rare class
 

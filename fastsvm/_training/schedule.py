@@ -38,19 +38,16 @@ class Schedule(NamedTuple):
     # By which algorithm.
     is_screened: Array  # for each problem
     bundles: list[Index]  # the numbers of small pairs that one compiled loop tries first
-    starts_from_linear_solver: bool
+    by_linear_solver: Index  # the numbers of the problems that it starts
 
     def __str__(self) -> str:
         count = len(self.keeping_of)
         parts = [f"Binary problems: {count:,}"]
-        if self.bundles:
-            parts.append(f"{sum(map(len, self.bundles)):,} of them in bundles")
-        if self.is_screened.any():
-            parts.append(f"{self.is_screened.sum():,} of them screened")
+        ways = {"in bundles": sum(map(len, self.bundles)), "screened": self.is_screened.sum()}
+        ways["started by the linear solver"] = len(self.by_linear_solver)
+        parts += [f"{n:,} of them {way}" for way, n in ways.items() if n]
         if count > 1:
             parts.append(f"{self.n_at_once} at a time" + " in lockstep" * self.in_lockstep)
-        if self.starts_from_linear_solver:
-            parts.append("started by the linear solver")
         used = zip(self.keepings, np.bincount(self.keeping_of), strict=False)
         kept = [str(keeping) + f" ({n:,} of the problems)" * bool(n < count) for keeping, n in used if n]
         return f"{', '.join(parts)}. Kernel values: {'; '.join(kept)}."
@@ -66,7 +63,7 @@ def choose_schedule(fit: Fit, matrix: KernelMatrix, members: Members, trial: Tri
         n_at_once = math.ceil(count / math.ceil(count / _MOST_IN_LOCKSTEP))
     else:
         n_at_once = _n_threads(fit, matrix, len(matrix.labels))
-    by_linear = _suits_linear_solver(fit, matrix)
+    by_linear = _for_linear_solver(fit, matrix, np.full(count, len(fit.reduction.weights)))
     return Schedule([keeping], np.zeros(count, int), in_lockstep, n_at_once, np.full(count, screens), [], by_linear)
 
 
@@ -125,7 +122,8 @@ def _for_pairs(fit: Fit, matrix: KernelMatrix, members: Members, trial: Trial) -
     keepings = [tiny, small, cached, _cached(dtype, None)]
     keeping_of = np.select([is_screened, is_large, (sizes > TINY_ROWS) & (small != tiny)], [3, 2, 1], 0)
     bundles = _bundles(members, sizes) if fit.dataset.in_this_process and fit.offsets is None else []
-    return Schedule(keepings, keeping_of, False, n_at_once, is_screened, bundles, _suits_linear_solver(fit, matrix))
+    by_linear = _for_linear_solver(fit, matrix, sizes)
+    return Schedule(keepings, keeping_of, False, n_at_once, is_screened, bundles, by_linear)
 
 
 def _cached(dtype: Dtype, filling: Filling | None, owner: Owner = Owner.FIT) -> Keeping:
@@ -178,9 +176,9 @@ def _bundles(members: Members, pair_sizes: Index) -> list[Index]:
     return np.split(small[order], np.flatnonzero(np.diff(keys[order])) + 1)
 
 
-def _suits_linear_solver(fit: Fit, matrix: KernelMatrix) -> bool:
+def _for_linear_solver(fit: Fit, matrix: KernelMatrix, sizes: Index) -> Index:
     formulation = fit.settings.formulation
     has_hinge = isinstance(formulation, CClassification | EpsilonRegression) and bool(np.isfinite(formulation.C).all())
     is_cold = fit.starts is None and fit.offsets is None
-    is_large = len(fit.reduction.weights) > LARGEST_STORED
-    return isinstance(matrix.backend, CPULinearBackend) and has_hinge and is_cold and is_large
+    suits = isinstance(matrix.backend, CPULinearBackend) and has_hinge and is_cold
+    return np.flatnonzero(suits & (sizes > LARGEST_STORED))

@@ -55,8 +55,8 @@ class Solver:
         schedule = self.schedule
         fit.pool.run(self._solve_bundle, len(schedule.bundles), self._matrix.backend.thread_safe)
         left = [number for number, model in enumerate(self._models) if model is _NOT_BEGUN]
-        if schedule.starts_from_linear_solver and left and not self._starts:
-            self._starts = linear_starts(fit, self._matrix.backend.points)  # type: ignore[attr-defined]
+        if len(schedule.by_linear_solver) and not self._starts:
+            self._starts = linear_starts(fit, self._matrix.backend.points, schedule.by_linear_solver)  # type: ignore[attr-defined]
         self._starts |= {number: start for number, start in self._guesses.items() if schedule.is_screened[number]}
         if any(keeping.owner is Owner.CLASS for keeping in schedule.keepings):
             # Pairs with the same remainder have no class in common.

@@ -206,7 +206,7 @@ def test_the_linear_kernel_starts_from_these_solvers_and_stays_exact(name, optio
     X[1000:1200], y[1000:1200] = X[:200], y[:200]
     model = estimator(name, kernel="linear", **options).fit(X, y)
     assert_optimal(model, X, y)
-    monkeypatch.setattr("fastsvm._training.schedule._suits_linear_solver", lambda fit, matrix: False)
+    monkeypatch.setattr("fastsvm._training.schedule._for_linear_solver", lambda *_: np.zeros(0, int))
     by_smo = estimator(name, kernel="linear", **options).fit(X, y)
     allowed = np.maximum(model.duality_gap_, by_smo.duality_gap_) + 1e-9 * by_smo.dual_objective_
     assert (np.abs(model.dual_objective_ - by_smo.dual_objective_) <= allowed).all()

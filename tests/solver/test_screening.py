@@ -11,6 +11,7 @@ from samples import embeddings, needs_coarse_values
 from sklearn.exceptions import ConvergenceWarning
 
 from fastsvm import SVC
+from fastsvm._gram.screen import _Screened
 from fastsvm._solver import screening
 from fastsvm._solver.state.monitor import Monitor
 from fastsvm._tiles.coarse import CoarseEvaluator
@@ -189,6 +190,14 @@ def test_time_may_run_out_at_any_step(n_checks, monkeypatch, screened):
         model = SVC(C=10, max_time=1000).fit(X, y)
     assert screened == [model.fit_status_] and model.fit_status_ == 2
     assert model.score(X, y) > 0.8
+
+
+def test_no_block_is_computed_once_the_trial_has_used_up_max_iter(monkeypatch):
+    sizes, held = [], _Screened.held
+    monkeypatch.setattr(_Screened, "held", lambda self, rows: sizes.append(len(rows)) or held(self, rows))
+    with pytest.warns(ConvergenceWarning, match="max_iter"):
+        SVC(max_iter=5).fit(*embeddings(3600, 160))
+    assert sizes == [300]
 
 
 def test_limits_that_are_not_reached_change_no_bit():

@@ -51,7 +51,18 @@ SCHEDULES = {
         "190, 190 of them in bundles, 1 at a time",
         "float64, held as one block for each pair",
     ),
-    "linear": ((3000, 2), {"kernel": "linear"}, "1, started by the linear solver", "float32, computed when needed"),
+    "small linear pairs": (
+        (3000, 5),
+        {"kernel": "linear", "multiclass": "ovo"},
+        "10, 2 at a time",
+        "float32, held as one block for each pair",
+    ),
+    "linear": (
+        (3000, 2),
+        {"kernel": "linear"},
+        "1, 1 of them started by the linear solver",
+        "float32, computed when needed",
+    ),
 }
 
 

@@ -12,7 +12,6 @@ import numpy as np
 import scipy.sparse as sp
 
 from fastsvm._backends.cpu.dataset import HostDataset
-from fastsvm._costs import LARGEST_STORED
 from fastsvm._linear.design import Design
 from fastsvm._linear.objective import Loss, Penalty
 from fastsvm._linear.solve import problem_chunks, solve
@@ -30,8 +29,8 @@ _TIME_SHARE = 0.8
 _VIOLATION = 5  # times `tol`; from there SMO finishes sooner
 
 
-def linear_starts(fit: Fit, points: Points) -> dict[int, Start]:
-    """Starts for some of the problems, by their numbers."""
+def linear_starts(fit: Fit, points: Points, wanted: Index) -> dict[int, Start]:
+    """Starts for as many of the `wanted` problems as it can find, by their numbers."""
     problems = fit.reduction.problems
     labels = fit.reduction.labels
     options = fit.settings.options
@@ -65,12 +64,12 @@ def linear_starts(fit: Fit, points: Points) -> dict[int, Start]:
         if isinstance(fit.settings.formulation, EpsilonRegression):
             targets = targets - np.median(targets)
             positive = np.nan  # which changes only the intercept
-        if len(rows) > LARGEST_STORED and weights.any() and np.ptp(targets[weights > 0]):
+        if weights.any() and np.ptp(targets[weights > 0]):
             solve_some(design.subset(rows), targets, weights, np.array([positive]), arange(number, number + 1))
 
     if positives := [problem.positive for problem in problems if isinstance(problem, ClassAgainstRest)]:
         for numbers in problem_chunks(design, len(problems)):  # they share their passes over the rows
             solve_some(design, labels, fit.reduction.weights, np.array(positives, float)[numbers], numbers)
     else:
-        fit.pool.run(solve_alone, len(problems))
+        fit.pool.run(lambda place: solve_alone(int(wanted[place])), len(wanted))
     return starts
