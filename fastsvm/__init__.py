@@ -19,10 +19,13 @@ __all__ = [  # noqa: F405
     "OneClassSVM",
     "QuantileSVR",
     "TableEncoder",
+    "cross_val_predict",
+    "cross_val_score",
     "explain",
     "io",
     "kernels",
     "load",
+    "permutation_test_score",
     "plot",
     "save",
 ]

@@ -17,5 +17,8 @@ from fastsvm._estimators.search import SVCCV as SVCCV
 from fastsvm._estimators.search import SVRCV as SVRCV
 from fastsvm._estimators.table import TableEncoder as TableEncoder
 from fastsvm._explain import explain as explain
+from fastsvm._resampling.functions import cross_val_predict as cross_val_predict
+from fastsvm._resampling.functions import cross_val_score as cross_val_score
+from fastsvm._resampling.functions import permutation_test_score as permutation_test_score
 from fastsvm.io._model_file import load as load
 from fastsvm.io._model_file import save as save

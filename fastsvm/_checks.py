@@ -14,6 +14,7 @@ from fastsvm._native.machine import memory_bytes
 from fastsvm._tiles.kernel_spec import COMBINATION, COMBINATION_NAME, KERNELS, KINDS, SQUARED_DIFFERENCES, KernelSpec
 
 MOST_FACTORS = 256
+_REAL = float, int, Real  # the first two are much quicker to test for
 
 
 class _TooLargeError(MemoryError, ValueError):
@@ -28,7 +29,7 @@ def number(
     above: float = -math.inf,
     infinite: bool = False,
 ) -> float:
-    real = isinstance(value, Real) and not isinstance(value, bool)
+    real = isinstance(value, _REAL) and not isinstance(value, bool)
     if real and least <= value <= most and value > above and (infinite or math.isfinite(value)):
         return float(value)
     bounds = {"at least": least, "above": above, "at most": most}
@@ -189,7 +190,7 @@ def weights(sample_weight: Any, count: int) -> Vector:
 
 
 def fits_in_memory(size: float, what: str, remedy: str) -> None:
-    if size > memory_bytes() / 2:
+    if size > 1 << 16 and size > memory_bytes() / 2:  # asking takes some microseconds
         raise _TooLargeError(
             f"{what} would take {size / 2**30:,.1f} GiB, over half of the {memory_bytes() / 2**30:,.1f} GiB "
             f"of memory. {remedy}"

@@ -123,8 +123,8 @@ class BaseSVM(BaseEstimator, ABC):
 
     def __setattr__(self, name: str, value: Any) -> None:
         """Assigning to a fitted attribute changes the model."""
-        super().__setattr__(name, value)
-        if name.endswith("_") and "_model" in vars(self) and name in self._model.attributes():
+        object.__setattr__(self, name, value)
+        if name[-1] == "_" and "_model" in vars(self) and name in self._model.attributes():
             self._adopt(self._from_plain(vars(self), self._plain_details()))
 
     def __sklearn_tags__(self) -> Tags:

@@ -187,7 +187,8 @@ class KernelSVM(BaseSVM):
     def _run(self, fit: Fit) -> Fitted:
         fit = choose_multiclass(fit)
         fitted = train(replace(fit, starts=starts_from(self._earlier_model(), fit)))
-        fit.progress.report(max(each.violation for each in fitted.findings.solves), len(fitted.model.function.support))
+        if fit.progress.is_shown:
+            fit.progress.report(fitted.findings.solves.violation.max(), len(fitted.model.function.support))
         return fitted
 
     def _settings(self, dataset: Dataset, reduction: Reduction, began: float) -> Settings:
@@ -196,10 +197,13 @@ class KernelSVM(BaseSVM):
         return Settings(kernel, self._formulation(), options, self.precision != "float64")
 
     def _budget(self) -> MemoryBudget:
+        return MemoryBudget.for_cache_size(self._cache_megabytes())
+
+    def _cache_megabytes(self) -> float | None:
         if isinstance(self.cache_size, str):
             _checks.option("cache_size", self.cache_size, ["auto"])
-            return MemoryBudget.for_cache_size(None)
-        return MemoryBudget.for_cache_size(_checks.number("cache_size", self.cache_size, above=0))
+            return None
+        return _checks.number("cache_size", self.cache_size, above=0)
 
     def _dataset(self, X: Any) -> Dataset:
         dataset = super()._dataset(X)
@@ -220,7 +224,7 @@ class KernelSVM(BaseSVM):
     def _check_parameters(self) -> None:
         self._formulation()
         self._kernel_choice().check()
-        self._budget()
+        self._cache_megabytes()
         _checks.flag("shrinking", self.shrinking)
         _checks.option("precision", self.precision, ["auto", "float64"])
         super()._check_parameters()

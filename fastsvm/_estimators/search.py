@@ -2,6 +2,8 @@
 
 import time
 from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import fields
 from itertools import groupby
 from numbers import Integral
 from typing import Any, ClassVar, Self
@@ -25,12 +27,12 @@ from fastsvm._estimators.regressors import SVR, NuSVR, QuantileSVR
 from fastsvm._estimators.search_data import SearchData
 from fastsvm._estimators.searched import PlainLearner
 from fastsvm._native.arrays import Array, Vector
-from fastsvm._search.candidates import Candidate, as_list, is_default_range, make_candidates, rounded, spread
+from fastsvm._search.candidates import Candidate, as_list, family_of, is_default_range, make_candidates, rounded, spread
 from fastsvm._search.edges import warn_if_on_edge
-from fastsvm._search.folds import Fold
+from fastsvm._search.metrics import apply_scoring
 from fastsvm._search.pruning import Race, has_enough_rows, score_all
 from fastsvm._search.results import Outcome, tabulate
-from fastsvm._search.validation import CrossValidation, apply_scoring
+from fastsvm._search.validation import CrossValidation
 from fastsvm._training.diagnosis import warn_unless_converged
 from fastsvm._training.progress import Progress
 from fastsvm.kernels import _is_function
@@ -38,6 +40,14 @@ from fastsvm.kernels import _is_function
 _SEARCH_PARAMETERS = ("Cs", "gammas", "kernels", "param_grid", "preprocessor", "prune", "cv", "scoring", "refit")
 _SEARCHED_BY = {"C": "Cs", "gamma": "gammas", "kernel": "kernels"}
 _NOT_OF_THE_MODEL = ("cache_size", "device", "n_jobs", "verbose", "warm_start")
+
+_Grid = tuple[Candidate, KernelSVM, list[Candidate]]  # the preprocessor's parameters, a template, and its candidates
+
+
+def _apart(candidate: Candidate) -> tuple[Candidate, Candidate]:
+    """The parameters of the preprocessor, and those of the plain estimator."""
+    own = {name: value for name, value in candidate.items() if name.startswith("preprocessor__")}
+    return own, {name: value for name, value in candidate.items() if name not in own}
 
 
 @with_parameters
@@ -55,11 +65,13 @@ class _Search(BaseEstimator):
     kernels : sequence, default=("linear", "rbf")
         Anything that the plain estimator's `kernel` takes. Of candidates that tie, the first wins.
     param_grid : dict, list of dicts or None, default=None
-        Values for other parameters of the plain estimator, as in ``{"class_weight": [None, "balanced"]}``. Each
-        combination is crossed with every kernel, C and gamma.
+        Values for other parameters of the plain estimator, as in ``{"class_weight": [None, "balanced"]}``, and
+        for those of the preprocessor, as in ``{"preprocessor__k": [10, 100]}``. Each combination is crossed with every
+        kernel, C and gamma.
     preprocessor : transformer, "auto" or None, default=None
-        It is cloned and fitted once on each training fold, for all the candidates. `best_estimator_` is then a
-        `Pipeline` of it and the plain estimator. "auto" is a `TableEncoder`, which takes a raw DataFrame.
+        It is cloned and fitted once on each training fold, for all the candidates that leave it the same.
+        `best_estimator_` is then a `Pipeline` of it and the plain estimator. "auto" is a `TableEncoder`, which takes a
+        raw DataFrame.
     prune : "auto" or bool, default="auto"
         Score the candidates on samples first, and finish only the leaders. "auto" does so if `Cs` and `gammas` are
         None, there are at least 1,000 rows, of which 100 are outside the largest class, and one named score decides.
@@ -121,22 +133,13 @@ class _Search(BaseEstimator):
             self._metric_among(list(self.scoring))
         with all_or_nothing(self):
             data = SearchData(first, self.preprocessor, self.cv, X, *map(inputs.on_host, (y, sample_weight, groups)))
-            self.__dict__.update(data.features)
+            self.__dict__.update(data.with_preprocessor(_apart(others[0])[0]).features)
             prunes = self._prunes(has_enough_rows(data.targets.labels, self._plain is SVC))
             units, defaults = self._defaults_from(data.labels, data.weights)
             others = [defaults | other for other in others]
-            searches: list[tuple[CrossValidation, list[Fold]]] = []
-            # A function may want the rows in a form of its own. Built-in kernels share one.
-            for _, group in groupby(kernels, lambda kernel: _is_function(kernel) and id(kernel)):
-                alike = list(group)
-                template = self._estimator(kernel=alike[0], verbose=False)
-                folds, gamma_for = data.folds(template)
-                grid = make_candidates(alike, self.Cs, self.gammas, others, gamma_for, units)
-                for candidate in grid:
-                    self._estimator(**candidate)  # which checks its parameters
-                searches.append((CrossValidation(PlainLearner(template), grid, self.scoring), folds))
-            candidates = [candidate for validation, _ in searches for candidate in validation.candidates]
-            outcomes = self._score(searches, prunes, len(candidates) * len(data.splits))
+            grids = list(self._grids(data, kernels, others, units))
+            candidates = [dict(sorted((each | own).items())) for own, _, grid in grids for each in grid]
+            outcomes = self._score(data, grids, prunes, len(candidates) * len(data.splits))
             self.n_splits_ = len(data.splits)
             self.cv_results_ = tabulate(candidates, outcomes, self.n_splits_)
             self._choose_best(candidates)
@@ -144,15 +147,34 @@ class _Search(BaseEstimator):
             warn_if_on_edge(type(self).__name__, self.cv_results_, self._metric(), self.best_index_, axes)
             if self.refit:
                 began = time.perf_counter()
-                self.best_estimator_ = data.refitted(self._estimator(**self.best_params_))
+                own, plain = _apart(self.best_params_)
+                self.best_estimator_ = data.with_preprocessor(own).refitted(self._estimator(**plain))
                 self.refit_time_ = time.perf_counter() - began
         return self
 
-    def _score(self, searches: list[tuple[CrossValidation, list[Fold]]], prunes: bool, n_fits: int) -> list[Outcome]:
+    def _grids(self, data: SearchData, kernels: list[Any], others: list[Candidate], units: Vector) -> Iterator[_Grid]:
+        """The candidates, in groups whose folds have the same rows."""
+        by_preprocessor: dict[Any, list[Candidate]] = {}
+        for other in others:
+            by_preprocessor.setdefault(family_of(_apart(other)[0]), []).append(other)
+        for alike in by_preprocessor.values():
+            own, plain = _apart(alike[0])[0], [_apart(other)[1] for other in alike]
+            prepared = data.with_preprocessor(own)
+            # A function may want the rows in a form of its own. Built-in kernels share one.
+            for _, group in groupby(kernels, lambda kernel: _is_function(kernel) and id(kernel)):
+                template = self._estimator(kernel=(some := list(group))[0], verbose=False)
+                grid = make_candidates(some, self.Cs, self.gammas, plain, prepared.gamma_resolver(template), units)
+                for candidate in grid:
+                    self._estimator(**candidate)  # which checks its parameters
+                yield own, template, grid
+
+    def _score(self, data: SearchData, grids: list[_Grid], prunes: bool, n_fits: int) -> list[Outcome]:
         outcomes = []
         metric = self.refit if isinstance(self.refit, str) else None
         with Progress(bool(self.verbose), n_fits, type(self).__name__, "fit") as progress:
-            for search in searches:
+            for own, template, grid in grids:
+                validation = CrossValidation(PlainLearner(template), grid, self.scoring)
+                search = validation, data.with_preprocessor(own).folds(template)
                 outcomes += Race(*search, metric, progress).run() if prunes else score_all(*search, progress)
         findings = [fold.findings for outcome in outcomes for fold in outcome.folds.values()]
         warn_unless_converged(self, findings)
@@ -174,8 +196,9 @@ class _Search(BaseEstimator):
         except TypeError as error:
             raise ValueError(f"param_grid must be a dict of lists, or a list of those. {error}") from error
         allowed = sorted(set(self._plain().get_params()) - {*_SEARCHED_BY, *_NOT_OF_THE_MODEL, "quantile"})
-        for name in (name for other in others for name in other if name not in allowed):
-            remedy = f"Use {_SEARCHED_BY[name]}." if name in _SEARCHED_BY else f"It may have {', '.join(allowed)}."
+        for name in (name for other in others for name in _apart(other)[1] if name not in allowed):
+            remedy = f"Use {_SEARCHED_BY[name]}." if name in _SEARCHED_BY else f"It may have {', '.join(allowed)}"
+            remedy += ", and the preprocessor's parameters as preprocessor__NAME." * (name not in _SEARCHED_BY)
             raise ValueError(f"param_grid cannot have {name!r}. {remedy}")
         return others
 
@@ -218,7 +241,7 @@ class _Search(BaseEstimator):
         return np.ones(1), {}
 
     def _estimator(self, **changes: Any) -> KernelSVM:
-        options = {name: value for name, value in self.get_params(deep=False).items() if name not in _SEARCH_PARAMETERS}
+        options = {each.name: getattr(self, each.name) for each in fields(self) if each.name not in _SEARCH_PARAMETERS}
         for name in ("epsilon", "quantile"):  # the first may be waiting for `_defaults_from`
             if options.get(name, 0) is None:
                 del options[name]

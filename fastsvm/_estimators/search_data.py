@@ -1,8 +1,9 @@
 """Checks the input of a search, splits it, and passes it through the preprocessor."""
 
+import copy
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import clone, is_classifier
@@ -20,7 +21,7 @@ from fastsvm._search.folds import Fold, HeldOut, TrainingData
 
 
 class SearchData:
-    """`labels` is y as a scorer takes it. `features` are the search's `n_features_in_` and `feature_names_in_`."""
+    """`labels` is y as a scorer takes it."""
 
     def __init__(
         self, first: KernelSVM, preprocessor: Any, cv: Any, X: Any, y: Any, sample_weight: Any, groups: Any
@@ -48,19 +49,44 @@ class SearchData:
         self.splits = [(everyone[a], everyone[b]) for a, b in splitter.split(X, self.labels, groups)]  # or masks
         if not self.splits:
             raise ValueError("cv gave no splits. Is it an iterator that has been used already?")
-        self.features = _features(first if preprocessor is None else self._on_all_rows[0])
 
-    def folds(self, template: KernelSVM) -> tuple[list[Fold], Callable[[Any, Any], float]]:
-        """The folds in the form that `template`'s kernel takes, and what resolves a gamma on all the rows."""
+    def with_preprocessor(self, parameters: dict[str, Any]) -> Self:
+        """The same data, for some of `param_grid`'s values. What the new preprocessor makes of it is not kept here."""
+        if not parameters:
+            return self
         if self._preprocessor is None:
-            dataset = self._dataset if template.kernel is self._first.kernel else clone(template)._dataset(self._X)
+            raise ValueError(f"param_grid has {next(iter(parameters))!r}, but there is no preprocessor.")
+        changed = copy.copy(self)
+        for name in ("_on_all_rows", "_on_folds"):
+            vars(changed).pop(name, None)
+        own = {name.removeprefix("preprocessor__"): clone(value, safe=False) for name, value in parameters.items()}
+        changed._preprocessor = clone(self._preprocessor).set_params(**own)
+        return changed
+
+    @property
+    def features(self) -> dict[str, Any]:
+        """The search's `n_features_in_` and `feature_names_in_`."""
+        return _features(self._first if self._preprocessor is None else self._on_all_rows[0])
+
+    def gamma_resolver(self, template: KernelSVM) -> Callable[[Any, Any], float]:
+        """What turns a gamma into a number for a kernel, on all the rows."""
+        return partial(resolved_gamma, dataset=self._whole(template), weights=self.weights)
+
+    def _whole(self, template: KernelSVM) -> Dataset:
+        if self._preprocessor is not None:
+            return clone(template)._dataset(self._on_all_rows[1])
+        return self._dataset if template.kernel is self._first.kernel else clone(template)._dataset(self._X)
+
+    def folds(self, template: KernelSVM) -> list[Fold]:
+        """The folds in the form that `template`'s kernel takes."""
+        if self._preprocessor is None:
+            dataset = self._whole(template)
             features = dict(self.features)
             if not hasattr(dataset.X, "columns"):  # the folds are scored on bare arrays
                 features.pop("feature_names_in_", None)
             data = TrainingData(dataset, self.targets, self.weights, features)
             folds = [Fold(data, train, self._held_out(dataset, test, test)) for train, test in self.splits]
         else:
-            dataset = clone(template)._dataset(self._on_all_rows[1])
             folds = []
             for (train, test), (X, test_X) in zip(self.splits, self._on_folds, strict=True):
                 checker = clone(template)  # each fold may have features of its own
@@ -69,7 +95,7 @@ class SearchData:
                     raise ValueError(f"preprocessor turned {len(train)} rows into {own.shape[0]}.")
                 data = TrainingData(own, self.targets.take(train), self.weights[train], _features(checker))
                 folds.append(Fold(data, arange(len(train)), self._held_out(test_X, None, test)))
-        return folds, partial(resolved_gamma, dataset=dataset, weights=self.weights)
+        return folds
 
     def refitted(self, estimator: KernelSVM) -> Any:
         """The estimator fitted to all the rows, behind the preprocessor if there is one."""

@@ -2,10 +2,13 @@
 
 import copy
 import time
+from collections.abc import Mapping
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import is_classifier
 
+from fastsvm import _checks
 from fastsvm._backends.dataset import Dataset
 from fastsvm._estimators.kernel import KernelSVM
 from fastsvm._gram.budget import MemoryBudget
@@ -15,6 +18,7 @@ from fastsvm._native.threads import ThreadPool
 from fastsvm._search.candidates import Candidate
 from fastsvm._training.fit import Fit
 from fastsvm._training.reduction import Reduction, Targets
+from fastsvm.kernels import _is_function
 
 
 class PlainLearner:
@@ -25,12 +29,24 @@ class PlainLearner:
         self.is_precomputed = svm._is_precomputed()
         self.n_jobs = svm.n_jobs
 
+    @property
+    def can_share(self) -> bool:
+        svm = self._svm
+        is_plain = svm.max_iter == -1 and svm.max_time is None and getattr(svm, "device", "cpu") == "cpu"
+        is_single = not np.ndim(getattr(svm, "quantile", 0.5))
+        return is_plain and is_single and not (_checks.wants_probabilities(svm) or _is_function(svm.kernel))
+
+    @property
+    def weighs_classes(self) -> bool:
+        return isinstance(getattr(self._svm, "class_weight", None), Mapping)
+
     def budget(self) -> MemoryBudget:
         return self._svm._budget()
 
     def with_parameters(self, candidate: Candidate) -> Self:
         changed = copy.copy(self)
-        changed._svm = type(self._svm)(**self._parameters | candidate)
+        changed._parameters = self._parameters | candidate
+        changed._svm = type(self._svm)(**changed._parameters)
         return changed
 
     def reduction(self, targets: Targets, weights: Vector) -> Reduction:

@@ -21,6 +21,7 @@ from fastsvm._costs import GramCosts, Storage
 from fastsvm._gram import row_loops
 from fastsvm._gram.budget import MemoryBudget
 from fastsvm._native.arrays import FLOAT32, FLOAT64, Array, Dtype, Index, Vector, aligned_empty, arange, padded
+from fastsvm._native.segments import Segments
 from fastsvm._native.threads import ThreadPool
 
 
@@ -183,6 +184,10 @@ class Backend(ABC):
     def block(self, rows: Index, dtype: Dtype) -> Array:
         """K[rows, rows], as `Gram.block` returns it."""
 
+    def small_block(self, rows: Index) -> Array:
+        """`block` in float64, for rows that will not be asked for again."""
+        return self.block(rows, FLOAT64)
+
     @abstractmethod
     def product(self, rows: Index, columns: Index, weights: Vector, dtype: Dtype) -> Vector:
         """K[rows, columns] @ weights, from kernel values of this dtype."""
@@ -224,9 +229,9 @@ class Backend(ABC):
         """What centring X has taken off every score K[:, rows] @ weights, which the intercept must make up for."""
         return 0.0
 
-    def centring_offsets(self, rows: Index) -> Vector:
-        """The `centring_offset` of each row alone, with a weight of 1. Bundles need it, so only the CPU has one."""
-        return np.zeros(len(rows))
+    def centring_offsets(self, segments: Segments, rows: Index, weights: Vector) -> Vector | float:
+        """The `centring_offset` of each problem. Only the CPU is asked for more than one at a time."""
+        return self.centring_offset(rows, weights)
 
     def traits(self, dtype: Dtype, storage: Storage = Storage.NOTHING, reads_whole_rows: bool = False) -> Traits:
         if (key := (dtype, storage, reads_whole_rows)) not in self._traits:

@@ -9,12 +9,14 @@ import scipy.sparse as sp
 from fastsvm._backends.choice import AnyKernel
 from fastsvm._backends.gpu import device
 from fastsvm._backends.user_kernel import UserKernel
-from fastsvm._costs import weights_are_slower
+from fastsvm._costs import SMALL_ROWS, weights_are_slower
 from fastsvm._model import pairs
 from fastsvm._model.linear_predictor import LinearPredictor
-from fastsvm._model.predictor import GPUPredictor, Predictor, UserKernelPredictor, ZeroPredictor
+from fastsvm._model.predictor import GPUPredictor, Predictor, Terms, UserKernelPredictor, ZeroPredictor
+from fastsvm._model.small_predictor import SmallPredictor
 from fastsvm._model.tile_predictor import TilePredictor
 from fastsvm._native.arrays import Array, Data, arange, frozen, read_only, to_dense
+from fastsvm._native.segments import Segments
 from fastsvm._tiles.kernel_spec import LINEAR
 from fastsvm._tiles.pair_sums import PairWeights
 
@@ -41,12 +43,24 @@ class KernelExpansion:
     def attributes(self) -> dict[str, Any]:
         return dict(zip(ATTRIBUTE_NAMES, (self.support, self.vectors, self.n_support, self.dual_coef), strict=True))
 
-    def coefficients(self) -> sp.csr_array:
+    def coefficients(self, terms: Terms | None = None) -> sp.csr_array:
         """The coefficients with shape (binary problems, support vectors)."""
-        n_classes = len(self.n_support)
-        if n_classes <= 2 or self.dual_coef.shape[0] == n_classes:  # one-vs-one has n_classes - 1 rows
-            return sp.csr_array(self.dual_coef, copy=True)  # which may be read-only
-        return pairs.from_libsvm_layout(to_dense(self.dual_coef), np.repeat(arange(n_classes), self.n_support))
+        problems, columns, coef = terms or self._terms()
+        return sp.csr_array((coef, columns, problems.edges), (problems.count, self.dual_coef.shape[1]))
+
+    def _terms(self) -> Terms:
+        """The arrays of `coefficients`. To wrap them takes SciPy as long as a small prediction."""
+        n_classes, count = len(self.n_support), self.dual_coef.shape[0]
+        if n_classes > 2 and count != n_classes:  # one-vs-one has n_classes - 1 rows
+            classes, count = arange(n_classes).repeat(self.n_support), n_classes * (n_classes - 1) // 2
+            problems, columns, coef = pairs.from_libsvm_layout(to_dense(self.dual_coef), classes)
+        elif sp.issparse(self.dual_coef):
+            matrix = sp.csr_array(self.dual_coef)
+            return Terms(Segments(np.diff(matrix.indptr)), matrix.indices.astype(np.int64), matrix.data.astype(float))
+        else:
+            problems, columns = self.dual_coef.nonzero()
+            coef = self.dual_coef[problems, columns]
+        return Terms(Segments(np.bincount(problems, minlength=count)), columns.copy(), coef.astype(float, copy=False))
 
     def predictor(self, allowed_error: float, on_gpu: bool) -> Predictor:
         """The one place that chooses how to predict, from the kind of kernel.
@@ -57,23 +71,29 @@ class KernelExpansion:
         for values in self.attributes().values():
             frozen(values)  # a predictor holds copies, so it would not see an edit in place
         kernel, vectors = self.kernel, self.vectors
-        coef = self.coefficients()
-        if not coef.shape[1]:
-            return ZeroPredictor(coef.shape[0])
+        terms = self._terms()
+        shape = terms.problems.count, self.dual_coef.shape[1]
+        if not shape[1]:
+            return ZeroPredictor(shape[0])
         if isinstance(kernel, UserKernel):
-            return UserKernelPredictor(kernel.function, self.support, vectors, coef)
+            return UserKernelPredictor(kernel.function, self.support, vectors, self.coefficients(terms))
+        is_sparse = sp.issparse(vectors)
         if kernel.kind == LINEAR:
-            width = min(vectors.shape[1], vectors.nnz) if sp.issparse(vectors) else vectors.shape[1]
-            if coef.shape[0] * width <= _MOST_WEIGHTS and not weights_are_slower(coef.shape, coef.nnz, width):
-                return LinearPredictor(kernel, vectors, coef, self.sums_to_zero)
-        elif on_gpu and not (sp.issparse(vectors) or kernel.is_general) and device.is_present():
-            return GPUPredictor(kernel, vectors, coef, device.open_gpu())
-        return TilePredictor(kernel, vectors, coef, allowed_error, self._pair_weights(coef))
+            width = min(vectors.shape[1], vectors.nnz) if is_sparse else vectors.shape[1]
+            if shape[0] * width <= _MOST_WEIGHTS and not weights_are_slower(shape, len(terms.coef), width):
+                return LinearPredictor(kernel, vectors, terms, self.sums_to_zero)
+        elif on_gpu and not (is_sparse or kernel.is_general) and device.is_present():
+            return GPUPredictor(kernel, vectors, self.coefficients(terms), device.open_gpu())
+        by_pairs = self._pair_weights(terms)
+        is_small = max(shape[1] - 1, self.support.max(initial=0)) < SMALL_ROWS  # as it is if the training rows were few
+        if is_small and not (by_pairs or is_sparse or kernel.is_general):
+            return SmallPredictor(kernel, vectors, terms)
+        return TilePredictor(kernel, vectors, self.coefficients(terms), allowed_error, by_pairs)
 
-    def _pair_weights(self, coef: sp.csr_array) -> PairWeights | None:
+    def _pair_weights(self, terms: Terms) -> PairWeights | None:
         """The coefficients for `pair_sums`, if there are many pairs and few of the coefficients are zero."""
         n_rivals, count = self.dual_coef.shape
-        if coef.shape[0] < max(_MANY_PAIRS, n_rivals + 1) or 4 * coef.nnz < n_rivals * count:
+        if terms.problems.count < max(_MANY_PAIRS, n_rivals + 1) or 4 * len(terms.coef) < n_rivals * count:
             return None
         starts = np.minimum(np.append(0, self.n_support.cumsum(dtype=np.int64)), count)
         by_rival = read_only(np.ascontiguousarray(to_dense(self.dual_coef), np.float64))

@@ -37,7 +37,7 @@ class FitReport:
     kkt_violation: Vector | None  # only an exact kernel model has it
     dual_objective: Vector | None  # a local model has neither of these
     duality_gap: Vector | None
-    traces: list[Any] = field(default_factory=list)  # see `Monitor.trace`; a model file does not keep them
+    traces: Any = field(default_factory=list)  # a `Monitor.trace` for each; a model file does not keep them
 
 
 @dataclass(frozen=True, eq=False)

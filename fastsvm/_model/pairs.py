@@ -13,10 +13,9 @@ from fastsvm._native.arrays import Array, Dtype, Index, Vector, arange, frozen
 
 
 @lru_cache(maxsize=4)
-def class_pairs(n_classes: int) -> tuple[Index, Index]:
+def class_pairs(n_classes: int) -> Index:
     """The first and second class of each problem, in LIBSVM's order. A positive score is for the first."""
-    first, second = np.triu_indices(n_classes, 1)
-    return frozen(first), frozen(second)
+    return frozen(np.array(np.triu_indices(n_classes, 1), np.int64))
 
 
 def reordered(order: Index) -> tuple[Index, Vector]:
@@ -40,14 +39,13 @@ def to_libsvm_layout(problems: Index, vectors: Index, coef: Vector, classes: Ind
     return packed
 
 
-def from_libsvm_layout(packed: Array, classes: Index) -> sp.csr_array:
-    """The inverse of `to_libsvm_layout`."""
-    n_classes = len(packed) + 1
-    rows, columns = np.nonzero(packed)
+def from_libsvm_layout(packed: Array, classes: Index) -> tuple[Index, Index, Vector]:
+    """The inverse of `to_libsvm_layout`: the problem, the vector and the value of each entry, in order."""
+    columns, rows = packed.T.nonzero()
     own = classes[columns]
-    other = rows + (rows >= own)
-    problems = _problem_of(own, other, n_classes)
-    return sp.csr_array((packed[rows, columns], (problems, columns)), (n_classes * (n_classes - 1) // 2, len(classes)))
+    problems = _problem_of(own, rows + (rows >= own), len(packed) + 1)
+    order = problems.argsort(kind="stable")
+    return problems[order], columns[order], packed[rows, columns][order]
 
 
 def votes(scores: Array, n_classes: int) -> Array:

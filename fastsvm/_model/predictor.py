@@ -12,12 +12,21 @@ from fastsvm._backends.gpu.dataset import to_gpu
 from fastsvm._backends.gpu.device import GPU
 from fastsvm._backends.gpu.tiles import GPUEvaluator, measure
 from fastsvm._backends.user_kernel import call_kernel
-from fastsvm._native.arrays import FLOAT64, Array, Data, Vector, chunk_rows, mean_width, take_columns
+from fastsvm._native.arrays import FLOAT64, Array, Data, Index, Vector, chunk_rows, mean_width, take_columns
+from fastsvm._native.segments import Segments
 from fastsvm._native.threads import ThreadPool
 from fastsvm._tiles.kernel_spec import KernelSpec
 
 # From (rows, problems) sums and bounds on their errors, which rows' labels those errors cannot change.
 AreSure: TypeAlias = Callable[[Array, Array], Array]
+
+
+class Terms(NamedTuple):
+    """The coefficients of each binary problem, end to end."""
+
+    problems: Segments
+    columns: Index  # the support vector of each
+    coef: Vector
 
 
 class Labelling(NamedTuple):

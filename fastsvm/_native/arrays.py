@@ -1,6 +1,9 @@
 """The kinds of array that pass between modules, and ways to view, sample and cut them."""
 
+import ctypes
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -22,9 +25,8 @@ PADDING = 64  # rows of kernel values are padded to a multiple of this, so that 
 BATCH = 48  # every product sums this many columns in its own dtype, and then adds that sum to a float64 total
 
 
-def arange(*bounds: int) -> Index:
-    """`np.arange` in int64. With NumPy 1 on Windows the default is int32, which overflows and is compiled apart."""
-    return np.arange(*bounds, dtype=np.int64)
+# With NumPy 1 on Windows the default is int32, which overflows and is compiled apart.
+arange: Callable[..., Index] = partial(np.arange, dtype=np.int64)
 
 
 def padded(count: int) -> int:
@@ -65,6 +67,8 @@ def chunk_rows(width: int, values: int = CHUNK_VALUES) -> int:
 
 def chunks(count: int, width: int, values: int = CHUNK_VALUES) -> list[slice]:
     """Slices that cover `count` rows, each small enough to copy."""
+    if 0 < count * width <= values:
+        return [slice(0, count)]
     step = chunk_rows(width, values)
     return [slice(start, min(start + step, count)) for start in range(0, count, step)]
 
@@ -108,7 +112,7 @@ def _golden(count: int) -> Vector:
 def aligned_empty(shape: tuple[int, ...], dtype: Any) -> Array:
     """An uninitialised array that starts on a cache line, so that no vector load straddles two."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    if size < 1 << 14:
+    if size < 1 << 11:
         return np.empty(shape, dtype)
     raw = np.empty(size + 64, np.uint8)
-    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % 64)
+    return np.ndarray(shape, dtype, raw, -ctypes.addressof(ctypes.c_char.from_buffer(raw)) % 64)

@@ -26,7 +26,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PACKAGE = Path(__file__).parent.parent
 # These are not in the digest.
-_ABOVE_COMPILED_CODE = {"_api.py", "_cli", "_estimators", "_explain.py", "_model", "_plot", "_search", "_training"}
+_ABOVE_COMPILED_CODE = {"_api.py", "_cli", "_estimators", "_explain.py", "_model", "_plot", "_resampling", "_search"}
+_ABOVE_COMPILED_CODE |= {"_training"}
 
 
 def _digest(parts: Iterable[bytes]) -> str:
@@ -86,15 +87,16 @@ def specialised(function: Function, label: str, **constants: Any) -> Function:
     return cast(Function, copy)
 
 
-def compiled(dtype_args: int = 0, reorder_sums: bool = False) -> Callable[[Function], Function]:
+def compiled(dtype_args: int = 0, reorder_sums: bool = False, allocates: bool = True) -> Callable[[Function], Function]:
     """A function that Python calls, compiled on first use and run without the GIL.
 
     The dtypes of its first `dtype_args` arguments may vary, and each combination is compiled separately. All else
     must have the same type in every call.
-    `reorder_sums` lets sums vectorise; their order is still fixed once compiled.
+    `reorder_sums` lets sums vectorise; their order is still fixed once compiled. A function that never `allocates` an
+    array needs no reference counts, and compiles sooner.
     """
     fastmath = {"reassoc", "contract"} if reorder_sums else False
-    flags = {"nogil": True, "error_model": "numpy", "fastmath": fastmath, "no_cfunc_wrapper": True}
+    flags = {"nogil": True, "error_model": "numpy", "fastmath": fastmath, "no_cfunc_wrapper": True, "_nrt": allocates}
 
     def decorate(function: Function) -> Function:
         begun: dict[tuple[Any, ...], Any] = {}  # so that threads that arrive together compile once

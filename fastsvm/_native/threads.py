@@ -11,7 +11,7 @@ from functools import cached_property
 from types import TracebackType
 from typing import Self
 
-from fastsvm._costs import LONGEST_CHUNK_NS, SHORTEST_CHUNK_NS
+from fastsvm._costs import FIRST_THREAD_NS, LONGEST_CHUNK_NS, SHORTEST_CHUNK_NS
 from fastsvm._native.machine import thread_count
 
 
@@ -108,8 +108,11 @@ class ThreadPool:
 
     def threads_for(self, count: int, cost_ns: float) -> int:
         """How many threads, of this one and those that are idle, are worth using on `count` items of `cost_ns` each."""
-        worth = min(count, int(count * cost_ns / SHORTEST_CHUNK_NS))
+        worth = min(count, int(count * cost_ns / SHORTEST_CHUNK_NS)) if self._repays_threads(count * cost_ns) else 1
         return min(worth, 1 + max(0, self.size - self._busy)) if worth > 1 else 1
+
+    def _repays_threads(self, total_ns: float) -> bool:
+        return total_ns >= (FIRST_THREAD_NS if self._executor is None else 2 * SHORTEST_CHUNK_NS)
 
     def together(self, task: Callable[[], None], n_threads: int) -> None:
         """Call `task` on several threads at once. The calls must share out the work among themselves."""
@@ -124,7 +127,7 @@ class ThreadPool:
         """
         total = count * cost_ns
         least_chunks = math.ceil(count / most) if most else 1
-        if total < 2 * SHORTEST_CHUNK_NS and least_chunks <= 1:
+        if not self._repays_threads(total) and least_chunks <= 1:
             return self.run(lambda _: task(0, count), 1)
         threads = 1 + max(0, self.size - self._busy)
         for_balance = min(total / SHORTEST_CHUNK_NS, 4 * threads) if threads > 1 else 1

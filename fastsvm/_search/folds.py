@@ -5,9 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from fastsvm import _checks
+from fastsvm._backends.cpu.dataset import HostDataset
 from fastsvm._backends.dataset import Dataset
+from fastsvm._backends.user_kernel import PrecomputedDataset
 from fastsvm._native.arrays import Array, Data, Index, Vector, arange
 from fastsvm._search.learner import Learner
+from fastsvm._search.trials import ALWAYS_SHARED, Split
+from fastsvm._search.views import View, stacked
 from fastsvm._training.reduction import Reduction, Targets
 from fastsvm._training.samples import Sampler
 
@@ -44,14 +49,36 @@ class Fold:
     held_out: HeldOut
 
     def reduction(self, learner: Learner) -> Reduction:
-        weights = self.data.weights * np.bincount(self.train, minlength=len(self.data.weights))
-        if not weights.any():
+        if not (weights := self._weights()).any():
             raise ValueError("A training fold has no row with any weight.")
         try:
             return learner.reduction(self.data.targets, weights)
         except ValueError as error:
             error.args = (f"A training fold cannot be fitted. {error}",)
             raise
+
+    @property
+    def is_small(self) -> bool:
+        """Whether it can be a `Trial`."""
+        dataset, held_out = self.data.dataset, self.held_out
+        n_rows = dataset.shape[0] + len(held_out.y) * (held_out.X is not dataset)
+        is_plain = type(dataset) is HostDataset or (isinstance(dataset, PrecomputedDataset) and held_out.X is dataset)
+        is_at_hand = held_out.rows is None or held_out.X.in_this_process
+        return n_rows <= ALWAYS_SHARED and is_plain and is_at_hand and self.data.targets.outputs is None
+
+    def as_split(self, views: dict[Any, View]) -> tuple[Split, Targets]:
+        """Folds that hold out rows of the same data share one of the `views`."""
+        dataset, targets, count = self.data.dataset, self.data.targets, len(self.held_out.y)
+        if self.held_out.X is dataset and self.held_out.rows is not None:
+            view = views.setdefault(dataset, View(dataset.shape, lambda: dataset))
+            return Split(view, self._weights(), self.held_out.rows), targets
+        shape = dataset.shape[0] + count, dataset.shape[1]
+        view = views[self] = View(shape, lambda: stacked(dataset.X, _checks.matrix(self.held_out.arguments()[0])))
+        split = Split(view, np.append(self._weights(), np.zeros(count)), arange(dataset.shape[0], shape[0]))
+        return split, targets._replace(labels=np.append(targets.labels, np.zeros(count)))
+
+    def _weights(self) -> Vector:
+        return self.data.weights * np.bincount(self.train, minlength=len(self.data.weights))
 
     def sample(self, size: int, learner: Learner) -> "Fold":
         """The same fold with about `size` of its training rows."""

@@ -19,6 +19,14 @@ class Learner(Protocol):
     is_precomputed: bool
     n_jobs: int | None
 
+    @property
+    def can_share(self) -> bool:
+        """Whether its fits can be trials, which have no limits, no calibration and no kernel function."""
+
+    @property
+    def weighs_classes(self) -> bool:
+        """Whether the labels may decide which rows have any weight."""
+
     def budget(self) -> MemoryBudget: ...
 
     def with_parameters(self, candidate: Candidate) -> Self: ...

@@ -1,21 +1,21 @@
 """Fits and scores candidates on folds.
 
 Candidates that differ only in C form a *path*. Along a path, each C starts from the model of the one before. All the
-paths with one kernel share a `KernelMatrix` on the folds that have the same data.
+paths with one kernel share a `KernelMatrix` on the folds that have the same data. On small data each path is first
+tried as a `Trial`.
 """
 
 import threading
 import time
-import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any, NamedTuple
 
 import joblib
+import numpy as np
 import sklearn
-from sklearn.metrics import check_scoring
 from sklearn.utils.parallel import Parallel, delayed
 
 from fastsvm._gram.budget import MemoryBudget
@@ -23,11 +23,16 @@ from fastsvm._native.threads import ThreadPool
 from fastsvm._search.candidates import Candidate, family_of
 from fastsvm._search.folds import Fold
 from fastsvm._search.learner import Learner
+from fastsvm._search.metrics import apply_scoring, needs_only_predictions, score_batch
 from fastsvm._search.results import FoldScore
+from fastsvm._search.trials import Batched, Trial, Trials, threads_for_trials
+from fastsvm._search.views import View
+from fastsvm._training.diagnosis import Findings
 from fastsvm._training.driver import train
 from fastsvm._training.fit import Fit, Start
 from fastsvm._training.matrix import KernelMatrix
 from fastsvm._training.multiclass import choose_multiclass
+from fastsvm._training.problems import BinaryProblem
 from fastsvm._training.progress import Progress
 from fastsvm.kernels import _is_function
 
@@ -36,28 +41,12 @@ _KERNEL_PARAMETERS = ("kernel", "degree", "coef0", "precision")  # and gamma
 Request = tuple[int, Fold]  # the number of a candidate, and where to score it
 
 
-def apply_scoring(scoring: Any, model: Any, X: Any, y: Any, weights: Any) -> dict[str, float]:
-    """The scores by name. Several scorers run apart, as scikit-learn would give them all the first one's scores."""
-    if not isinstance(scoring, list | tuple | set | dict):
-        return _apply_scorer(check_scoring(model, scoring), model, X, y, weights)
-    named = scoring if isinstance(scoring, dict) else {name: name for name in scoring}
-    return {name: apply_scoring(each, model, X, y, weights)["score"] for name, each in named.items()}
+class _Starts(NamedTuple):
+    problems: Sequence[BinaryProblem]
+    each: list[Start]
 
-
-def _apply_scorer(scorer: Callable[..., Any], model: Any, X: Any, y: Any, weights: Any) -> dict[str, float]:
-    """As in GridSearchCV, a scorer that takes no weights gets none."""
-    try:
-        if weights is None:
-            scores = scorer(model, X, y)
-        else:
-            with sklearn.config_context(enable_metadata_routing=False):  # the search has asked for them on its behalf
-                scores = scorer(model, X, y, sample_weight=weights)
-    except TypeError as error:
-        if weights is None or "sample_weight" not in str(error):
-            raise
-        warnings.warn(f"The scoring {scorer} takes no sample_weight, so its scores are unweighted.", stacklevel=2)
-        scores = scorer(model, X, y)
-    return {name: float(score) for name, score in (scores if isinstance(scores, dict) else {"score": scores}).items()}
+    def without_products(self) -> "_Starts":
+        return self._replace(each=[start._replace(known=None) for start in self.each])
 
 
 class _Walk(NamedTuple):
@@ -65,7 +54,7 @@ class _Walk(NamedTuple):
 
     numbers: list[int]  # in order of C
     fold: Fold
-    starts: list[Start] | None
+    starts: _Starts | None
 
 
 class _SharedMatrix:
@@ -81,7 +70,7 @@ class _SharedMatrix:
         return self._matrix
 
 
-_Step = tuple[FoldScore, list[Start] | None]
+_Step = tuple[FoldScore, _Starts | None]
 
 
 @dataclass
@@ -90,31 +79,70 @@ class CrossValidation:
     candidates: list[Candidate]
     scoring: Any
     keeps_starts: bool = False  # whether a later call will go on from the models of an earlier one
-    _starts: dict[Request, list[Start]] = field(default_factory=dict)
+    _starts: dict[Request, _Starts] = field(default_factory=dict)
 
     def score(self, requests: list[Request], progress: Progress) -> dict[Request, FoldScore]:
         paths = defaultdict(list)
         for number, fold in sorted(requests, key=lambda request: self.candidates[request[0]]["C"]):
             paths[self._path_of(number), fold].append(number)
+        scores = self._try_small([_Walk(numbers, fold, None) for (_, fold), numbers in paths.items()], progress)
         by_matrix = defaultdict(list)
         for (_, fold), numbers in paths.items():
-            walk = _Walk(numbers, fold, self._nearest_starts(numbers[0], fold))
-            by_matrix[self._matrix_of(walk)].append(walk)
-        groups = list(by_matrix.values())
+            if left := [number for number in numbers if (number, fold) not in scores]:
+                walk = _Walk(left, fold, self._nearest_starts(left[0], fold))
+                by_matrix[self._matrix_of(walk)].append(walk)
+        if not (groups := list(by_matrix.values())):
+            return scores
         # The user has chosen a joblib back end.
         if joblib.effective_n_jobs(None) > 1 and all(fold.data.dataset.in_this_process for _, fold in requests):
             remote = replace(self, _starts={})
             results = list(chain(*Parallel()(delayed(remote._run)([walks], Progress()) for walks in groups)))
-            progress.advance(len(requests))
+            progress.advance(len(requests) - len(scores))
         else:
             results = self._run(groups, progress)
-        scores = {}
         for walk, steps in zip(chain(*groups), results, strict=True):
             for number, (score, starts) in zip(walk.numbers, steps, strict=True):
                 scores[number, walk.fold] = score
                 if starts is not None:
                     self._starts[number, walk.fold] = starts
         return scores
+
+    def _try_small(self, walks: list[_Walk], progress: Progress) -> dict[Request, FoldScore]:
+        """The scores that trials give. Where a path becomes too hard for them, it lacks the rest of its Cs."""
+        walks = [walk for walk in walks if walk.fold.is_small]
+        if not walks or not needs_only_predictions(self.scoring):
+            return {}
+        views: dict[Any, View] = {}
+        splits = {fold: fold.as_split(views) for fold in dict.fromkeys(walk.fold for walk in walks)}
+        learners = {
+            number: self.learner.with_parameters(self.candidates[number]) for number in {w.numbers[0] for w in walks}
+        }
+        families = {number: family_of(self.candidates[number]) for number in learners}
+        ranks = {key: rank for rank, key in enumerate([*dict.fromkeys(families.values()), *views.values()])}
+        walks = [walk for walk in walks if learners[walk.numbers[0]].can_share]
+        walks.sort(
+            key=lambda walk: (ranks[splits[walk.fold][0].view], ranks[families[walk.numbers[0]]], walk.numbers[0])
+        )
+        trials = []
+        for numbers, fold, _ in walks:
+            Cs = tuple(float(C) for number in numbers if (C := self.candidates[number]["C"]) < np.inf)
+            trials.append(Trial(learners[numbers[0]], *splits[fold], Cs, families[numbers[0]]))
+
+        def measure(batch: Batched) -> Any:
+            held_out = [walks[number].fold.held_out for number in batch.trials]
+            return score_batch(self.scoring, batch, [each.y for each in held_out], [each.weights for each in held_out])
+
+        with self.learner.budget() as budget:
+            largest = max((targets for _, targets in splits.values()), key=lambda targets: len(targets.labels))
+            if not (n_threads := threads_for_trials(largest, self.learner.n_jobs, budget)):
+                return {}
+            with ThreadPool(n_threads) as pool:
+                results = Trials(pool, budget, progress).measure(trials, measure)
+        return {
+            (number, walk.fold): FoldScore(scores, seconds, 0.0, Findings(solves))
+            for walk, own in zip(walks, results, strict=True)
+            for number, (scores, solves, seconds) in zip(walk.numbers, own, strict=False)
+        }
 
     def _path_of(self, number: int) -> Any:
         return family_of(self.candidates[number]), self.candidates[number].get("gamma")
@@ -124,7 +152,7 @@ class CrossValidation:
         rows = walk.fold if gamma == "scale" else walk.fold.data  # that gamma differs from fold to fold
         return rows, gamma, *(entry for entry in family if entry[0] in _KERNEL_PARAMETERS)
 
-    def _nearest_starts(self, number: int, fold: Fold) -> list[Start] | None:
+    def _nearest_starts(self, number: int, fold: Fold) -> _Starts | None:
         """Those on a candidate's path with the greatest C up to its own, from any fold with the same data."""
         path = self._path_of(number)
         C = self.candidates[number]["C"]
@@ -165,13 +193,13 @@ class CrossValidation:
             learner = self.learner.with_parameters(candidate)
             fit = choose_multiclass(learner.to_fit(fold.data.dataset, fold.reduction(learner), pool, budget))
             # The starts may come from another fold, which had other classes.
-            if starts is not None and [start.problem for start in starts] == fit.reduction.problems:
-                fit = replace(fit, starts=starts)
-            model, findings, starts = train(replace(fit, matrix=shared.open(fit, fold)))
+            own = starts.each if starts is not None and starts.problems == fit.reduction.problems else None
+            model, findings, found = train(replace(fit, starts=own, matrix=shared.open(fit, fold)))
+            starts = _Starts(fit.reduction.problems, found) if found else None
             estimator = learner.to_estimator(model, fold.data.features)
             fitted = time.perf_counter()
             scores = apply_scoring(self.scoring, estimator, *held_out)
-            kept = [start._replace(known=None) for start in starts] if starts and self.keeps_starts else None
+            kept = starts.without_products() if starts and self.keeps_starts else None
             yield FoldScore(scores, fitted - began, time.perf_counter() - fitted, findings), kept
             progress.describe(", ".join(f"{name}={value}" for name, value in candidate.items()))
             progress.advance()

@@ -10,12 +10,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastsvm._costs import Storage
+from fastsvm._costs import Storage, smo_ns
 from fastsvm._gram.seam import Gram, Solving
 from fastsvm._native.arrays import Vector
+from fastsvm._native.segments import Segments
 from fastsvm._solver.outer_loop import outer_loop
-from fastsvm._solver.qp.problem import Options, Problem, QPSolution, Status, snap_to_bounds
-from fastsvm._solver.smo.direct import solve_directly
+from fastsvm._solver.qp.problem import KnownProduct, Options, Problem, QPSolution, Status, snap_to_bounds
+from fastsvm._solver.smo.stored import Batch, Results, solve_stored
 from fastsvm._solver.state.monitor import Monitor
 
 # To measure these again: python -m benchmarks.tuning stiff generated-stiff
@@ -24,6 +25,10 @@ _EASY_RELATIVE_C = 300.0  # up to this, a problem is solved without stages
 _STAGE_TOL = 0.1
 _MOST_STAGES = 16
 _OVERLAP = 0.7  # the classes seem to overlap if a stage leaves this share as many variables at bounds as the last
+# To measure these again: python -m benchmarks.tuning 20news embedded-even
+_MARGIN = 0.95  # of the tolerance, to which SMO solves a whole matrix, so that the outer loop need only check it
+_SCREENED_MARGIN = 0.42  # which leaves room for the rounding errors of a large float32 block too: see `stopping`
+_SCREENED_PASSES = 16
 
 
 def solve(problem: Problem, gram: Gram, options: Options, monitor: Monitor) -> Solving[QPSolution]:
@@ -31,8 +36,8 @@ def solve(problem: Problem, gram: Gram, options: Options, monitor: Monitor) -> S
     max_growth = problem.max_growth
     is_small = gram.traits.costs.storage is Storage.BLOCK
     needs_stages = problem.relative_C > _EASY_RELATIVE_C and (problem.unbounded or not is_small)
-    if gram.matrix is not None and not problem.unbounded and np.diff(problem.rows).all():
-        is_solved = solve_directly(problem, alpha, gram, options, monitor)
+    if gram.matrix is not None and not problem.unbounded and problem.variables_per_row == 1:
+        problem, is_solved = _try_whole(problem, alpha, gram, options, monitor)
         # Stages begin afresh, so they are worth it only if `max_iter` leaves as many steps as have been taken.
         needs_stages &= not is_solved and 2 * monitor.steps <= monitor.max_steps
         max_growth = 1.0
@@ -40,6 +45,32 @@ def solve(problem: Problem, gram: Gram, options: Options, monitor: Monitor) -> S
         rough = replace(options, tol=max(options.tol, _STAGE_TOL))
         alpha, gram, max_growth = yield from _run_stages(problem, gram, rough, monitor)
     return (yield from _solve_in_safe_dtype(problem, alpha, gram, options, monitor, max_growth))
+
+
+def _try_whole(problem: Problem, alpha: Vector, gram: Gram, options: Options, monitor: Monitor) -> tuple[Problem, bool]:
+    """Improve `alpha` in place by SMO on `gram.matrix`. Return the problem with a `known` product, and if it is solved.
+
+    It takes at most as many steps as there are rows, or several times that if it is screened, as shrinking would then
+    gain little.
+    """
+    assert gram.matrix is not None
+    passes, margin = (_SCREENED_PASSES, _SCREENED_MARGIN) if options.is_screened else (1, _MARGIN)
+    segments, size = Segments([len(alpha)]), len(gram.indices)
+    steps, work_ns = monitor.steps, monitor.work_ns
+
+    def may_go_on(results: Results) -> bool:
+        monitor.steps = steps + int(results.records["steps"][0])
+        monitor.work_ns = work_ns + smo_ns(int(results.records["steps"][0]), size, gram.dtype.itemsize)
+        return monitor.has_time_for(0.0)
+
+    batch = Batch(replace(problem, start=alpha), segments, [gram.matrix[:size]], [1])
+    results = solve_stored(batch, margin * options.tol, monitor.pool, monitor.steps_left(passes * size), may_go_on)
+    may_go_on(results)  # which counts the last steps
+    if np.isfinite((record := results.records[0])["violation"]):
+        errors = results.error_bounds(gram.traits.error_factors[gram.indices[problem.rows]], segments)
+        known = KnownProduct(alpha.copy(), problem.linear - results.variables.gradient, errors)
+        problem = replace(problem, known=known)
+    return problem, bool(record["violation"] <= record["tolerance"])
 
 
 def _solve_in_safe_dtype(

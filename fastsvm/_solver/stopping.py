@@ -34,7 +34,7 @@ class StoppingRule:
         self._tol = options.tol
         self._is_solved_further = options.is_screened or outermost.gram.traits.costs.reads_whole_rows
         self._float64 = outermost.gram.in_float64()
-        self._known_tolerance = self._tolerance(np.full(problem.n_groups, np.inf))  # no biases are known
+        self._known_tolerance = self._tolerance(None)
         self._n_corrections = 0
         self._hidden_violation = 0.0  # what errors beyond ALLOWED_ERROR may add to the violation
 
@@ -69,7 +69,7 @@ class StoppingRule:
         gram = self._outermost.gram
         return QPSolution(self._variables, kkt.biases, violation, tolerance, self._monitor.steps, status, gram, errors)
 
-    def _tolerance(self, biases: Vector) -> float:
+    def _tolerance(self, biases: Vector | None) -> float:
         return self._tol * min(1.0, self._problem.scale(biases))
 
     def _assess(self) -> tuple[KKT, float, float]:

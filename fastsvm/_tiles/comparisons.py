@@ -16,7 +16,7 @@ from fastsvm._tiles.packing import Packed
 PANEL = 4 if REGISTER_BYTES == 64 else 8  # registers
 BLOCK_COLUMNS = 6
 BLOCK_REGISTERS = REGISTER_COUNT // 8  # so that a register block takes three quarters of the registers
-_FEATURE_RUN = 128  # features that are summed from zero at a time, because short sums round less
+FEATURE_RUN = 128  # features that are summed from zero at a time, because short sums round less
 LOG2_E = math.log2(math.e)
 
 _step = add_product  # `_register_block` sets it in each variant
@@ -32,9 +32,9 @@ def _compare(
     for column in range(0, count, BLOCK_COLUMNS):
         for lane in range(0, n_rows, block_width):
             x_offset, y_offset = (first_row + lane) * depth, (first_column + column) * depth
-            for done in range(0, depth, _FEATURE_RUN):
+            for done in range(0, depth, FEATURE_RUN):
                 a = b = c = d = e = f = simd.filled(rows, 0, BLOCK_REGISTERS)
-                for _ in range(min(_FEATURE_RUN, depth - done)):
+                for _ in range(min(FEATURE_RUN, depth - done)):
                     x = load(rows, x_offset, BLOCK_REGISTERS)
                     a = _step(a, x, element(columns, y_offset))
                     b = _step(b, x, element(columns, y_offset + 1))

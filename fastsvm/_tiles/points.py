@@ -12,12 +12,13 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from fastsvm._costs import SPARSE_COST
+from fastsvm._costs import SMALL_ROWS, SPARSE_COST
 from fastsvm._native import arrays
 from fastsvm._native.arrays import Array, Data, Index, Vector, arange, chunks, is_native, read_only, spaced
 from fastsvm._native.jit import compiled
+from fastsvm._native.simd import element
 
-_SAMPLE_ROWS = 1024
+_SAMPLE_ROWS, _FEW_ROWS = 1024, 8
 _MOST_PROMOTED = 64  # sparse columns that may be made dense only because their values are large
 _LARGE_VALUE = 1e3  # in length scales; the sparse part uses |x|^2 + |y|^2 - 2 x.y, which cancels beyond this
 
@@ -65,10 +66,21 @@ class Points:
 
     def dense_squares(self, centre: Vector, rows: Index) -> Vector:
         """The squared distance of each row's dense part from `centre`."""
-        norms = np.empty(len(rows))
+        return self.dense_moments(centre, rows)[1]
+
+    def dense_moments(self, centre: Vector, rows: Index) -> tuple[Vector, Vector]:
+        """For each row, the sums of its dense part's deviations from `centre`, and of their squares."""
+        sums, squares = np.empty(len(rows)), np.empty(len(rows))
         for chunk in chunks(len(rows), len(centre)):
-            _squared_distances(*self.readable(rows[chunk]), centre, norms[chunk])
-        return norms
+            _moments(*self.readable(rows[chunk]), centre, sums[chunk], squares[chunk])
+        return sums, squares
+
+    def column_moments(self, rows: Index) -> tuple[Vector, Vector]:
+        """The mean and the variance of each dense feature over `rows`."""
+        origin, sums = self.dense[rows[0]].astype(np.float64), np.zeros((2, self.dense.shape[1]))
+        _add_column_moments(*self.readable(rows), origin, sums[0], sums[1])
+        shifts, squares = sums / len(rows)
+        return origin + shifts, np.maximum(squares - shifts * shifts, 0.0)
 
     def sparse_squares(self) -> Vector:
         """The squared length of every row's sparse part."""
@@ -81,7 +93,9 @@ class Points:
 
     def centre(self, rows: Index) -> Vector:
         """The mean dense part of a sample of `rows`. Centring needs only some point in the middle of the data."""
-        sample = rows[spaced(len(rows), _SAMPLE_ROWS)]
+        sample = (
+            rows[spaced(len(rows), _SAMPLE_ROWS)] if len(rows) > SMALL_ROWS else rows[:: 1 + len(rows) // _FEW_ROWS]
+        )
         total = np.zeros(self.dense.shape[1])
         with np.errstate(over="ignore", invalid="ignore"):
             for chunk in chunks(len(sample), len(total)):
@@ -103,7 +117,7 @@ class Layout:
             columns, column_of = distinct_columns(X)
             density = np.bincount(column_of, minlength=len(columns)) / max(1, X.shape[0])
             large = np.unique(column_of[np.abs(X.data) > _LARGE_VALUE * length_scale])
-        elif X.size < 50_000:
+        elif X.size < 50_000 or np.count_nonzero(few := X[spaced(len(X), _FEW_ROWS)]) > 0.9 * few.size:
             return cls()
         else:
             columns = arange(X.shape[1])
@@ -205,12 +219,23 @@ def _gather_nonzeros(
     return int(count)
 
 
-@compiled(dtype_args=1, reorder_sums=True)
-def _squared_distances(X: Array, rows: Index, centre: Vector, out: Vector) -> None:
-    for i in range(len(rows)):
-        row = rows[i]
-        total = 0.0
-        for column in range(len(centre)):
-            difference = X[row, column] - centre[column]
-            total += difference * difference
-        out[i] = total
+@compiled(dtype_args=1, reorder_sums=True, allocates=False)
+def _moments(X: Array, rows: Index, centre: Vector, sums: Vector, squares: Vector) -> None:
+    for i in range(rows.size):
+        start = element(rows, i) * centre.size
+        first = second = 0.0
+        for column in range(centre.size):
+            deviation = element(X, start + column) - element(centre, column)
+            first += deviation
+            second += deviation * deviation
+        sums[i], squares[i] = first, second
+
+
+@compiled(dtype_args=1, allocates=False)
+def _add_column_moments(X: Array, rows: Index, origin: Vector, sums: Vector, squares: Vector) -> None:
+    for i in range(rows.size):
+        start = element(rows, i) * origin.size
+        for column in range(origin.size):
+            deviation = element(X, start + column) - element(origin, column)
+            sums[column] += deviation
+            squares[column] += deviation * deviation

@@ -1,16 +1,16 @@
 """Says why a fit stopped short or learnt nothing, and what to do about it."""
 
-import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from fastsvm._native.arrays import Array
 from fastsvm._native.caller import depth_of_caller
-from fastsvm._solver.qp.formulations import Convergence
+from fastsvm._solver.qp.models import Convergence
 from fastsvm._solver.qp.problem import Status
 
 _MOST_NAMED = 10
@@ -36,8 +36,8 @@ _EXPLANATIONS = {
 class Findings:
     """What the user may need to be told about one fit."""
 
-    solves: list[Convergence]  # for each binary problem; in a local fit, for those of each sample and cell
-    schedule: str = ""  # as `verbose` prints it
+    solves: Convergence  # for each binary problem; in a local fit, for those of each sample and cell
+    schedule: object = ""  # which `verbose` prints
     measure: str = "KKT violation"  # what their `violation` is
     calibration: Status = Status.CONVERGED  # the limit that cut the calibration short, if one did
     unseen: Array | None = None  # the classes, or the columns of y, that have a constant score
@@ -45,41 +45,44 @@ class Findings:
 
     @property
     def status(self) -> int:
-        worst = max(self.calibration, *(solve.status for solve in self.solves))
+        worst = max(self.calibration, int(np.maximum.reduce(self.solves.status)))
         return int(worst or Status.OUT_OF_TIME * bool(self.shortfall))
 
 
 def warn_unless_converged(estimator: Any, fits: Sequence[Findings]) -> None:
     """One warning for all the fits, about the worst of them."""
+    if not any(fit.status for fit in fits):
+        return
     name = type(estimator).__name__
     sentences = []
-    solves = [solve for fit in fits for solve in fit.solves]
-    failed = [solve for solve in solves if solve.status != Status.CONVERGED]
+    solves = Convergence.join([fit.solves for fit in fits])
+    count, n_failed = len(solves.status), np.count_nonzero(solves.status)
     shortfall = max(fit.shortfall for fit in fits)
-    if begun := [solve for solve in failed if not math.isnan(solve.objective)]:
-        worst = max(begun, key=lambda solve: (solve.status, solve.violation))
-        share = f" on {len(begun)} of its {len(solves)} binary problems" if len(solves) > 1 else ""
-        against = "" if worst.status == Status.COLLAPSED else f", against a tolerance of {worst.tolerance:.3g}"
-        reached = f"it reached a {fits[0].measure} of {worst.violation:.3g}{against}"
+    begun = np.flatnonzero((solves.status != Status.CONVERGED) & ~np.isnan(solves.objective))
+    if len(begun):
+        worst = begun[np.lexsort((solves.violation[begun], solves.status[begun]))[-1]]
+        status = Status(solves.status[worst])
+        share = f" on {len(begun)} of its {count} binary problems" if count > 1 else ""
+        against = "" if status == Status.COLLAPSED else f", against a tolerance of {solves.tolerance[worst]:.3g}"
+        reached = f"it reached a {fits[0].measure} of {solves.violation[worst]:.3g}{against}"
         resume = ", or fit again with warm_start=True to carry on" * hasattr(estimator, "warm_start")
         sentences += [
             f"{name} did not converge{share}: {reached}.",
             shortfall,
             about_local_class(name) * bool(shortfall),
         ]
-        sentences.append(_EXPLANATIONS[worst.status].format(raise_it=f"Raise it{resume}."))
+        sentences.append(_EXPLANATIONS[status].format(raise_it=f"Raise it{resume}."))
     elif shortfall:
         sentences.append(shortfall)
-    if len(failed) > len(begun):
+    if n_failed > len(begun):
         sentences.append(
-            f"{name} had no time to begin {len(failed) - len(begun)} of its {len(solves)} binary problems, so their "
+            f"{name} had no time to begin {n_failed - len(begun)} of its {count} binary problems, so their "
             "scores are constants and it cannot tell those classes apart. Raise max_time."
         )
     if calibration := max(fit.calibration for fit in fits):
         limit = "max_time" if calibration == Status.OUT_OF_TIME else "max_iter"
         sentences.append(f"The probabilities of {name} are rough, because {limit} cut its calibration short. Raise it.")
-    if sentences:
-        warnings.warn(" ".join(filter(None, sentences)), ConvergenceWarning, stacklevel=depth_of_caller())
+    warnings.warn(" ".join(filter(None, sentences)), ConvergenceWarning, stacklevel=depth_of_caller())
 
 
 def about_local_class(name: str) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 
 from fastsvm._backends.dataset import Dataset
 from fastsvm._native.arrays import Array, Index, Vector, arange
+from fastsvm._native.segments import Segments
 from fastsvm._tiles.duplicates import row_keys, without_copies
 
 
@@ -24,45 +25,38 @@ class DistinctRows:
 
         `first_copies` comes from `open_backend`, and `order` is the back end's `row_order`.
         """
-        firsts = arange(len(rows)) if first_copies is None else first_copies
-        self.rows = without_copies(rows, firsts) if order is None else order
+        self.rows = order if order is not None else rows if first_copies is None else without_copies(rows, first_copies)
         self.has_repeats = len(self.rows) < len(rows)
         self.index_of = np.full(count, -1, np.int64)
         self.index_of[self.rows] = arange(len(self.rows))
-        self.index_of[rows] = self.index_of[rows[firsts]]
-        self._copies = rows[np.argsort(self.index_of[rows], kind="stable")] if self.has_repeats else rows
-        self._counts = np.bincount(self.index_of[rows])
-        self._starts = self._counts.cumsum() - self._counts
+        if self.has_repeats:
+            self.index_of[rows] = self.index_of[rows[first_copies]]
+            self._copies = rows[np.argsort(self.index_of[rows], kind="stable")]
+            self._copies_of = Segments(np.bincount(self.index_of[rows]))
 
     def merge(self, rows: Index, values: Vector) -> Vector:
         """For each distinct row, the sum of the `values` that belong to its copies among these `rows` of X."""
         return np.bincount(self.index_of[rows] + 1, values, len(self.rows) + 1)[1:].astype(float, copy=False)
 
-    def share_out(self, distinct: Index, coef: Vector, bound: float | Vector, weights: Vector) -> tuple[Index, Vector]:
-        """Turn coefficients of some distinct rows into rows of X and their coefficients.
+    def share_out(self, distinct: Index, coef: Vector, bounds: Vector, weights: Vector) -> tuple[Index, Index, Vector]:
+        """Turn coefficients of some distinct rows into rows of X and their coefficients, each with its place in `coef`.
 
-        Each goes to as few copies of its row as |coef| <= bound * weight allows.
+        Each goes to as few copies of its row as |coef| <= bounds * weights allows.
         """
-        if not self.has_repeats or not len(distinct):
-            return self.rows[distinct], coef
-        counts = self._counts[distinct]
-        owner = np.repeat(arange(len(distinct)), counts)
-        starts = counts.cumsum() - counts
-        rows = self._copies[self._starts[distinct][owner] + arange(len(owner)) - starts[owner]]
+        copies, entries = self._copies_of.take(distinct)
+        owner, rows = copies.owners, self._copies[entries]
         own = weights[rows]
         size = np.abs(coef)
         total = np.bincount(owner, own)
         # Work in fractions of each row's total weight, so that a heavy row cannot swamp the running sum.
         fraction = own / total[owner]
         before = fraction.cumsum() - fraction
-        before -= before[starts][owner]
-        if np.isinf(float(np.max(bound)) * float(total.max())):
+        before -= before[copies.edges[:-1]][owner]
+        if np.isinf(float(bounds.max()) * float(total.max())):
             shares = np.where((before < 1e-9) & (own > 0), size[owner], 0.0)
             shares *= (size / np.bincount(owner, shares))[owner]
         else:
-            filled = size / (bound * total)
+            filled = size / (bounds * total)
             left = np.where(filled > 1 - 1e-14, np.inf, filled)[owner] - before
-            shares = np.broadcast_to(bound, len(coef))[owner] * np.where(
-                left >= fraction, own, np.maximum(left, 0) * total[owner]
-            )
-        return rows[shares > 0], (shares * np.sign(coef)[owner])[shares > 0]
+            shares = bounds[owner] * np.where(left >= fraction, own, np.maximum(left, 0) * total[owner])
+        return owner[shares > 0], rows[shares > 0], (shares * np.sign(coef)[owner])[shares > 0]

@@ -12,11 +12,11 @@ from fastsvm._model import pairs
 from fastsvm._model.expansion import KernelExpansion
 from fastsvm._model.model import LOOSEST_TOLERANCE, FitReport, Model
 from fastsvm._native.arrays import Array, Index, Vector, arange
-from fastsvm._solver.qp.formulations import BinaryModel
+from fastsvm._solver.qp.models import BinaryModels
 from fastsvm._solver.qp.problem import Status
 from fastsvm._training import held_out
 from fastsvm._training.diagnosis import Findings
-from fastsvm._training.fit import Fit, Fitted, Start
+from fastsvm._training.fit import Fit, Fitted
 from fastsvm._training.limits import within_limits
 from fastsvm._training.matrix import KernelMatrix
 from fastsvm._training.mixing import fit_mixing
@@ -24,7 +24,7 @@ from fastsvm._training.problems import Members
 from fastsvm._training.reduction import Reduction
 from fastsvm._training.samples import Sampler
 from fastsvm._training.schedule import Schedule
-from fastsvm._training.solving import Solver
+from fastsvm._training.solving import Solver, starts_of
 
 _MIXED_ROWS = 8000
 _FOLD_TOL = 0.02  # the held-out scores set only a slope and some offsets, so they need not be very accurate
@@ -44,35 +44,38 @@ def _train(fit: Fit) -> Fitted:
     matrix = fit.matrix or fit.open_matrix(reduction.weights)
     mixed, scored = (None, None) if fit.span is None else _rows_to_mix(reduction, matrix)
     solver = Solver(fit, matrix, scored)
-    fit.progress.announce(str(solver.schedule))
-    binary = solver.solve_all()
+    fit.progress.announce(solver.schedule)
+    _, binary, traces, _, scores = solver.solve_all()
     function = _join(fit, binary)
 
-    classes = reduction.classes
-    findings = Findings([model.convergence for model in binary], str(solver.schedule))
-    if classes is not None and mixed is not None and all(model.scores is not None for model in binary):
-        classes = replace(classes, mixing=fit_mixing(mixed, np.array([model.scores for model in binary])))
+    classes, count = reduction.classes, binary.segments.count
+    findings = Findings(binary.convergence, solver.schedule)
+    if classes is not None and mixed is not None and _were_all_begun(binary):
+        classes = replace(classes, mixing=fit_mixing(mixed, scores.reshape(count, -1)))
     if classes is not None and fit.random is not None:
         score_fold = partial(_score_fold, fit, matrix, solver.schedule, binary)
         reduction = replace(reduction, classes=classes)
         classes, findings.calibration = held_out.calibrate(fit.dataset, reduction, score_fold, fit.random)
     may_be_constant = fit.settings.kernel.may_be_linear or reduction.targets.outputs is not None
-    if classes is not None and len(binary) > 1 and not classes.pairwise and may_be_constant:
-        findings.unseen = classes.labels[[model.is_constant for model in binary]]
+    if classes is not None and count > 1 and not classes.pairwise and may_be_constant:
+        findings.unseen = classes.labels[binary.is_constant]
 
-    violations, tolerances, objectives, gaps, steps = (
-        np.array([each[n] for each in findings.solves]) for n in range(5)
-    )
-    n_iter = int(steps[0]) if classes is None and len(steps) == 1 else steps
-    traces = [model.trace for model in binary]
+    violations, tolerances, objectives, gaps, steps, _ = binary.convergence
+    n_iter = int(steps[0]) if classes is None and count == 1 else steps
     report = FitReport(fit.dataset.shape, findings.status, n_iter, violations, objectives, gaps, traces)
     tolerance = float(tolerances.min()) or tol  # it is 0 if the margin of a nu-SVC has collapsed
     tolerance *= min(1.0, LOOSEST_TOLERANCE / tol)
-    result = Model(function, np.array([model.intercept for model in binary]), tolerance, report, classes)
-    if not matrix.is_reused or findings.status >= Status.UNBOUNDED:
+    result = Model(function, binary.intercepts, tolerance, report, classes)
+    if not matrix.is_reused or report.status >= Status.UNBOUNDED:
         return Fitted(result, findings)
-    starts = [Start(m.rows, m.coef, 0, solver.known.get(n), reduction.problems[n]) for n, m in enumerate(binary)]
+    starts = starts_of(binary, counts_steps=False)
+    for number, known in solver.known.items():
+        starts[number] = starts[number]._replace(known=known)
     return Fitted(result, findings, starts)
+
+
+def _were_all_begun(models: BinaryModels) -> bool:
+    return not np.isnan(models.convergence.objective).any()
 
 
 def _rows_to_mix(reduction: Reduction, matrix: KernelMatrix) -> tuple[Reduction, Array]:
@@ -85,43 +88,41 @@ def _rows_to_mix(reduction: Reduction, matrix: KernelMatrix) -> tuple[Reduction,
 
 
 def _score_fold(
-    fit: Fit, matrix: KernelMatrix, schedule: Schedule, fitted: list[BinaryModel], fold: Reduction, rows: Index
+    fit: Fit, matrix: KernelMatrix, schedule: Schedule, fitted: BinaryModels, fold: Reduction, rows: Index
 ) -> tuple[Vector | None, Status]:
     """See `held_out.ScoreFold`. It starts from the `fitted` models, so if cut short it still remembers `rows`."""
-    if matrix.product_seconds(sum(len(model.rows) for model in fitted) / len(fitted)) > fit.seconds_left:
+    if matrix.product_seconds(fitted.segments.sizes.mean()) > fit.seconds_left:
         return None, Status.OUT_OF_TIME
     places = matrix.distinct.index_of[rows]
     scored = np.bincount(places, minlength=len(matrix.labels)) > 0
     settings = fit.settings.with_options(tol=max(fit.settings.options.tol, _FOLD_TOL))
-    starts = [Start(model.rows, model.coef) for model in fitted]
-    fit = replace(fit, reduction=fold, settings=settings, starts=starts, span=None)
-    models = Solver(fit, matrix, scored, schedule).solve_all()
-    found = [model.scores for model in models if model.scores is not None]
-    if len(found) < len(models):  # some were never begun
+    fit = replace(fit, reduction=fold, settings=settings, starts=starts_of(fitted, counts_steps=False), span=None)
+    _, models, _, _, found = Solver(fit, matrix, scored, schedule).solve_all()
+    if not _were_all_begun(models):
         return None, Status.OUT_OF_TIME
-    # With a small C, one row more or less in a class swings the intercept by more than the scores vary.
-    shifts = np.array([own.midpoint - model.midpoint for own, model in zip(fitted, models, strict=True)])
-    members, owners = Members(fold.problems, fold.labels[rows]).of(arange(len(models)))
+    segments, members = Members(fold.problems, fold.labels[rows]).of(arange(len(fold.problems)))
     scores = np.empty(len(members))
-    scores[np.lexsort((places[members], owners))] = np.concatenate(found)  # which are in the order of the distinct rows
-    return scores + shifts[owners], held_out.limit_reached(model.convergence.status for model in models)
+    scores[np.lexsort((places[members], segments.owners))] = found  # which are in the order of the distinct rows
+    # With a small C, one row more or less in a class swings the intercept by more than the scores vary.
+    return scores + segments.spread(fitted.midpoints - models.midpoints), held_out.limit_reached(
+        models.convergence.status
+    )
 
 
-def _join(fit: Fit, binary: list[BinaryModel]) -> KernelExpansion:
+def _join(fit: Fit, binary: BinaryModels) -> KernelExpansion:
     """One expansion over the support vectors of all the binary models, laid out as in scikit-learn."""
     reduction = fit.reduction
     classes = fit.reduction.classes
     kernel = fit.settings.kernel
-    rows = np.concatenate([model.rows for model in binary])
-    coef = np.concatenate([model.coef for model in binary])
-    problems = np.repeat(arange(len(binary)), [len(model.rows) for model in binary])
-    support = np.flatnonzero(np.bincount(rows))
+    rows, coef, problems = binary.rows, binary.coef, binary.segments.owners
+    support = np.bincount(rows).nonzero()[0]
     n_classes, class_of = 1, np.zeros(len(support), np.int64)
     if classes is not None and reduction.targets.outputs is None:
         n_classes, class_of = len(classes.labels), reduction.class_positions(reduction.labels[support])
-        support, class_of = support[np.argsort(class_of, kind="stable")], np.sort(class_of)
+        order = class_of.argsort(kind="stable")
+        support, class_of = support[order], class_of[order]
     in_pairs = classes is not None and classes.pairwise
-    shape = n_classes - 1 if in_pairs else len(binary), len(support)
+    shape = n_classes - 1 if in_pairs else binary.segments.count, len(support)
     _checks.fits_in_memory(8.0 * shape[0] * shape[1], "dual_coef_", "Use fewer classes or fewer rows.")
     column_of = np.empty(fit.dataset.shape[0], np.int64)
     column_of[support] = arange(len(support))

@@ -16,7 +16,6 @@ from fastsvm._solver.qp.formulations import Formulation
 from fastsvm._solver.qp.problem import KnownProduct, Options
 from fastsvm._training.diagnosis import Findings
 from fastsvm._training.matrix import KernelMatrix
-from fastsvm._training.problems import BinaryProblem
 from fastsvm._training.progress import Progress
 from fastsvm._training.reduction import Reduction
 
@@ -45,7 +44,6 @@ class Start(NamedTuple):
     coef: Vector
     steps: int = 0  # that were spent on finding it, and that count against `max_iter`
     known: KnownProduct | None = None
-    problem: BinaryProblem | None = None  # that it solved
 
 
 class Fitted(NamedTuple):

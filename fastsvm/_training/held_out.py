@@ -3,9 +3,9 @@
 Held-out scores are one vector, with each problem's scores for its own rows end to end, as `Members.of` lists them.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container
 from dataclasses import replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -42,7 +42,7 @@ def calibrate(
     held = replace(reduction.take(distinct.rows), sample_weights=weights)
     folds, is_alone = _deal_folds(held.labels, random)
     is_alone &= reduction.targets.outputs is None  # a row whose set of labels is unique is not alone in any of them
-    members = Members(reduction.problems, held.labels).of(arange(len(reduction.problems)))[0]
+    members = Members(reduction.problems, held.labels).of(arange(len(reduction.problems)))[1]
     scores = np.zeros(len(members))
     is_scored = np.zeros(len(folds), bool)
     status = Status.CONVERGED
@@ -59,8 +59,11 @@ def calibrate(
     return fit_to_scores(held.take(np.flatnonzero(is_scored)), scores[is_scored[members]]), status
 
 
-def limit_reached(statuses: Iterable[Status]) -> Status:
-    return max({Status.OUT_OF_ITERATIONS, Status.OUT_OF_TIME}.intersection(statuses), default=Status.CONVERGED)
+def limit_reached(statuses: Container[Status]) -> Status:
+    return max(
+        (limit for limit in (Status.OUT_OF_ITERATIONS, Status.OUT_OF_TIME) if limit in statuses),
+        default=Status.CONVERGED,
+    )
 
 
 def fit_to_scores(held: Reduction, scores: Vector) -> Classes:
@@ -74,15 +77,15 @@ def fit_to_scores(held: Reduction, scores: Vector) -> Classes:
     assert classes is not None
     if not len(held.labels):
         return replace(classes, A=np.full(count, -_UNCALIBRATED_SLOPE), B=np.zeros(count))
-    if columns := [problem for problem in held.problems if isinstance(problem, IndicatorColumn)]:
-        sigmoids = map(_fit_column, columns, [held] * count, scores.reshape(count, -1))
+    if isinstance(held.problems[0], IndicatorColumn):
+        sigmoids = map(_fit_column, held.problems, [held] * count, scores.reshape(count, -1))
         A, B = map(np.concatenate, zip(*sigmoids, strict=True))
         return replace(classes, A=A, B=B)
     rows, has_offset = _weighted(held.class_positions(held.labels), held.sample_weights, classes.weights)
     if classes.pairwise or count == 1:
-        members, owners = Members(held.problems, held.labels).of(arange(count))
+        segments, members = Members(held.problems, held.labels).of(arange(count))
         first_wins = scores if classes.pairwise else -scores  # see `Classes`
-        A, B = _fit_pairs(first_wins, rows.take(members), owners, has_offset)
+        A, B = _fit_pairs(first_wins, rows.take(members), segments.owners, has_offset)
     else:
         A, B = fit_one_vs_rest(np.ascontiguousarray(classes.mixed(scores.reshape(count, -1).T)), rows, has_offset)
     return replace(classes, A=A, B=B)
@@ -95,7 +98,7 @@ def _fit_pairs(scores: Vector, rows: HeldOutRows, pair_of: Index, has_offset: Ar
     return fit_sigmoids(scores, rows.labels == first[pair_of], rows, pair_of, has_offset[first] & has_offset[second])
 
 
-def _fit_column(column: IndicatorColumn, held: Reduction, scores: Vector) -> tuple[Vector, Vector]:
+def _fit_column(column: Any, held: Reduction, scores: Vector) -> tuple[Vector, Vector]:
     """The sigmoid of one column of indicators, as if it were a problem with two classes."""
     used = np.flatnonzero(column.weights(held.labels, held.sample_weights))
     labels = (column.targets(held.labels[used]) > 0).astype(np.int64)

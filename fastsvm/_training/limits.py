@@ -39,7 +39,7 @@ def within_limits(fit: Fit, train: Callable[[Fit], Fitted]) -> Fitted:
     if fit.progress.is_shown:
         _rehearse_for_estimate(rehearsal)
     fitted = train(replace(fit, starts=None))
-    status = max(solve.status for solve in fitted.findings.solves)
+    status = Status(fitted.findings.solves.status.max())
     if status == Status.OUT_OF_ITERATIONS:
         _rehearse_for_steps(rehearsal)
     return _best(rehearsal, fitted, status) if status in (Status.OUT_OF_TIME, Status.OUT_OF_ITERATIONS) else fitted
@@ -129,13 +129,13 @@ def _as_stand_in(rehearsal: Rehearsal, sample: Sample, status: Status) -> Fitted
         shortfall += f" The violation is from a sample too, of {len(checked):,} rows."
     # The rows outside the sample have no coefficient, so any loss of theirs is a violation.
     rows = np.setdiff1d(checked, sample.rows, assume_unique=True)
-    rising, falling = np.zeros((2, len(findings.solves)))
+    rising, falling = np.zeros((2, len(model.intercepts)))
     for some in chunks(len(rows), len(rising) + mean_width(X), 1 << 23):
         for n, (margin, scores) in enumerate(_margins(fit, sample.fitted, rows[some], fit.dataset.take(rows[some]))):
             shortfalls = margin.shortfalls(scores)
             rising[n], falling[n] = shortfalls.max(initial=rising[n]), shortfalls.min(initial=falling[n])
-    violations = np.maximum(rising - falling, [solve.violation for solve in findings.solves])
+    violations = np.maximum(rising - falling, findings.solves.violation)
     gaps = np.full(len(violations), np.inf)
     report = replace(model.report, status=int(status), kkt_violation=violations, duality_gap=gaps)
-    solves = [solve._replace(violation=violations[n], status=status) for n, solve in enumerate(findings.solves)]
+    solves = findings.solves._replace(violation=violations, status=np.full(len(gaps), status, np.int64))
     return Fitted(replace(model, report=report), replace(findings, solves=solves, shortfall=shortfall))

@@ -1,23 +1,24 @@
 """The kernel matrix of one training set, which all of its classes, folds and values of C share."""
 
+import math
 import threading
 from enum import Enum
+from functools import cached_property
 from typing import NamedTuple
 
 from fastsvm._backends.choice import AnyKernel, open_backend
 from fastsvm._backends.dataset import Dataset
-from fastsvm._costs import Storage
+from fastsvm._costs import ROUND_NS, SMALL_ROWS, Storage
 from fastsvm._gram.budget import MemoryBudget
 from fastsvm._gram.by_class import ClassCaches, PairGram
 from fastsvm._gram.row_backend import RowBackend
 from fastsvm._gram.screen import Screen
 from fastsvm._gram.seam import Filling, Gram, StoredGram
-from fastsvm._native.arrays import FLOAT32, FLOAT64, Dtype, Index, Vector, arange
+from fastsvm._native.arrays import FLOAT32, FLOAT64, Array, Dtype, Index, Vector, arange
 from fastsvm._native.threads import ThreadPool
 from fastsvm._training.distinct import DistinctRows
 from fastsvm._training.problems import ClassPair
 
-TINY_ROWS = 256  # a matrix this small is always one block, in float64
 _CLASS_SHARE = 0.8  # of the memory budget, for the classes' caches; the packed rows need some too
 _SEARCHED_CLASS_SHARE = 0.2  # as a search has several matrices at once
 _SEARCHED_FITS = 16  # that a search may be expected to make on one matrix
@@ -74,12 +75,35 @@ class KernelMatrix:
         self.is_reused = is_reused
         self.grams: dict[Keeping | ClassPair, Gram] = {}
         self.screen: Screen | None = None  # which the schedule opens
+        self.small_rows = self._most_small_rows()
         self._dtype = FLOAT32 if allow_float32 and self.backend.fits_float32 else FLOAT64
+        self._small_block: Array | None = None
         self._class_caches: ClassCaches | None = None
         self._lock = threading.Lock()
 
+    def _most_small_rows(self) -> int:
+        """Among many wide rows, a pair's block in float64 may cost more than the outer loop's rounds in float32."""
+        if len(self.labels) <= SMALL_ROWS:
+            return SMALL_ROWS
+        return min(
+            SMALL_ROWS, max(SMALL_ROWS // 2, int(math.sqrt(20 * ROUND_NS / self.backend.costs(FLOAT64).value_ns)))
+        )
+
     def dtype(self, n_rows: float) -> Dtype:
-        return FLOAT64 if n_rows <= TINY_ROWS else self._dtype
+        return FLOAT64 if n_rows <= self.small_rows else self._dtype
+
+    @cached_property
+    def error_factors(self) -> Vector:
+        """Those of float64, for each row of X."""
+        return self.backend.error_factors(FLOAT64)
+
+    def small_block(self, members: Index) -> Array:
+        """The values among some distinct rows, in float64. Those among all of them are kept."""
+        if len(members) < len(self.labels):
+            return self.backend.small_block(self.distinct.rows[members])
+        if self._small_block is None:
+            self._small_block = self.backend.small_block(self.distinct.rows)
+        return self._small_block
 
     def shared_gram(self, keeping: Keeping) -> Gram:
         """The Gram matrix of all the distinct rows."""
@@ -96,7 +120,8 @@ class KernelMatrix:
             return self.grams[pair]
         gram = self._open(keeping, self.distinct.rows[members])
         size = gram.unbudgeted_bytes
-        if self.is_reused and len(members) > TINY_ROWS and self.backend.budget.reserve(gram, size, size, 0.5) == size:
+        is_worth_keeping = self.is_reused and len(members) > self.small_rows
+        if is_worth_keeping and self.backend.budget.reserve(gram, size, size, 0.5) == size:
             return self.grams.setdefault(pair, gram)
         return gram
 

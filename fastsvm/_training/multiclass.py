@@ -22,9 +22,7 @@ _PIECE_VALUES = 1 << 16  # so that dense rows show what they are before many hav
 
 def choose_multiclass(fit: Fit, has_cells: bool = False) -> Fit:
     """The fit by pairs, or with a mix of its class scores, or as it is."""
-    way = fit.reduction.pending
-    if way == "auto":
-        way = _automatic_way(fit, _MOST_PAIRED_IN_CELLS if has_cells else _MOST_PAIRED)
+    way = multiclass_way(fit, has_cells)
     if way == "ovo":
         pairs = fit.reduction.in_pairs()
         fit.progress.restart(len(pairs.problems) * (1 + N_FOLDS * (fit.random is not None)), "problem")
@@ -32,10 +30,13 @@ def choose_multiclass(fit: Fit, has_cells: bool = False) -> Fit:
     return replace(fit, span=kernel_span(fit)) if way == "mixed" else fit
 
 
-def _automatic_way(fit: Fit, most_paired: int) -> str:
+def multiclass_way(fit: Fit, has_cells: bool = False) -> str | None:
+    """What is to become of one-vs-rest problems that are `pending`."""
+    if fit.reduction.pending != "auto":
+        return fit.reduction.pending
     if fit.settings.kernel.name in ("linear", "precomputed"):  # so that the rows of `coef_` always mean the same
         return "ovo"
-    if len(fit.reduction.problems) > most_paired:
+    if len(fit.reduction.problems) > (_MOST_PAIRED_IN_CELLS if has_cells else _MOST_PAIRED):
         return "ovr"
     return "mixed" if is_text(fit.dataset, np.flatnonzero(fit.reduction.weights)) else "ovo"
 

@@ -1,11 +1,13 @@
 """The kinds of binary problem. Each says which rows it has, and turns their `Targets.labels` into its own targets."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastsvm._native.arrays import Array, Index, Vector, arange
+from fastsvm._native.segments import Segments
 from fastsvm._solver.qp.formulations import Formulation
 
 
@@ -52,6 +54,36 @@ class ClassPair(ClassProblem):
         return np.flatnonzero((labels == self.positive) | (labels == self.negative))
 
 
+class ClassPairs(Sequence[BinaryProblem]):
+    """The problems of one-vs-one, which may be too many to make an object for each."""
+
+    def __init__(self, classes: Index) -> None:
+        self.classes = classes  # (problems, 2): the positive class and the negative
+
+    def __len__(self) -> int:
+        return len(self.classes)
+
+    def __getitem__(self, number: Any) -> Any:
+        return ClassPair(*self.classes[number].tolist())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ClassPairs) and (self is other or np.array_equal(self.classes, other.classes))
+
+
+def some_of(problems: Sequence[BinaryProblem], numbers: Index) -> Sequence[BinaryProblem]:
+    if isinstance(problems, ClassPairs):
+        return ClassPairs(problems.classes[numbers])
+    return [problems[number] for number in numbers.tolist()]
+
+
+def formulation_of(problems: Sequence[BinaryProblem], common: Formulation) -> Formulation:
+    """`BinaryProblem.formulation` for many at once. A parameter that differs among them becomes an array."""
+    differing = [name for name, value in vars(common).items() if type(value) is tuple]
+    each = [problem.formulation(common) for problem in problems] if differing else []
+    arrays = {name: np.array([getattr(own, name) for own in each]) for name in differing}
+    return replace(common, **arrays) if differing else common  # type: ignore[type-var]
+
+
 @dataclass(frozen=True)
 class Output(BinaryProblem):
     """One of several problems whose parameters may differ, such as the quantiles of one target."""
@@ -89,29 +121,59 @@ class IndicatorColumn(Column):
 class Members:
     """Finds the rows of many problems at once, in time that does not grow with the rows that they lack."""
 
-    def __init__(self, problems: list[BinaryProblem], labels: Vector) -> None:
+    def __init__(self, problems: Sequence[BinaryProblem], labels: Vector) -> None:
         self._n_rows = len(labels)
-        self.pairs = np.fromiter(
-            ((p.positive, p.negative) for p in problems if isinstance(p, ClassPair)), (np.int64, 2)
-        )
+        self.pairs = problems.classes if isinstance(problems, ClassPairs) else np.zeros((0, 2), np.int64)
         if len(self.pairs):
-            self.class_sizes = np.bincount(labels.astype(np.int64), minlength=self.pairs.max() + 1)
-            self._class_starts = self.class_sizes.cumsum() - self.class_sizes
-            self._by_class = np.argsort(labels, kind="stable")
+            self._classes = Segments(np.bincount(labels.astype(np.int64), minlength=self.pairs.max() + 1))
+            self.class_sizes = self._classes.sizes
+            self._by_class = labels.argsort(kind="stable")
 
-    def of(self, numbers: Index) -> tuple[Index, Index]:
-        """The rows of these problems end to end, each in increasing order; and the place in `numbers` of each."""
+    def by_side(self, numbers: Index) -> tuple[Segments, Index]:
+        """The rows of the positive class and then of the negative, for each of these pairs."""
+        sides, entries = self._classes.take(self.pairs[numbers].ravel())
+        return sides, self._by_class[entries]
+
+    def of(self, numbers: Index) -> tuple[Segments, Index]:
+        """The rows of these problems end to end, each in increasing order."""
         if not len(self.pairs):
-            return np.tile(arange(self._n_rows), len(numbers)), arange(len(numbers)).repeat(self._n_rows)
-        classes = self.pairs[numbers].ravel()
-        sizes = self.class_sizes[classes]
-        owners = (arange(len(classes)) // 2).repeat(sizes)
-        shifts = self._class_starts[classes] - (sizes.cumsum() - sizes)
-        rows = self._by_class[arange(len(owners)) + shifts.repeat(sizes)]
-        return np.sort(owners * self._n_rows + rows) - owners * self._n_rows, owners
+            return Segments([self._n_rows] * len(numbers)), np.tile(arange(self._n_rows), len(numbers))
+        sides, rows = self.by_side(numbers)
+        segments = Segments(sides.sizes[0::2] + sides.sizes[1::2])
+        shifts = segments.owners * self._n_rows
+        return segments, np.sort(shifts + rows) - shifts
 
     def __getitem__(self, number: int) -> Index:
-        return self.of(arange(number, number + 1))[0]
+        return self.of(arange(number, number + 1))[1]
+
+
+def training_rows(
+    problems: Sequence[BinaryProblem], labels: Array, weights: Array
+) -> tuple[Segments, Index, Vector, Vector]:
+    """The rows with any weight of each problem, end to end, with their targets and weights.
+
+    `labels` and `weights` may have a row for each of several fits. The problems of the first then come first, and the
+    rows are numbered as in those arrays when flattened.
+    """
+    count = labels.shape[-1]
+    labels, weights = labels.reshape(-1, count), weights.reshape(-1, count)
+    if isinstance(problems, ClassPairs):
+        used = weights.ravel().nonzero()[0]
+        classes = problems.classes
+        if len(labels) > 1:  # the classes of each fit get numbers of their own
+            shifts = (int(labels.max()) + 1) * arange(len(labels))[:, None]
+            labels, classes = labels + shifts, (classes.ravel() + shifts).reshape(-1, 2)
+        sides, places = Members(ClassPairs(classes), labels.ravel()[used]).by_side(arange(len(classes)))
+        rows, signs = used[places], np.ones(sides.count)
+        signs[1::2] = -1
+        return Segments(sides.sizes[0::2] + sides.sizes[1::2]), rows, signs.repeat(sides.sizes), weights.ravel()[rows]
+    targets, own = np.empty((2, len(labels), len(problems), count))
+    for number, problem in enumerate(problems):
+        targets[:, number], own[:, number] = problem.targets(labels), problem.weights(labels, weights)
+    used = own.ravel().nonzero()[0]
+    rows = used if len(problems) == 1 else used // (count * len(problems)) * count + used % count
+    segments = Segments([count] * (len(labels) * len(problems)))
+    return segments if len(used) == own.size else segments.keep(used), rows, targets.ravel()[used], own.ravel()[used]
 
 
 class Margin(NamedTuple):

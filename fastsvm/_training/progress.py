@@ -60,10 +60,10 @@ class Progress:
         if self.is_shown:
             self._bar.set_postfix_str(text, refresh=False)
 
-    def announce(self, line: str) -> None:
+    def announce(self, line: object) -> None:
         """Print a line above the bar."""
         if self.is_shown:
-            self._bar.write(line, file=sys.stderr)
+            self._bar.write(str(line), file=sys.stderr)
 
     def advance(self, count: int = 1) -> None:
         if self.is_shown:

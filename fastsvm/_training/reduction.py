@@ -1,5 +1,6 @@
 """Reduces a fit to binary problems: one, or one for each class, pair of classes or column of y."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ from fastsvm import _checks
 from fastsvm._model import pairs
 from fastsvm._model.classes import Classes, Indicators
 from fastsvm._native.arrays import Array, Index, Vector, arange
-from fastsvm._training.problems import BinaryProblem, ClassAgainstRest, ClassPair, Column, IndicatorColumn
+from fastsvm._training.problems import BinaryProblem, ClassAgainstRest, ClassPairs, Column, IndicatorColumn
 
 _BYTES_PER_PROBLEM = 2000
 
@@ -36,7 +37,7 @@ class Targets(NamedTuple):
 class Reduction:
     """The binary problems of a fit, which are all of one kind, and the labels and weights of its rows."""
 
-    problems: list[BinaryProblem]
+    problems: Sequence[BinaryProblem]
     targets: Targets
     sample_weights: Vector
     weights: Vector  # the sample weights times the class weights
@@ -61,8 +62,9 @@ class Reduction:
         assert self.classes is not None and self.targets.classes is not None
         present = np.searchsorted(self.targets.classes, self.classes.labels)
         _check_size(len(present), len(present) * (len(present) - 1) // 2, ' If not, use multiclass="ovr".')
-        problems = map(ClassPair, *(present[side].tolist() for side in pairs.class_pairs(len(present))))
-        return replace(self, problems=list(problems), classes=replace(self.classes, pairwise=True), pending=None)
+        problems = ClassPairs(present[pairs.class_pairs(len(present)).T])
+        classes = Classes(self.classes.labels, self.classes.weights, pairwise=True)
+        return Reduction(problems, self.targets, self.sample_weights, self.weights, classes)
 
     def class_positions(self, labels: Vector) -> Index:
         """Where some of `labels` are among the model's classes, which lack those that have no weight."""

@@ -10,10 +10,10 @@ from fastsvm._backends.cpu.backend import CoarseBackend, CPUBackend, CPULinearBa
 from fastsvm._costs import BY_CLASS_NS, LARGEST_SHARED_CACHE, LARGEST_STORED, PARALLEL_PROBLEMS_NS, Storage
 from fastsvm._gram.screen import Screen
 from fastsvm._gram.seam import Filling
-from fastsvm._native.arrays import FLOAT32, Array, Dtype, Index, Vector, padded, spaced
+from fastsvm._native.arrays import FLOAT32, FLOAT64, Array, Dtype, Index, Vector, arange, chunks, padded, spaced
 from fastsvm._solver.qp.formulations import CClassification, EpsilonRegression
 from fastsvm._training.fit import Fit
-from fastsvm._training.matrix import TINY_ROWS, Keeping, KernelMatrix, Owner
+from fastsvm._training.matrix import Keeping, KernelMatrix, Owner
 from fastsvm._training.problems import Members
 
 # To measure these again: python -m benchmarks.tuning wide letter
@@ -22,10 +22,17 @@ _MOST_SHARE = 0.7  # of a sample that are support vectors; beyond this, there is
 _MOST_SQUARED_SHARES = 2.0  # beyond this, the problems' own blocks cost more than the matrix of all the rows
 _SCREENED_PAIR_COST = 3  # screening a pair computes about this many times the values that the classes' caches do
 _MOST_IN_LOCKSTEP = 32  # problems, each of which holds about twenty numbers for every row
-_LEAST_SMALL_PAIRS = 100  # fewer do not repay compiling their loop
 _BUNDLE_ROWS = 512  # a bundle has the pairs between two runs of classes, each with about this many rows
+_BUNDLE_VALUES = 1 << 18  # the most rows that its problems may have between them
 
 Trial = Callable[[Index], Vector]  # for each of these problems, the share that `Screening.first_guess` gives
+
+
+class Bundle(NamedTuple):
+    """Small problems that `solve_stored` tries on one block."""
+
+    numbers: Index
+    members: Index  # the distinct rows of that block
 
 
 class Schedule(NamedTuple):
@@ -37,13 +44,13 @@ class Schedule(NamedTuple):
     n_at_once: int  # problems under way: in lockstep, or else one for each thread
     # By which algorithm.
     is_screened: Array  # for each problem
-    bundles: list[Index]  # the numbers of small pairs that one compiled loop tries first
+    bundles: list[Bundle]
     by_linear_solver: Index  # the numbers of the problems that it starts
 
     def __str__(self) -> str:
         count = len(self.keeping_of)
         parts = [f"Binary problems: {count:,}"]
-        ways = {"in bundles": sum(map(len, self.bundles)), "screened": self.is_screened.sum()}
+        ways = {"in bundles": sum(len(bundle.numbers) for bundle in self.bundles), "screened": self.is_screened.sum()}
         ways["started by the linear solver"] = len(self.by_linear_solver)
         parts += [f"{n:,} of them {way}" for way, n in ways.items() if n]
         if count > 1:
@@ -55,9 +62,16 @@ class Schedule(NamedTuple):
 
 def choose_schedule(fit: Fit, matrix: KernelMatrix, members: Members, trial: Trial) -> Schedule:
     """Only a sample can show whether screening would pay, so this may call for a `trial`."""
+    count, n_rows = len(fit.reduction.problems), len(matrix.labels)
+    if n_rows <= matrix.small_rows and _may_bundle(fit):
+        size = n_rows if not len(members.pairs) else 2 * int(members.class_sizes.max())
+        bundles = [
+            Bundle(arange(some.start, some.stop), arange(n_rows)) for some in chunks(count, size, _BUNDLE_VALUES)
+        ]
+        keeping = Keeping(FLOAT64, Storage.BLOCK, Owner.PAIR if len(members.pairs) else Owner.FIT)
+        return Schedule([keeping], np.zeros(count, int), False, 1, np.zeros(count, bool), bundles, arange(0))
     if len(members.pairs):
         return _for_pairs(fit, matrix, members, trial)
-    count = len(fit.reduction.problems)
     keeping, in_lockstep, screens = _for_shared_rows(fit, matrix, trial)
     if in_lockstep:
         n_at_once = math.ceil(count / math.ceil(count / _MOST_IN_LOCKSTEP))
@@ -118,10 +132,10 @@ def _for_pairs(fit: Fit, matrix: KernelMatrix, members: Members, trial: Trial) -
         # Pairs that evicted each other's rows would compute them again in every round.
         n_classes = np.count_nonzero(members.class_sizes)
         n_at_once = min(n_at_once, math.ceil(n_classes / 2) * (matrix.class_caches().capacity // largest))
-    tiny, small = (Keeping(each, Storage.BLOCK, Owner.PAIR) for each in (matrix.dtype(TINY_ROWS), dtype))
+    tiny, small = (Keeping(each, Storage.BLOCK, Owner.PAIR) for each in (FLOAT64, dtype))
     keepings = [tiny, small, cached, _cached(dtype, None)]
-    keeping_of = np.select([is_screened, is_large, (sizes > TINY_ROWS) & (small != tiny)], [3, 2, 1], 0)
-    bundles = _bundles(members, sizes) if fit.dataset.in_this_process and fit.offsets is None else []
+    keeping_of = np.select([is_screened, is_large, (sizes > matrix.small_rows) & (small != tiny)], [3, 2, 1], 0)
+    bundles = _bundles(matrix, members, np.flatnonzero(sizes <= matrix.small_rows)) if _may_bundle(fit) else []
     by_linear = _for_linear_solver(fit, matrix, sizes)
     return Schedule(keepings, keeping_of, False, n_at_once, is_screened, bundles, by_linear)
 
@@ -131,7 +145,7 @@ def _cached(dtype: Dtype, filling: Filling | None, owner: Owner = Owner.FIT) -> 
 
 
 def _largest_block(matrix: KernelMatrix, dtype: Dtype) -> int:
-    return max(TINY_ROWS, matrix.backend.costs(dtype).largest_stored)
+    return max(matrix.small_rows, matrix.backend.costs(dtype).largest_stored)
 
 
 def _n_threads(fit: Fit, matrix: KernelMatrix, rows_each: float) -> int:
@@ -164,16 +178,25 @@ def _open_screen(fit: Fit, matrix: KernelMatrix, n_rows: int, outgrows_cache: bo
     return matrix.screen is not None
 
 
-def _bundles(members: Members, pair_sizes: Index) -> list[Index]:
-    sizes = members.class_sizes
-    small = np.flatnonzero(pair_sizes <= TINY_ROWS)
-    if len(small) < _LEAST_SMALL_PAIRS:
+def _may_bundle(fit: Fit) -> bool:
+    """The problems of a bundle must all have a hard margin, or none."""
+    C = getattr(fit.settings.formulation, "C", None)
+    return fit.dataset.in_this_process and not (isinstance(C, tuple) and math.inf in C)
+
+
+def _bundles(matrix: KernelMatrix, members: Members, small: Index) -> list[Bundle]:
+    if not len(small):
         return []
+    sizes, pairs = members.class_sizes, members.pairs[small]
     # Even the tiniest class counts for a few rows, so that no bundle has too many pairs.
-    runs = np.where(sizes < TINY_ROWS, sizes + 4, 0).cumsum()[members.pairs[small]] // _BUNDLE_ROWS
+    runs = np.where(sizes < matrix.small_rows, sizes + 4, 0).cumsum()[pairs] // _BUNDLE_ROWS
     keys = runs[:, 0] * (runs.max() + 1) + runs[:, 1]
     order = np.argsort(keys, kind="stable")
-    return np.split(small[order], np.flatnonzero(np.diff(keys[order])) + 1)
+    labels = matrix.labels.astype(np.int64)
+    return [
+        Bundle(small[some], np.flatnonzero(np.bincount(pairs[some].ravel(), minlength=len(sizes))[labels]))
+        for some in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)
+    ]
 
 
 def _for_linear_solver(fit: Fit, matrix: KernelMatrix, sizes: Index) -> Index:

@@ -1,25 +1,29 @@
 """Solves the binary problems of a fit, as its schedule says."""
 
 import math
-from dataclasses import replace
+import time
+from collections.abc import Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from fastsvm._gram.by_class import PairGram
 from fastsvm._gram.lockstep import answer_all, run_in_lockstep, sharing_sweeps
 from fastsvm._gram.seam import Gram, Request, ScreenedGram, Solving
-from fastsvm._native.arrays import FLOAT64, Array, Index, Vector, arange
-from fastsvm._solver.qp.formulations import BinaryModel, Convergence, TrainingRows
+from fastsvm._native.arrays import Array, Index, Vector, arange
+from fastsvm._native.segments import Segments
+from fastsvm._solver.qp.formulations import Formulation
+from fastsvm._solver.qp.models import BinaryModels, Convergence, TrainingRows
 from fastsvm._solver.qp.problem import KnownProduct, Problem, Status
 from fastsvm._solver.screening import Screening
-from fastsvm._solver.smo.bundle import Bundle, solve_bundle
+from fastsvm._solver.smo.stored import Batch, solve_stored
 from fastsvm._solver.solve import solve
 from fastsvm._solver.state.monitor import Monitor
 from fastsvm._training.fit import Fit, Start
 from fastsvm._training.linear.start import linear_starts
 from fastsvm._training.matrix import KernelMatrix, Owner
-from fastsvm._training.problems import ClassPair, IndicatorColumn, Members
+from fastsvm._training.problems import ClassPair, IndicatorColumn, Members, formulation_of, some_of, training_rows
 from fastsvm._training.schedule import Schedule, choose_schedule
 from fastsvm._training.timetable import Timetable
 
@@ -27,12 +31,29 @@ _ROUGH_SCORE = 0.02  # a bound on its error, which is about ten times the usual 
 _MOST_KNOWN_VALUES = 1 << 21  # in the products that a search carries from one C to the next
 
 # What stands for a problem that `max_time` left no time for. Its constant score loses to any class that has a claim.
-_UNMEASURED = Convergence(math.inf, math.inf, math.nan, math.nan, 0, Status.OUT_OF_TIME)
-_NOT_BEGUN = BinaryModel(np.zeros(0, np.int64), np.zeros(0), -1.0, 0.0, _UNMEASURED, trace=np.zeros((0, 3)))
+_NOT_BEGUN = BinaryModels.constant(-1.0, Convergence.of(math.inf, math.inf, math.nan, math.nan, 0, Status.OUT_OF_TIME))
+
+
+class Solved(NamedTuple):
+    """The models of some problems, with `rows` numbered as in X."""
+
+    numbers: Index
+    models: BinaryModels
+    traces: Sequence[Array] | Array  # see `Monitor.trace`
+    scored: Segments | None = None  # how many rows each problem has scored, in the order of the distinct rows
+    scores: Vector = np.zeros(0)
+
+
+class _Posed(NamedTuple):
+    formulation: Formulation
+    data: TrainingRows
+    problem: Problem
+    distinct: Index  # the rows of `data`, numbered as distinct rows
+    steps: Index | int  # that were spent on each problem's start
 
 
 class Solver:
-    """Each model has the `scores` of those of its rows that `scored` marks among the distinct rows.
+    """Each problem scores those of its rows that `scored` marks among the distinct rows.
 
     With `Fit.span`, a row that was trained on is scored roughly as if it had been left out. A fold is given the
     `schedule` of the fit that it calibrates.
@@ -42,28 +63,126 @@ class Solver:
         self, fit: Fit, matrix: KernelMatrix, scored: Array | None = None, schedule: Schedule | None = None
     ) -> None:
         self._fit, self._matrix, self._scored = fit, matrix, scored
+        self._count = len(fit.reduction.problems)
         self._weights = matrix.distinct.merge(arange(len(fit.reduction.weights)), fit.reduction.weights)
         self._members = Members(fit.reduction.problems, matrix.labels)
-        self._models = [_NOT_BEGUN] * len(fit.reduction.problems)
+        self._bundled: list[Solved] = []
+        self._alone: dict[int, Solved] = {}  # by the outer loop
+        self._is_done = np.zeros(self._count, bool)
         self._starts = dict(enumerate(fit.starts or ()))
         self._guesses: dict[int, Start] = {}  # from the trial of screening, for the problems that are then screened
         self.schedule = schedule or choose_schedule(fit, matrix, self._members, self._try_screening)
         self.known: dict[int, KnownProduct] = {}
 
-    def solve_all(self) -> list[BinaryModel]:
+    def solve_all(self) -> Solved:
         fit = self._fit
         schedule = self.schedule
-        fit.pool.run(self._solve_bundle, len(schedule.bundles), self._matrix.backend.thread_safe)
-        left = [number for number, model in enumerate(self._models) if model is _NOT_BEGUN]
         if len(schedule.by_linear_solver) and not self._starts:
             self._starts = linear_starts(fit, self._matrix.backend.points, schedule.by_linear_solver)  # type: ignore[attr-defined]
+        fit.pool.run(self._solve_bundle, len(schedule.bundles), self._matrix.backend.thread_safe)
+        left = (~self._is_done).nonzero()[0].tolist()
         self._starts |= {number: start for number, start in self._guesses.items() if schedule.is_screened[number]}
-        if any(keeping.owner is Owner.CLASS for keeping in schedule.keepings):
+        if left and any(keeping.owner is Owner.CLASS for keeping in schedule.keepings):
             # Pairs with the same remainder have no class in common.
             left.sort(key=lambda number: self._members.pairs[number].sum() % len(self._members.class_sizes))
         while left:
             left = self._take_turns(left)
-        return self._models
+        return self._in_order([*self._bundled, *self._alone.values()])
+
+    def _in_order(self, pieces: list[Solved]) -> Solved:
+        """A model from a bundle counts only if it was solved, and the outer loop's come after those."""
+        if len(pieces) == 1 and len(pieces[0].numbers) == self._count and (self._alone or self._is_done.all()):
+            return pieces[0]
+        pieces = [Solved(arange(0), _NOT_BEGUN, [np.zeros((0, 3))], Segments([0])), *pieces]
+        places, first = np.zeros(self._count, np.int64), 1
+        for piece in pieces[1:]:
+            places[piece.numbers] = arange(first, first := first + len(piece.numbers))
+        places[[number for number in np.flatnonzero(~self._is_done).tolist() if number not in self._alone]] = 0
+        models = BinaryModels.join([piece.models for piece in pieces]).take(places)
+        if self._is_done.all():
+            traces: Sequence[Array] | Array = np.concatenate([piece.traces for piece in pieces[1:]])[places - 1]
+        else:
+            listed = [trace for piece in pieces for trace in piece.traces]
+            traces = [listed[place] for place in places.tolist()]
+        if self._scored is None:
+            return Solved(arange(self._count), models, traces)
+        scored, entries = Segments(np.concatenate([each.scored.sizes for each in pieces if each.scored])).take(places)
+        scores = np.concatenate([piece.scores for piece in pieces])[entries]
+        return Solved(arange(self._count), models, traces, scored, scores)
+
+    def _pose(self, numbers: Index, members: Index) -> _Posed:
+        """Some problems, from their starts, on a Gram matrix of the distinct rows `members`."""
+        fit = self._fit
+        matrix = self._matrix
+        problems = fit.reduction.problems if len(numbers) == self._count else some_of(fit.reduction.problems, numbers)
+        formulation = formulation_of(problems, fit.settings.formulation)
+        segments, rows, targets, weights = training_rows(problems, matrix.labels[members], self._weights[members])
+        if len(numbers) == 1 and len(self._members.pairs):  # the outer loop takes its rows in increasing order
+            rows, targets, weights = (values[rows.argsort()] for values in (rows, targets, weights))
+        distinct = members[rows]
+        of_X = matrix.distinct.rows[distinct]
+        data = TrainingRows(segments, rows, targets, weights, matrix.backend.sqrt_diagonal[of_X])
+        qp = formulation.to_problem(data)
+        if fit.offsets is not None:
+            qp.linear = qp.linear - fit.offsets[numbers[segments.owners], of_X].repeat(qp.variables_per_row)
+        starts = [self._starts.get(number) for number in numbers.tolist()] if self._starts else []
+        if not starts or not all(starts):
+            return _Posed(formulation, data, qp, distinct, 0)
+        of_X, coef, steps, known = zip(*starts, strict=True)
+        owners = Segments(list(map(len, coef))).owners
+        found = self._on_rows(segments, distinct, owners, matrix.distinct.index_of[np.concatenate(of_X)])
+        formulation.warm_start(data, qp, np.bincount(found + 1, np.concatenate(coef), len(rows) + 1)[1:])
+        qp.known = known[0]
+        return _Posed(formulation, data, qp, distinct, np.array(steps))
+
+    def _on_rows(self, segments: Segments, distinct: Index, owners: Index, wanted: Index) -> Index:
+        """Where the distinct rows `wanted` of the problems `owners` are among the entries `distinct`, or -1."""
+        stride = len(self._weights) + 1  # so that a row of -1 is no problem's
+        keys, wanted = segments.owners * stride + distinct, owners * stride + wanted
+        order = keys.argsort(kind="stable")
+        found = order[keys.searchsorted(wanted, sorter=order).clip(max=len(keys) - 1)]
+        return np.where(keys[found] == wanted, found, -1)
+
+    def _solve_bundle(self, place: int) -> None:
+        """Any problem that this does not solve is left for the outer loop, which goes on from there."""
+        fit = self._fit
+        matrix = self._matrix
+        numbers, members = self.schedule.bundles[place]
+        if isinstance(fit.reduction.problems[0], IndicatorColumn):
+            numbers = numbers[[not self._constant_side(number) for number in numbers.tolist()]]
+        if not len(numbers) or (place and fit.seconds_left < 0):
+            return
+        posed = formulation, data, qp, distinct, spent = self._pose(numbers, members)
+        variables, wanted = qp.variables_of(data.segments), None
+        if self._scored is not None:
+            segments, own = self._members.of(numbers)
+            entries = self._scored[own].nonzero()[0]
+            wanted = segments.keep(entries), members.searchsorted(own[entries])
+        batch = Batch(qp, variables, [matrix.small_block(members)], [len(numbers)], wanted)
+        options, began = fit.settings.options, time.perf_counter()
+        results = solve_stored(batch, options.tol, fit.pool, options.max_steps - spent, lambda _: fit.seconds_left > 0)
+        factors = matrix.error_factors[matrix.distinct.rows[distinct]].repeat(qp.variables_per_row)
+        solution = results.as_solution(factors, variables)
+        traces = np.zeros((len(numbers), 2, 3))
+        traces[:, 0, 2], traces[:, 1, 0] = results.records["first_violation"], time.perf_counter() - began
+        traces[:, 1, 1], traces[:, 1, 2] = solution.steps, solution.violations
+        solution.steps[:] += spent
+        with np.errstate(all="ignore"):  # the figures of an unsolved problem may be anything
+            models = formulation.to_models(data, qp, solution)
+            scored = (
+                None
+                if wanted is None
+                else (wanted[0], members[wanted[1]], results.sums / wanted[0].spread(models.units))
+            )
+            solved = self._finish(numbers, posed, models, traces, scored)
+        is_done = self._is_done[numbers] = solution.status == 0
+        if n_left := len(numbers) - int(np.count_nonzero(is_done)):
+            for number, start in zip(
+                numbers[~is_done].tolist(), starts_of(solved.models.take(np.flatnonzero(~is_done))), strict=True
+            ):
+                self._starts[number] = start
+        self._bundled.append(solved)
+        fit.progress.advance(len(numbers) - n_left)
 
     def _try_screening(self, numbers: Index) -> Vector:
         """See `Trial`."""
@@ -74,10 +193,11 @@ class Solver:
             monitor = self._monitor(fit.seconds_left)
             members = self._members[number := int(numbers[place])]
             if fit.seconds_left > 0 and not self._constant_side(number):
-                _, qp = self._pose(number, members, monitor)
+                _, _, qp, distinct, spent = self._pose(numbers[place : place + 1], members)
+                monitor.steps = int(np.sum(spent))
                 screening = Screening(qp, self._screened(members), fit.settings.options, monitor)
                 alpha, shares[place] = screening.first_guess()
-                rows = self._matrix.distinct.rows[members[qp.rows[alpha != 0]]]
+                rows = self._matrix.distinct.rows[distinct[alpha != 0]]
                 self._guesses[number] = Start(rows, alpha[alpha != 0], monitor.steps)
 
         fit.pool.run(guess, len(numbers))
@@ -95,17 +215,15 @@ class Solver:
         for first in range(0, len(numbers), step):
             solvers = [sharing_sweeps(self._take_turn(n, timetable), swept) for n in numbers[first : first + step]]
             run_in_lockstep(solvers, answer_all, fit.pool, n_at_once > 1)
-        unfinished = [n for n in timetable.given_less if self._models[n].convergence.status == Status.OUT_OF_TIME]
-        for number in unfinished:
-            model = self._models[number]
-            self._starts[number] = Start(model.rows, model.coef, model.convergence.steps)
+        unfinished = [n for n in timetable.given_less if Status.OUT_OF_TIME in self._alone[n].models.convergence.status]
+        self._starts |= {number: starts_of(self._alone[number].models)[0] for number in unfinished}
         n_support = sum(len(self._starts[number].rows) for number in unfinished)
         return unfinished if unfinished and 2 * self._matrix.product_seconds(n_support) < fit.seconds_left else []
 
     def _take_turn(self, number: int, timetable: Timetable) -> Solving[None]:
         if (seconds := timetable.allowance(number)) is not None:
-            is_new = self._models[number] is _NOT_BEGUN
-            self._models[number] = yield from self._solve(number, self._monitor(seconds))
+            is_new = number not in self._alone
+            self._alone[number] = yield from self._solve(number, self._monitor(seconds))
             self._fit.progress.advance(is_new)
 
     def _monitor(self, seconds: float) -> Monitor:
@@ -119,71 +237,78 @@ class Solver:
         sides = np.unique(problem.targets(labels[problem.weights(labels, self._weights) > 0]))
         return None if len(sides) == 2 else float(sides.max(initial=-1.0))
 
-    def _pose(self, number: int, members: Index, monitor: Monitor) -> tuple[TrainingRows, Problem]:
-        """The QP of a problem whose distinct rows are `members`, from its start. That start's steps are counted."""
+    def _solve(self, number: int, monitor: Monitor) -> Solving[Solved]:
         fit = self._fit
         matrix = self._matrix
-        problem = fit.reduction.problems[number]
-        formulation = problem.formulation(fit.settings.formulation)
-        weights = problem.weights(matrix.labels, self._weights)
-        positions = np.flatnonzero(weights[members])  # in the Gram matrix; a row without weight gets no variable
-        used = members[positions]  # the same rows, numbered as distinct rows
-        sqrt_diagonal = matrix.backend.sqrt_diagonal[matrix.distinct.rows[used]]
-        data = TrainingRows(positions, problem.targets(matrix.labels[used]), weights[used], sqrt_diagonal)
-        qp = formulation.to_problem(data)
-        if fit.offsets is not None:
-            qp.linear = qp.linear - fit.offsets[number, matrix.distinct.rows[members[qp.rows]]]
-        if start := self._starts.get(number):
-            formulation.warm_start(qp, matrix.distinct.merge(start.rows, start.coef)[used])
-            qp.known, monitor.steps = start.known, start.steps
-        return data, qp
-
-    def _solve(self, number: int, monitor: Monitor) -> Solving[BinaryModel]:
-        fit = self._fit
-        matrix = self._matrix
-        distinct = self._matrix.distinct
-        kernel, common, options, _ = fit.settings
-        formulation = fit.reduction.problems[number].formulation(common)
-        members = self._members[number]
+        options = fit.settings.options
+        numbers, members = arange(number, number + 1), self._members[number]
         wanted = arange(0) if self._scored is None else np.flatnonzero(self._scored[members])
         if side := self._constant_side(number):
-            solved = Convergence(0.0, options.tol, 0.0, 0.0, 0, Status.CONVERGED)
-            scores = np.full(len(wanted), side)
-            return replace(_NOT_BEGUN, intercept=side, convergence=solved, is_constant=True, scores=scores)
-        data, qp = self._pose(number, members, monitor)
+            model = BinaryModels.constant(side, Convergence.of(0.0, options.tol, 0.0, 0.0, 0, Status.CONVERGED))
+            return Solved(numbers, model, [np.zeros((0, 3))], Segments([len(wanted)]), np.full(len(wanted), side))
+        posed = formulation, data, qp, _, spent = self._pose(numbers, members)
+        monitor.steps = int(np.sum(spent))
         gram = self._shared_gram or self._pair_gram(number, members)
         if isinstance(gram, ScreenedGram):
             solution = yield from Screening(qp, gram, options, monitor).solve()
         else:
             solution = yield from solve(qp, gram, options, monitor)
 
-        if matrix.is_reused and len(self._models) * len(matrix.labels) <= _MOST_KNOWN_VALUES:
-            alpha, gradient = solution.variables[:2]
+        alpha, gradient = solution.variables[:2]
+        if matrix.is_reused and self._count * len(matrix.labels) <= _MOST_KNOWN_VALUES:
             self.known[number] = KnownProduct(alpha, qp.linear - gradient, solution.error_bounds)
-        model = formulation.to_model(data, qp, solution)
-        model.trace = np.array(monitor.trace)
+        models = formulation.to_models(data, qp, solution.as_batch())
+        sums, is_unknown = np.zeros(len(wanted)), np.ones(len(wanted), bool)
         if fit.span is not None and self._scored is not None:  # the gradient has their scores
             own = np.searchsorted(data.rows, wanted)
-            alpha, gradient = solution.variables.alpha[own], solution.variables.gradient[own]
-            if isinstance(gram, ScreenedGram):  # coarse scores would make the mix depend on the CPU and `cache_size`
-                rough = np.flatnonzero((solution.error_bounds[own] > _ROUGH_SCORE) & (alpha == 0))
-                if len(rough):
-                    sums = yield Request(solution.gram, model.rows, model.coef, wanted[rough])
-                    gradient[rough] = qp.linear[own[rough]] - sums
-            own_terms = (fit.span * alpha / model.unit / np.maximum(data.weights[own], 1)).clip(-1, 1)
-            model.scores = (qp.linear[own] - gradient) / model.unit + model.intercept - own_terms
-        elif self._scored is not None:
-            model.scores = (yield Request(solution.gram, model.rows, model.coef, wanted)) + model.intercept
+            sums = (qp.linear[own] - gradient[own]) / models.units
+            # Coarse scores would make the mix depend on the CPU and `cache_size`.
+            is_unknown = (
+                isinstance(gram, ScreenedGram) & (solution.error_bounds[own] > _ROUGH_SCORE) & (alpha[own] == 0)
+            )
+        if is_unknown.any():
+            support = models.without_zeros()
+            sums[is_unknown] = yield Request(solution.gram, support.rows, support.coef, wanted[is_unknown])
         if isinstance(solution.gram, PairGram) and not matrix.is_reused and fit.random is None:  # no fold will follow
             solution.gram.release()
+        scored = None if self._scored is None else (Segments([len(wanted)]), members[wanted], sums)
+        return self._finish(numbers, posed, models, [np.array(monitor.trace)], scored)
+
+    def _finish(
+        self,
+        numbers: Index,
+        posed: _Posed,
+        models: BinaryModels,
+        traces: Sequence[Array] | Array,
+        scored: tuple[Segments, Index, Vector] | None,
+    ) -> Solved:
+        """Turn a formulation's models into those of the rows of X. `scored` has K @ coef at some distinct rows."""
+        fit = self._fit
+        distinct = self._matrix.distinct
+        formulation, data, _, rows, _ = posed
+        wanted, scores = None, np.zeros(0)
+        if scored is not None:
+            wanted, places, sums = scored
+            scores = sums + wanted.spread(models.intercepts)
+            if fit.span is not None:
+                own = self._on_rows(data.segments, rows, wanted.owners, places)
+                scores -= (fit.span * models.coef[own] / np.maximum(data.weights[own], 1)).clip(-1, 1)
+        support = models.coef.nonzero()[0]
+        segments = models.segments = data.segments.keep(support)
+        models.rows, models.coef = distinct.rows[rows[support]], models.coef[support]
         # The solver saw centred data and no constant in a linear kernel. Account for both.
-        support = members[model.rows]
-        model.intercept -= matrix.backend.centring_offset(distinct.rows[support], model.coef)
-        if (constant := kernel.linear_constant) and not formulation.sums_to_zero:
-            model.intercept -= constant * model.coef.sum()
-            objective = model.convergence.objective - constant * model.coef.sum() ** 2 / 2
-            model.convergence = model.convergence._replace(objective=objective)
-        return self._on_rows_of_X(number, model, support)
+        models.intercepts -= self._matrix.backend.centring_offsets(segments, models.rows, models.coef)
+        if (constant := fit.settings.kernel.linear_constant) and not formulation.sums_to_zero:
+            totals = np.bincount(segments.owners, models.coef, segments.count)
+            models.intercepts -= constant * totals
+            models.convergence.objective[:] -= constant * totals**2 / 2
+        if distinct.has_repeats and len(support):
+            # A problem's own class weights multiply those of all the copies of a row alike.
+            bounds = models.bounds[segments.owners, (models.coef > 0).astype(np.int64)]
+            bounds *= data.weights[support] / self._weights[rows[support]]
+            shared = distinct.share_out(rows[support], models.coef, bounds, fit.reduction.weights)
+            models.segments, models.rows, models.coef = segments.keep(shared[0]), *shared[1:]
+        return Solved(numbers, models, traces, wanted, scores)
 
     @cached_property
     def _shared_gram(self) -> Gram | None:
@@ -204,35 +329,7 @@ class Solver:
         assert self._matrix.screen is not None
         return self._matrix.screen.gram(self._matrix.distinct.rows[members])
 
-    def _solve_bundle(self, place: int) -> None:
-        """Each pair starts cold. Any that is not solved, or not within `max_iter`, is left for the outer loop."""
-        fit = self._fit
-        matrix = self._matrix
-        backend = self._matrix.backend
-        if fit.seconds_left < 0:
-            return
-        _, formulation, options, _ = fit.settings
-        numbers = self.schedule.bundles[place]
-        members, owners = self._members.of(numbers)
-        is_used = np.bincount(members) > 0
-        rows, positions = matrix.distinct.rows[np.flatnonzero(is_used)], (is_used.cumsum(dtype=np.int64) - 1)[members]
-        targets = np.where(matrix.labels[members] == self._members.pairs[numbers[owners], 0], 1.0, -1.0)
-        data = TrainingRows(positions, targets, self._weights[members], backend.sqrt_diagonal[rows][positions])
-        starts = np.searchsorted(owners, arange(len(numbers) + 1))
-        factors = backend.error_factors(FLOAT64)[rows][positions]
-        bundle = Bundle(data, starts, factors, backend.centring_offsets(rows)[positions], rows[positions])
-        scored = None if self._scored is None else self._scored[members]
-        models = solve_bundle(bundle, backend.block(rows, FLOAT64), formulation, options.tol, scored)
-        for number, model in zip(numbers.tolist(), models, strict=True):
-            if model is not None and model.convergence.steps <= options.max_steps:
-                if matrix.distinct.has_repeats:
-                    model = self._on_rows_of_X(number, model, matrix.distinct.index_of[model.rows])
-                self._models[number] = model
-        fit.progress.advance(sum(self._models[number] is not _NOT_BEGUN for number in numbers.tolist()))
 
-    def _on_rows_of_X(self, number: int, model: BinaryModel, support: Index) -> BinaryModel:
-        """`support` has the model's distinct rows."""
-        reduction = self._fit.reduction
-        weights = reduction.problems[number].weights(reduction.labels, reduction.weights)
-        model.rows, model.coef = self._matrix.distinct.share_out(support, model.coef, model.bound, weights)
-        return model
+def starts_of(models: BinaryModels, counts_steps: bool = True) -> list[Start]:
+    rows, coef = models.segments.split(models.rows), models.segments.split(models.coef)
+    return list(map(Start, rows, coef, (models.convergence.steps * counts_steps).tolist()))

@@ -169,8 +169,9 @@ def _reorder(header: dict[str, Any], coef: Array, order: Index) -> tuple[dict[st
     old_classes = np.repeat(arange(count), header["nr_sv"])
     classes = np.argsort(order)[old_classes]
     moved = np.argsort(classes, kind="stable")
-    entries = pairs.from_libsvm_layout(coef, old_classes)[problems][:, moved].tocoo()
-    coef = pairs.to_libsvm_layout(entries.row, entries.col, entries.data * signs[entries.row], classes[moved], count)
+    old_problems, columns, values = pairs.from_libsvm_layout(coef, old_classes)
+    owners = np.argsort(problems)[old_problems]
+    coef = pairs.to_libsvm_layout(owners, np.argsort(moved)[columns], values * signs[owners], classes[moved], count)
     changed = {key: header[key][order] for key in ("label", "nr_sv")}
     for key, factor in (("rho", signs), ("probA", 1.0), ("probB", signs)):
         if key in header:

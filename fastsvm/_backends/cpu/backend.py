@@ -21,6 +21,7 @@ from fastsvm._gram.cached import CachedGram
 from fastsvm._gram.row_backend import RowBackend, RowSource
 from fastsvm._gram.seam import Filling, Gram
 from fastsvm._native.arrays import BATCH, FLOAT32, FLOAT64, PADDING, Array, Dtype, Index, Vector, arange, padded, spaced
+from fastsvm._native.segments import Segments
 from fastsvm._native.threads import ThreadPool
 from fastsvm._tiles import weight_vector
 from fastsvm._tiles.boxes import MOST_DENSITY, find_boxes
@@ -28,6 +29,7 @@ from fastsvm._tiles.coarse import CoarseEvaluator, CoarsePoints, product_errors
 from fastsvm._tiles.evaluator import Evaluator, RowSet, many_sums, single_sum
 from fastsvm._tiles.kd_order import kd_order, kd_tree
 from fastsvm._tiles.points import Points
+from fastsvm._tiles.small_tile import compare_rows, kernel_values
 
 _COLUMN_BYTES = 1 << 22  # packed at a time
 
@@ -36,8 +38,17 @@ class _TileBackend(BuiltInBackend):
     def __init__(self, prepared: Prepared, pool: ThreadPool, budget: MemoryBudget) -> None:
         super().__init__(prepared, pool, budget)
         self.points: Points = prepared.data
-        width = self.points.sparse_width
-        self.evaluators = {dtype: Evaluator(self.bounds, width, dtype) for dtype in (FLOAT32, FLOAT64)}
+
+    @cached_property
+    def evaluators(self) -> dict[Dtype, Evaluator]:
+        return {dtype: Evaluator(self.bounds, self.points.sparse_width, dtype) for dtype in (FLOAT32, FLOAT64)}
+
+    def small_block(self, rows: Index) -> Array:
+        kernel, centre = self.bounds.kernel, self.bounds.centre
+        if self.points.sparse_width or kernel.is_general:
+            return self.block(rows, FLOAT64)
+        centre = np.zeros(len(centre)) if kernel.by_distance else centre  # as in `Evaluator`
+        return kernel_values(kernel, compare_rows(kernel, *self.points.readable(rows), centre, self.pool))
 
     def block(self, rows: Index, dtype: Dtype, out: Array | None = None) -> Array:
         return self.evaluators[dtype].block(self.points, rows, self.pool, out)
@@ -187,8 +198,12 @@ class CPULinearBackend(_TileBackend, LinearBackend):
     def _project(self, rows: Index, w: Vector) -> Vector:
         return weight_vector.project(self.points, rows, w, self.bounds.centre, self.pool)
 
-    def centring_offsets(self, rows: Index) -> Vector:
-        return self._project(rows, np.append(self.bounds.centre, np.zeros(self.points.sparse_width)))
+    def centring_offsets(self, segments: Segments, rows: Index, weights: Vector) -> Vector | float:
+        if segments.count == 1:
+            return self.centring_offset(rows, weights)
+        distinct = np.bincount(rows).nonzero()[0]
+        each = self._project(distinct, np.concatenate([self.bounds.centre, np.zeros(self.points.sparse_width)]))
+        return np.bincount(segments.owners, weights * each[distinct.searchsorted(rows)], segments.count)
 
     def costs(self, dtype: Dtype) -> GramCosts:
         row_ns = weight_vector.row_ns(self.points)

@@ -3,11 +3,13 @@
 import mmap
 import tempfile
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from fastsvm._backends.dataset import Dataset, Prepared
+from fastsvm._costs import SMALL_ROWS
 from fastsvm._gram.budget import MemoryBudget
 from fastsvm._linear.design import Design, HostDesign, exact_float, readable
 from fastsvm._native.arrays import CHUNK_VALUES, Array, Data, Dtype, Index, Vector, arange, chunks, is_native
@@ -16,6 +18,8 @@ from fastsvm._tiles.bounds import KernelBounds
 from fastsvm._tiles.duplicates import first_copies, without_copies
 from fastsvm._tiles.kernel_spec import KernelSpec
 from fastsvm._tiles.points import Layout, Points, distinct_columns
+
+_MOST_KEPT_MOMENTS = 1 << 16
 
 
 def is_mapped(X: Data) -> bool:
@@ -39,21 +43,11 @@ def _mapped_copy(X: Array, rows: Index, dtype: Dtype) -> Array:
         return np.memmap(file, dtype, "r", shape=(len(rows), X.shape[1]))
 
 
-def _weighted_moments(X: Data, weights: Vector, origin: float) -> tuple[float, float]:
-    """Weighted sums of X - origin and of its square, without a copy of X."""
-    first = second = 0.0
-    for chunk in chunks(len(X), 8 * X.shape[1]):
-        present = weights[chunk] > 0
-        deviations = np.subtract(X[chunk] if present.all() else X[chunk][present], origin, dtype=np.float64, order="C")
-        first += float((np.einsum("ij->i", deviations) * weights[chunk][present]).sum())
-        second += float((np.einsum("ij,ij->i", deviations, deviations) * weights[chunk][present]).sum())
-    return first, second
-
-
 class HostDataset(Dataset):
     """A NumPy array, a memory map or a canonical CSR matrix."""
 
     in_this_process = True
+    _moments: tuple[int, Any] = -1, None  # a row, and the `dense_moments` of all the rows about its mean
 
     def variance(self, weights: Vector) -> float:
         X = self.X
@@ -65,9 +59,14 @@ class HostDataset(Dataset):
                 mean = (values * each).sum() / count
                 zeros = (weights * (self.shape[1] - np.diff(X.indptr).astype(np.int64))).sum()
                 return float((((values - mean) ** 2 * each).sum() + zeros * mean**2) / count)
-            origin = float(X[weights.argmax()].mean(dtype=np.float64))  # near the mean, so that nothing cancels
-            first, second = _weighted_moments(X, weights, origin)
-            return float(second / count - np.square(first / count))
+            # One row's mean is near enough to the mean of all for nothing to cancel. Folds often share that row.
+            row, (known, moments) = int(weights.argmax()), self._moments
+            if known != row:
+                origin = np.full(X.shape[1], np.add.reduce(X[row], dtype=np.float64) / X.shape[1])
+                moments = np.array(Points(X).dense_moments(origin, arange(len(X))))
+                self._moments = (row, moments) if len(X) <= _MOST_KEPT_MOMENTS else (-1, None)
+            mean, mean_square = np.add.reduce(moments * weights, axis=1, where=weights > 0) / count
+            return float(mean_square - mean * mean)
 
     def take(self, rows: Index) -> Data:
         if sp.issparse(self.X):
@@ -103,6 +102,8 @@ class HostDataset(Dataset):
 
     def prepare(self, kernel: KernelSpec, rows: Index, labels: Vector, centred: bool, budget: MemoryBudget) -> Prepared:
         points = self._points(kernel, budget)
+        if len(rows) <= SMALL_ROWS:  # all the rest is for float32 and the outer loop
+            return Prepared(points, KernelBounds.measure(kernel, points, rows, centred, quantise=False))
         bounds = KernelBounds.measure(kernel, points, rows, centred).for_training(rows)
         firsts = first_copies(points, rows, labels)
         in_any_order = is_native(points.dense) and not _is_streamed(self.X, budget)

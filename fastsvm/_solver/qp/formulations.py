@@ -1,64 +1,24 @@
 """Each kind of support vector machine as the one QP of `problem`, and its solution as a function K @ coef + intercept.
 
-In the docstrings, a is the signed alpha, y the targets, w the weights of the rows and W their sum.
+In the docstrings, a is the signed alpha, y the targets, w the weights of the rows and W their sum. Every method takes
+any number of problems at once. A parameter is then one number for them all, or an array with one for each.
 """
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from fastsvm._native.arrays import Index, Vector, scattered
-from fastsvm._solver.qp.problem import Problem, QPSolution, Status, snap_to_bounds
+from fastsvm._native.arrays import Array, Vector, scattered
+from fastsvm._native.segments import Segments
+from fastsvm._solver.qp.models import BinaryModels, Convergence, TrainingRows
+from fastsvm._solver.qp.problem import Problem, Solution, Status, snap_to_bounds
 
 _HUGE_C = 1e14  # the relative_C that stands in for infinity; a sum of such coefficients has no accurate digits
 _FLAT_SCORES = 0.01  # a standard deviation, where the margin is 1
 _CANCELLED = 1e-4  # the share of its terms that is left of a sum that has cancelled
-
-
-@dataclass
-class TrainingRows:
-    """The rows of one binary problem."""
-
-    rows: Index  # in the Gram matrix
-    targets: Vector  # +1 and -1 for classification
-    weights: Vector
-    sqrt_diagonal: Vector  # sqrt(K[i, i]), or a bound on it
-
-    @property
-    def typical_diagonal(self) -> float:
-        return float((self.sqrt_diagonal**2).mean()) or 1.0
-
-
-class Convergence(NamedTuple):
-    """How well one binary problem was solved, in the units of its scores."""
-
-    violation: float
-    tolerance: float
-    objective: float
-    duality_gap: float
-    steps: int
-    status: Status
-
-
-@dataclass(slots=True)
-class BinaryModel:
-    """The function K[:, rows] @ coef + intercept, where |coef| <= bound * weight.
-
-    A formulation numbers `rows` as in the Gram matrix. `Solver` renumbers them as in X, and fills in the rest.
-    """
-
-    rows: Index
-    coef: Vector
-    intercept: float
-    bound: float | Vector  # one for all the coefficients, or one for each
-    convergence: Convergence
-    is_constant: bool = False  # whether the optimum has w = 0, as far as the tolerance can show
-    midpoint: float = 0.0  # of a classifier: half way between the mean scores of its two classes' training rows
-    trace: Vector | None = None  # see `Monitor.trace`
-    scores: Vector | None = None  # of the rows that the caller asked for, if any
-    unit: float = 1.0  # the QP's alpha and K @ alpha are this many times the model's
 
 
 class Formulation(ABC):
@@ -73,122 +33,127 @@ class Formulation(ABC):
     def to_problem(self, data: TrainingRows) -> Problem: ...
 
     @abstractmethod
-    def to_model(self, data: TrainingRows, problem: Problem, solution: QPSolution) -> BinaryModel: ...
+    def to_models(self, data: TrainingRows, problem: Problem, solution: Solution) -> BinaryModels:
+        """They have a coefficient for every row of `data`."""
 
     def lossless_range(self, targets: Vector) -> tuple[Vector, Vector]:
         """The least and the greatest score with which each row needs no coefficient. These are a classifier's."""
         return np.where(targets > 0, 1.0, -np.inf), np.where(targets > 0, np.inf, -1.0)
 
-    def warm_start(self, problem: Problem, coef: Vector) -> None:
+    def warm_start(self, data: TrainingRows, problem: Problem, coef: Vector) -> None:
         """Set `problem.start` to a feasible point near `coef`, which has an earlier model's value for each row."""
         if problem.unbounded:  # only the stages of a cold start can tell whether a hard margin exists
             return
-        alpha = snap_to_bounds(np.repeat(coef, len(problem.rows) // len(coef)), problem.lower, problem.upper)
+        segments = problem.variables_of(data.segments)
+        if self._has_own_size:
+            sizes, wanted = data.segments.sums(np.abs(coef)), segments.sums(np.abs(problem.start))
+            coef = coef * data.segments.spread(wanted / np.where(sizes > 0, sizes, np.inf))
+        alpha = snap_to_bounds(coef.repeat(problem.variables_per_row), problem.lower, problem.upper)
         for group in range(problem.n_groups):
-            own = np.flatnonzero(problem.groups == group)
-            alpha[own] = _with_sum(alpha[own], problem.start[own].sum(), problem.lower[own], problem.upper[own])
+            alpha = _with_sums(alpha, problem, problem.groups == group, segments)
         problem.start = alpha
-        if (nonzero := alpha != 0).any():
+        if segments.count == 1 and (nonzero := alpha != 0).any():
             problem.relative_C = 0.0
             if self.sums_to_zero and problem.n_groups == 1:  # C may have grown
                 bounds = np.where(alpha > 0, problem.upper, problem.lower)
                 problem.max_growth = float((bounds[nonzero] / alpha[nonzero]).min())
+
+    _has_own_size = False  # whether nu fixes the sum of |a|, to which a warm start is then scaled
 
 
 @dataclass
 class CClassification(Formulation):
     """Maximise y'a - a'Ka / 2 subject to 0 <= y * a <= C * w and sum(a) = 0."""
 
-    C: float
+    C: Any
 
     def to_problem(self, data: TrainingRows) -> Problem:
-        bounds, relative_C = _bounds(data, self.C, 1.0)
-        problem = _signed_box(data.rows, data.targets, data.targets, bounds)
-        return replace(problem, relative_C=relative_C, unbounded=bool(np.isinf(self.C)))
+        bounds, details = _bounds(data, self.C, np.ones(data.segments.count))
+        return _signed_box(data.rows, data.targets, data.targets, bounds, **details)
 
-    def to_model(self, data: TrainingRows, problem: Problem, solution: QPSolution) -> BinaryModel:
-        model = _model(data, problem, solution, solution.variables.alpha, solution.biases[0], self.C)
+    def to_models(self, data: TrainingRows, problem: Problem, solution: Solution) -> BinaryModels:
+        segments, alpha = data.segments, solution.variables.alpha
+        models = _models(data, problem, solution, alpha, solution.biases[:, 0], self.C)
         sums = data.targets - solution.variables.gradient
-        model.midpoint = _midpoint(data, sums) + model.intercept
+        models.midpoints = _midpoints(data, sums) + models.intercepts
         # A tiny C makes the scores flat too. But with w = 0 they are flat because their large terms cancel.
-        flat = min(_FLAT_SCORES, _CANCELLED * np.abs(model.coef).sum() * data.typical_diagonal)
-        model.is_constant = solution.status == Status.CONVERGED and bool(sums.std() < flat)
-        if np.isinf(self.C):  # for a primal value, make w feasible by dividing it by the least margin
-            margin = (data.targets * (sums + model.intercept)).min()
-            squared_norm = (solution.variables.alpha * sums).sum()
-            gap = squared_norm / (2 * margin**2) - model.convergence.objective if margin > 0 else np.inf
-            model.convergence = model.convergence._replace(duality_gap=gap)
-        return model
+        flat = np.minimum(_FLAT_SCORES, _CANCELLED * segments.sums(np.abs(alpha)) * data.typical_diagonal)
+        squares = segments.sums(np.square(sums - segments.spread(segments.sums(sums) / segments.sizes)))
+        models.is_constant = (solution.status == 0) & (squares < segments.sizes * flat * flat)
+        if problem.unbounded:  # for a primal value, make w feasible by dividing it by the least margin
+            margins = -segments.maxima(-data.targets * (sums + segments.spread(models.intercepts)))
+            primal = segments.sums(alpha * sums) / (2 * np.where(margins > 0, margins, 1.0) ** 2)
+            models.convergence.duality_gap[:] = np.where(margins > 0, primal - models.convergence.objective, np.inf)
+        return models
 
 
 @dataclass
 class NuClassification(Formulation):
     """Minimise a'Ka / 2 subject to 0 <= y * a <= w, with |sum(a)| = nu * W / 2 in each class.
 
-    The solution is divided by its margin, which puts the margin at 1 as in C-SVC.
+    The solution is divided by its margin, which is half of the difference of the biases. That puts the margin at 1, as
+    in C-SVC.
     """
 
     nu: float
+    _has_own_size = True
 
     def to_problem(self, data: TrainingRows) -> Problem:
+        segments = data.segments
         problem = _signed_box(data.rows, data.targets, np.zeros_like(data.targets), data.weights)
         problem.groups, problem.n_groups = (data.targets < 0).astype(np.int8), 2
-        problem.scale = lambda biases: max(0.0, self._margin(biases)) if np.isfinite(biases).all() else 1.0
-        problem.degenerate_scale = 1e-4 * data.typical_diagonal * float(data.weights.mean())
-        sides = {sign: data.targets == sign for sign in (1, -1)}
+        problem.least_scale, problem.scale_slopes = np.zeros(segments.count), (-0.5, 0.5)
+        problem.degenerate_scale = 1e-4 * float(data.typical_diagonal[0] * data.weights.mean())
+        positive, negative = segments.sums(problem.upper), -segments.sums(problem.lower)
         # If nu is only just feasible for all the rows, it may not be for one fold of them.
-        total = min(self.nu * data.weights.sum() / 2, *(data.weights[side].sum() for side in sides.values()))
-        for sign, side in sides.items():
-            problem.start[side] = sign * _fill(data.weights[side], total)
+        totals = np.minimum(self.nu * (positive + negative) / 2, np.minimum(positive, negative))
+        problem.start = _fill(problem.upper, totals, segments) - _fill(-problem.lower, totals, segments)
         return problem
 
-    def warm_start(self, problem: Problem, coef: Vector) -> None:
-        if (size := np.abs(coef).sum()) > 0:
-            super().warm_start(problem, coef * (np.abs(problem.start).sum() / size))
-
-    def to_model(self, data: TrainingRows, problem: Problem, solution: QPSolution) -> BinaryModel:
-        margin = self._margin(solution.biases)
-        status = solution.status
-        if (status == Status.AT_ROUNDING_LIMIT and margin < 1e3 * solution.violation) or margin <= 0:
-            status = status if status in (Status.OUT_OF_ITERATIONS, Status.OUT_OF_TIME) else Status.COLLAPSED
-        unit = max(margin, solution.violation) or 1.0
-        intercept = solution.biases.mean() / unit
-        model = _model(data, problem, solution, solution.variables.alpha / unit, intercept, 1 / unit)
-        model.unit = unit
-        model.midpoint = intercept - _midpoint(data, solution.variables.gradient) / unit
-        violation, tolerance, objective, gap, steps, _ = model.convergence
-        objective, gap = objective / unit**2, gap / unit**2
-        model.convergence = Convergence(violation / unit, tolerance / unit, objective, gap, steps, status)
-        return model
-
-    @staticmethod
-    def _margin(biases: Vector) -> float:
-        return float(biases[1] - biases[0]) / 2
+    def to_models(self, data: TrainingRows, problem: Problem, solution: Solution) -> BinaryModels:
+        (alpha, gradient, *_), biases, violations, _, _, status, _ = solution
+        margins = (biases[:, 1] - biases[:, 0]) / 2
+        has_collapsed = ((status == Status.AT_ROUNDING_LIMIT) & (margins < 1e3 * violations)) | (margins <= 0)
+        has_collapsed &= (status != Status.OUT_OF_ITERATIONS) & (status != Status.OUT_OF_TIME)
+        units = np.maximum(margins, violations)
+        units += units == 0
+        intercepts = (biases[:, 0] + biases[:, 1]) / 2 / units
+        models = _models(data, problem, solution, alpha / data.segments.spread(units), intercepts, 1 / units)
+        models.units = units
+        models.midpoints = intercepts - _midpoints(data, gradient) / units
+        violation, tolerance, objective, gap, steps, _ = models.convergence
+        status = np.where(has_collapsed, int(Status.COLLAPSED), status)
+        scaled = violation / units, tolerance / units, objective / units**2, gap / units**2
+        models.convergence = Convergence(*scaled, steps, status)
+        return models
 
 
 @dataclass
 class _Regression(Formulation):
     """Each row has two adjacent variables, which are the positive and the negative part of its coefficient."""
 
-    C: float
+    C: Any
 
-    def _with_tube(self, data: TrainingRows, epsilon: float) -> Problem:
-        centred, scale = _centred(data.targets)
-        bounds, relative_C = _bounds(data, self.C, scale)
-        signs = np.tile([1.0, -1.0], len(bounds))
-        problem = _signed_box(data.rows.repeat(2), signs, centred.repeat(2) - signs * epsilon, bounds.repeat(2))
-        return replace(problem, scale=lambda _: scale, relative_C=relative_C, unbounded=bool(np.isinf(self.C)))
+    def _with_tube(self, data: TrainingRows, epsilon: Any) -> Problem:
+        centred, scales = _centred(data)
+        bounds, details = _bounds(data, self.C, scales)
+        signs, linear = np.ones(2 * len(bounds)), centred.repeat(2)
+        signs[1::2] = -1
+        linear[0::2] -= data.segments.spread(epsilon)
+        linear[1::2] += data.segments.spread(epsilon)
+        return _signed_box(data.rows.repeat(2), signs, linear, bounds.repeat(2), variables_per_row=2, **details)
 
-    def to_model(self, data: TrainingRows, problem: Problem, solution: QPSolution) -> BinaryModel:
+    def to_models(self, data: TrainingRows, problem: Problem, solution: Solution) -> BinaryModels:
         coef = solution.variables.alpha[0::2] + solution.variables.alpha[1::2]
-        return _model(data, problem, solution, coef, np.median(data.targets) + solution.biases.mean(), self.C)
+        intercepts = data.segments.each(_median, data.targets) + solution.biases.sum(axis=1) / problem.n_groups
+        return _models(data, problem, solution, coef, intercepts, self.C)
 
 
 @dataclass
 class EpsilonRegression(_Regression):
     """Maximise y'a - epsilon * sum|a| - a'Ka / 2 subject to |a| <= C * w and sum(a) = 0."""
 
-    epsilon: float
+    epsilon: Any
 
     def to_problem(self, data: TrainingRows) -> Problem:
         return self._with_tube(data, self.epsilon)
@@ -206,7 +171,8 @@ class NuRegression(_Regression):
     def to_problem(self, data: TrainingRows) -> Problem:
         problem = self._with_tube(data, 0.0)
         problem.groups[1::2], problem.n_groups = 1, 2
-        share = _fill(problem.upper[0::2], self.nu * problem.upper.sum() / 2)
+        bounds = problem.upper[0::2]
+        share = _fill(bounds, self.nu * data.segments.sums(bounds) / 2, data.segments)
         problem.start[0::2], problem.start[1::2] = share, -share
         return problem
 
@@ -219,26 +185,28 @@ class NuRegression(_Regression):
 class QuantileRegression(Formulation):
     """Maximise y'a - a'Ka / 2 subject to C * (quantile - 1) * w <= a <= C * quantile * w and sum(a) = 0."""
 
-    C: float
-    quantile: float
-    outwards: float = 0.0  # -1 for the lower end of an interval, and 1 for the upper
+    C: Any
+    quantile: Any
+    outwards: Any = 0.0  # -1 for the lower end of an interval, and 1 for the upper
 
     @property
     def tilt(self) -> float:
         return 2 * self.quantile - 1
 
     def to_problem(self, data: TrainingRows) -> Problem:
-        centred, scale = _centred(data.targets)
-        widths, relative_C = _bounds(data, self.C, scale)
-        problem = _signed_box(data.rows, np.ones(len(widths)), centred, self.quantile * widths)
-        return replace(problem, lower=(self.quantile - 1) * widths, scale=lambda _: scale, relative_C=relative_C / 2)
+        centred, scales = _centred(data)
+        widths, details = _bounds(data, self.C, scales)
+        quantiles = data.segments.spread(self.quantile)
+        problem = _signed_box(data.rows, np.ones(len(widths)), centred, quantiles * widths, **details)
+        return replace(problem, lower=(quantiles - 1) * widths, relative_C=problem.relative_C / 2)
 
-    def to_model(self, data: TrainingRows, problem: Problem, solution: QPSolution) -> BinaryModel:
+    def to_models(self, data: TrainingRows, problem: Problem, solution: Solution) -> BinaryModels:
         """The end of an interval moves out by the errors of the fit and of predict, so the rows on it are inside."""
-        intercept = np.median(data.targets) + solution.biases[0] + self.outwards * 1.5 * solution.tolerance
-        model = _model(data, problem, solution, solution.variables.alpha, intercept, self.C)
-        model.bound = self.C * np.where(model.coef > 0, self.quantile, 1 - self.quantile)
-        return model
+        intercepts = data.segments.each(_median, data.targets) + solution.biases[:, 0]
+        intercepts += self.outwards * 1.5 * solution.tolerances
+        models = _models(data, problem, solution, solution.variables.alpha, intercepts, self.C)
+        models.bounds *= np.transpose([1 - self.quantile, self.quantile])
+        return models
 
     def lossless_range(self, targets: Vector) -> tuple[Vector, Vector]:
         return targets, targets
@@ -251,110 +219,127 @@ class OneClass(Formulation):
     nu: float
     contamination: float | None = None  # the share of W that is to be outside the boundary, if nu does not decide that
     sums_to_zero = False
+    _has_own_size = True
 
     def to_problem(self, data: TrainingRows) -> Problem:
+        segments = data.segments
         problem = _signed_box(data.rows, data.targets, np.zeros_like(data.targets), data.weights)
-        problem.start = _fill(data.weights, self.nu * data.weights.sum())
-        least_scale = self.nu * float((data.weights * data.sqrt_diagonal**2).mean()) or 1.0
-        problem.scale = lambda biases: max(abs(biases[0]), least_scale)
+        problem.start = _fill(data.weights, self.nu * segments.sums(data.weights), segments)
+        least = self.nu * segments.sums(data.weights * data.sqrt_diagonal**2) / segments.sizes
+        problem.least_scale, problem.scale_slopes = least + (least == 0), (-1.0, 0.0)
         return problem
 
     def lossless_range(self, targets: Vector) -> tuple[Vector, Vector]:
         return np.zeros_like(targets), np.full_like(targets, np.inf)
 
-    def warm_start(self, problem: Problem, coef: Vector) -> None:
-        if coef.sum() > 0:
-            super().warm_start(problem, coef * (problem.start.sum() / coef.sum()))
-
-    def to_model(self, data: TrainingRows, problem: Problem, solution: QPSolution) -> BinaryModel:
+    def to_models(self, data: TrainingRows, problem: Problem, solution: Solution) -> BinaryModels:
         """The boundary moves out by about the tolerance, so that every row that lies on it is an inlier."""
+        segments = data.segments
         alpha, gradient, _, upper, _ = solution.variables
-        widened = solution.biases[0] + solution.tolerance
-        furthest = min(gradient[alpha < upper].max(initial=solution.biases[0]), widened)
-        solution.biases = np.array([max(widened, furthest + solution.tolerance / 2)])
-        share = self.contamination
-        intercept = solution.biases[0] if share is None else -_threshold(data, solution, share)
-        return _model(data, problem, solution, alpha, intercept, 1.0)
+        biases, tolerances = solution.biases[:, 0], solution.tolerances
+        furthest = np.clip(segments.maxima(np.where(alpha < upper, gradient, -np.inf)), biases, biases + tolerances)
+        intercepts = np.maximum(biases + tolerances, furthest + tolerances / 2)
+        solution = solution._replace(biases=intercepts[:, None])
+        if self.contamination is not None:
+            least = -gradient - solution.error_bounds - segments.spread(tolerances) / 2
+            intercepts = -segments.each(partial(_threshold, self.contamination), -gradient, least, data.weights)
+        return _models(data, problem, solution, alpha, intercepts, 1.0)
 
 
-def _threshold(data: TrainingRows, solution: QPSolution, share: float) -> float:
-    """A score below which predict will find at most this share of the weight, whatever its rounding and the fit's.
+def _threshold(share: float, sums: Vector, least: Vector, weights: Vector) -> float:
+    """A score below which predict will find at most this share of the weight, if rounding leaves each at its `least`.
 
     If the errors leave room, it is half way between the last outlier and the first inlier.
     """
-    sums = -solution.variables.gradient
-    least = sums - solution.error_bounds - solution.tolerance / 2
     order = np.argsort(least, kind="stable")
-    n_outside = np.count_nonzero(data.weights[order].cumsum() <= share * data.weights.sum() * (1 + 1e-12))
+    n_outside = np.count_nonzero(weights[order].cumsum() <= share * weights.sum() * (1 + 1e-12))
     outliers, inliers = np.split(order, [n_outside])
     safe = least[inliers[0]]
     return float(min(safe, (sums[outliers].max() + sums[inliers].min()) / 2) if n_outside else safe)
 
 
-def _midpoint(data: TrainingRows, values: Vector) -> float:
-    sides = (data.targets > 0).astype(np.int64)
-    totals = np.maximum(np.bincount(sides, data.weights, 2), np.finfo(float).tiny)
-    return float((np.bincount(sides, data.weights * values, 2) / totals).mean())
+def _midpoints(data: TrainingRows, values: Vector) -> Vector:
+    sides = (data.targets > 0) + data.segments.spread(np.arange(0, 2 * data.segments.count, 2, dtype=np.int64))
+    sums, totals = (np.bincount(sides, each, 2 * data.segments.count) for each in (data.weights * values, data.weights))
+    means = sums / (totals + (totals == 0))
+    return (means[0::2] + means[1::2]) / 2
 
 
-def _centred(targets: Vector) -> tuple[Vector, float]:
+def _median(values: Vector) -> float:
+    """On a few hundred values, `np.median` takes ten times as long."""
+    middle = [(len(values) - 1) // 2, len(values) // 2]
+    return float(np.partition(values, middle)[middle].sum() / 2)
+
+
+def _centred(data: TrainingRows) -> tuple[Vector, Vector]:
     """Regression targets less their median, and their scale: about a standard deviation, but robust to outliers."""
-    centred = targets - np.median(targets)
-    return centred, 1.5 * float(np.median(np.abs(centred[centred != 0]))) if centred.any() else 1.0
+    centred = data.targets - data.segments.spread(data.segments.each(_median, data.targets))
+    return centred, data.segments.each(lambda own: 1.5 * _median(own[own > 0]) if own.any() else 1.0, np.abs(centred))
 
 
-def _bounds(data: TrainingRows, C: float, scale: float) -> tuple[Vector, float]:
-    """The greatest |alpha| of each row, and the problem's `relative_C`."""
-    if np.isinf(C):
-        return np.full(len(data.weights), _HUGE_C * scale / data.typical_diagonal), _HUGE_C
-    with np.errstate(over="ignore"):
-        bounds = np.minimum(C * data.weights, 1e140)  # keeps the objective finite
-    return bounds, float(bounds.mean()) * data.typical_diagonal / scale
+def _bounds(data: TrainingRows, C: Any, scales: Vector) -> tuple[Vector, dict[str, Any]]:
+    """The greatest |alpha| of each row, and what follows for the `Problem`. C is infinite for all or for none."""
+    if unbounded := bool((C[0] if isinstance(C, np.ndarray) else C) == np.inf):
+        bounds, relative_C = (_HUGE_C * scales / data.typical_diagonal).repeat(data.segments.sizes), _HUGE_C
+    else:
+        with np.errstate(over="ignore"):
+            bounds = np.minimum(data.segments.spread(C) * data.weights, 1e140)  # keeps the objective finite
+        relative_C = float(np.add.reduce(bounds)) / len(bounds) * float(data.typical_diagonal[0]) / float(scales[0])
+    return bounds, {"least_scale": scales, "relative_C": relative_C, "unbounded": unbounded}
 
 
-def _signed_box(rows: Index, signs: Vector, linear: Vector, bounds: Vector) -> Problem:
+def _signed_box(rows: Array, signs: Vector, linear: Vector, bounds: Vector, **details: Any) -> Problem:
     """A problem with 0 <= signs * a <= bounds and one group, which starts at zero."""
-    lower, upper = np.where(signs > 0, 0.0, -bounds), np.where(signs > 0, bounds, 0.0)
-    return Problem(rows, linear, lower, upper, np.zeros(len(bounds)), np.zeros(len(bounds), np.int8))
+    upper = bounds * (signs > 0)
+    return Problem(rows, linear, upper - bounds, upper, np.zeros(len(rows)), np.zeros(len(rows), np.int8), **details)
 
 
-def _model(
-    data: TrainingRows, problem: Problem, solution: QPSolution, coef: Vector, intercept: float, bound: float
-) -> BinaryModel:
-    """The model with one entry of `coef` for each row of `data`, keeping only its support vectors.
+def _models(
+    data: TrainingRows, problem: Problem, solution: Solution, coef: Vector, intercepts: Vector, bound: Any
+) -> BinaryModels:
+    """The models with these coefficients and intercepts.
 
     The duality gap is the sum over the variables of (gradient - bias) times the distance to the bound in that
     direction. Where the bounds are infinite it is the sum of |alpha * (gradient - bias)|, which is also 0 at the
     optimum.
     """
-    alpha, gradient, lower, upper, groups = solution.variables
-    excess = gradient - solution.biases[groups]
-    gap = float(np.abs((alpha if problem.unbounded else np.where(excess > 0, upper, lower) - alpha) * excess).sum())
-    objective = float((alpha * (problem.linear + gradient)).sum() / 2)
-    convergence = Convergence(solution.violation, solution.tolerance, objective, gap, solution.steps, solution.status)
-    support = np.flatnonzero(coef)
-    return BinaryModel(data.rows[support], coef[support], float(intercept), bound, convergence)
+    (alpha, gradient, lower, upper, groups), biases, violations, tolerances, steps, status, _ = solution
+    segments = problem.variables_of(data.segments)
+    first, last = segments.spread(biases[:, 0]), segments.spread(biases[:, -1]) if problem.n_groups > 1 else None
+    excess = gradient - (first if last is None else np.where(groups, last, first))
+    gaps = segments.sums(np.abs((alpha if problem.unbounded else np.where(excess > 0, upper, lower) - alpha) * excess))
+    objectives = segments.sums(alpha * (problem.linear + gradient)) / 2
+    convergence = Convergence(violations, tolerances, objectives, gaps, steps, status)
+    count = segments.count
+    bounds = np.empty((count, 2))
+    bounds.T[:] = bound
+    defaults = np.ones(count), np.zeros(count), np.zeros(count, bool)
+    return BinaryModels(data.segments, data.rows, coef, convergence, intercepts.copy(), bounds, *defaults)
 
 
-def _fill(capacities: Vector, total: float) -> Vector:
-    """Share out `total` by filling the entries one after another, in a shuffled order."""
-    order = scattered(len(capacities))
+def _fill(capacities: Vector, totals: Vector, segments: Segments) -> Vector:
+    """Share out each problem's total by filling its entries one after another. A problem by itself is shuffled."""
+    order = scattered(len(capacities)) if segments.count == 1 else slice(None)
     ordered = capacities[order]
-    before = np.concatenate([[0.0], ordered[:-1].cumsum()])
-    shares = np.empty_like(capacities)
-    shares[order] = np.where(total - before >= ordered * (1 - 1e-12), ordered, np.maximum(total - before, 0))
+    left = segments.spread(totals) - segments.sums_before(ordered)
+    shares = np.empty(len(capacities))
+    shares[order] = np.where(left >= ordered * (1 - 1e-12), ordered, np.maximum(left, 0))
     return shares
 
 
-def _with_sum(alpha: Vector, total: float, lower: Vector, upper: Vector) -> Vector:
-    """Bring the sum of alpha to `total`: by shrinking free entries, then any entries, and last by growing others."""
-    if alpha.sum() < total:
-        return -_with_sum(-alpha, -total, -upper, -lower)
-    free = (alpha > lower) & (alpha < upper)
-    for movable, limit in ((free & (alpha > 0), 0.0), (alpha > 0, 0.0), (alpha <= 0, lower)):
-        excess = alpha.sum() - total
-        if excess > 1e-14 * np.abs(alpha).sum():
-            room = np.where(movable, alpha - limit, 0.0)
-            taken = _fill(room, excess)
-            alpha = np.where(movable & (taken == room), limit, alpha - taken)
-    return alpha
+def _with_sums(alpha: Vector, problem: Problem, is_own: Array, segments: Segments) -> Vector:
+    """Give one group its sums in `problem.start`: by shrinking free entries, then any, and last by growing others."""
+    totals = segments.sums(problem.start * is_own)
+    signs = np.where(segments.sums(alpha * is_own) < totals, -1.0, 1.0)  # which turn each sum into one that must fall
+    each = segments.spread(signs)
+    is_free = (alpha > problem.lower) & (alpha < problem.upper)
+    alpha, lowest = each * alpha, np.where(each > 0, problem.lower, -problem.upper)
+    for movable, limit in ((is_free & (alpha > 0), 0.0), (alpha > 0, 0.0), (alpha <= 0, lowest)):
+        excess = segments.sums(alpha * is_own) - signs * totals
+        excess[excess <= 1e-14 * segments.sums(np.abs(alpha) * is_own)] = 0.0
+        if not excess.any():
+            break
+        room = (alpha - limit) * (movable & is_own)
+        taken = _fill(room, excess, segments)
+        alpha = np.where((taken == room) & (room > 0), limit, alpha - taken)
+    return each * alpha

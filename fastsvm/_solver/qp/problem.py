@@ -14,7 +14,6 @@ greatest gradient among the variables that can rise less the least among those t
 It is the m(alpha) - M(alpha) by which LIBSVM stops.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
@@ -23,6 +22,7 @@ import numpy as np
 
 from fastsvm._gram.seam import Gram
 from fastsvm._native.arrays import Array, Index, Vector
+from fastsvm._native.segments import Segments
 
 
 class KnownProduct(NamedTuple):
@@ -35,14 +35,14 @@ class KnownProduct(NamedTuple):
 
 @dataclass
 class Problem:
-    """One QP.
+    """One QP or, for `solve_stored`, many of them end to end.
 
     Attributes
     ----------
     rows : each variable's row of the Gram matrix, in increasing order. In regression, two variables share a row.
     start : a feasible alpha.
     groups : each variable's group, as int8. Only the nu formulations have two groups.
-    scale : the size of the gradients that matter, as a function of the biases. A scale below 1 tightens `tol`.
+    least_scale, scale_slopes : see `scale`. The first has an entry for each QP.
     degenerate_scale : a scale below this suggests that the problem has no useful solution.
     relative_C : a typical bound, times a typical K[i, i], over the scale. The larger it is, the slower SMO
         converges from a cold start. It is 0 for a warm start.
@@ -58,12 +58,24 @@ class Problem:
     start: Vector
     groups: Array
     n_groups: int = 1
-    scale: Callable[[Vector], float] = field(default=lambda biases: 1.0)
+    variables_per_row: int = 1
+    least_scale: Vector = field(default_factory=lambda: np.ones(1))
+    scale_slopes: tuple[float, float] = 0.0, 0.0
     degenerate_scale: float = 0.0
     relative_C: float = 0.0
     max_growth: float = 1.0
     unbounded: bool = False
     known: KnownProduct | None = None
+
+    def variables_of(self, rows: Segments) -> Segments:
+        return rows if self.variables_per_row == 1 else Segments(rows.sizes * self.variables_per_row)
+
+    def scale(self, biases: Vector | None) -> float:
+        """The size of the gradients that matter, at these biases or before any are known. Below 1 it tightens `tol`."""
+        first, last = self.scale_slopes
+        if biases is None:
+            return np.inf if first or last else float(self.least_scale[0])
+        return float(max(self.least_scale[0], first * biases[0] + last * biases[-1]))
 
 
 def snap_to_bounds(alpha: Vector, lower: Vector, upper: Vector) -> Vector:
@@ -116,8 +128,22 @@ class Options:
     is_screened: bool = False  # whether the problem is a part that `screening` chose, so that nearly all of it matters
 
 
+class Solution(NamedTuple):
+    """What a formulation makes models of. The arrays between the first and the last have an entry for each problem."""
+
+    variables: Variables
+    biases: Array  # (problems, groups)
+    violations: Vector
+    tolerances: Vector
+    steps: Index
+    status: Index
+    error_bounds: Vector
+
+
 @dataclass
 class QPSolution:
+    """What the outer loop finds for one problem."""
+
     variables: Variables
     biases: Vector  # one for each group
     violation: float
@@ -126,3 +152,10 @@ class QPSolution:
     status: Status
     gram: Gram  # in the dtype that the problem turned out to need
     error_bounds: Vector  # for each gradient
+
+    def as_batch(self) -> Solution:
+        measures, counts = (
+            np.array([[self.violation], [self.tolerance]]),
+            np.array([[self.steps], [self.status]], np.int64),
+        )
+        return Solution(self.variables, self.biases[None], measures[0], measures[1], *counts, self.error_bounds)

@@ -10,7 +10,7 @@ divided by the violation so that float32 can resolve them. They are thrown away 
 import numpy as np
 
 from fastsvm._native import simd
-from fastsvm._native.arrays import Array, Vector
+from fastsvm._native.arrays import Array, Vector, aligned_empty
 from fastsvm._native.jit import compiled, helper
 from fastsvm._native.simd import add_product, element, filled, load, store, where_greater
 from fastsvm._solver.qp.problem import Variables
@@ -19,10 +19,22 @@ _WIDTH = 2  # registers in a SIMD vector
 _ROUNDING = 1e-14  # a step that misses a bound by only this share ends on it
 
 
-def run_smo(
+def smo(
     block: Array, variables: Variables, biases: Vector, violation: float, tolerance: float, max_steps: int
 ) -> tuple[int, bool]:
     """Update `variables.alpha` until the violation is at most `tolerance`. Return the steps, and whether it is."""
+    return _run_smo(block, variables, biases, violation, tolerance, max_steps, smo_state(block))
+
+
+def smo_state(block: Array) -> Array:
+    """Working memory for `run_smo`."""
+    return aligned_empty((6 * block.shape[1],), block.dtype)
+
+
+@helper
+def run_smo(
+    block: Array, variables: Variables, biases: Vector, violation: float, tolerance: float, max_steps: int, state: Array
+) -> tuple[int, bool]:
     alpha, gradient, lower, upper, groups = variables
     size = len(alpha)
     stride = block.shape[1]
@@ -33,8 +45,6 @@ def run_smo(
 
     # `state` has rows of length `end`: the gradients, the diagonal of K, and two masks for each group. A mask is 0
     # where a variable of that group can rise, or fall, and infinite elsewhere, so adding it rules the others out.
-    scratch = np.empty((2 + 2 * n_groups) * end + 16, block.dtype)
-    state = scratch[-np.int64(scratch.ctypes.data) % 64 // scratch.itemsize :]
     for k in range(0, (2 + 2 * n_groups) * end, width):
         store(state, k, filled(block, 0.0 if k < 2 * end else np.inf, _WIDTH))
     for i in range(size):
@@ -106,5 +116,4 @@ def run_smo(
         steps += 1
 
 
-helper(run_smo, allocates=True)
-smo = compiled(dtype_args=1)(run_smo)
+_run_smo = compiled(dtype_args=1, allocates=False)(run_smo)

@@ -18,7 +18,7 @@ from fastsvm._model.model import FitReport, Model
 from fastsvm._model.weights import WeightVectors
 from fastsvm._native.arrays import Array, Index, Vector, to_dense
 from fastsvm._native.threads import ThreadPool
-from fastsvm._solver.qp.formulations import Convergence
+from fastsvm._solver.qp.models import Convergence
 from fastsvm._solver.qp.problem import Status
 from fastsvm._training import held_out
 from fastsvm._training.diagnosis import Findings
@@ -60,9 +60,8 @@ class LinearFit:
         loss = self._loss(self.reduction)
         classes = self.reduction.classes
         solved = self._solve_all(loss, self.stopping, self._starts(earlier, duals))
-        findings = Findings(
-            list(map(_convergence, solved)), measure="relative duality gap", unseen=self._unseen(loss, solved)
-        )
+        solves = Convergence.join(list(map(_convergence, solved)))
+        findings = Findings(solves, measure="relative duality gap", unseen=self._unseen(loss, solved))
         if classes is not None and random is not None:
             score_fold = partial(self._score_fold, [Start(each.w, each.duals) for each in solved])
             classes, findings.calibration = held_out.calibrate(self.dataset, self.reduction, score_fold, random)
@@ -119,7 +118,7 @@ class LinearFit:
         if not all(each.trace for each in solved):  # some were never begun
             return None, Status.OUT_OF_TIME
         scores = self._design.subset(rows).scores(np.array([each.w for each in solved]))
-        return scores.ravel(), held_out.limit_reached(each.status for each in solved)
+        return scores.ravel(), held_out.limit_reached([each.status for each in solved])
 
     def _unseen(self, loss: Loss, solved: list[Tracker]) -> Array | None:
         """With the hinge loss, a class that lies among the others can do no better than w = 0 and a score of -1."""
@@ -136,4 +135,4 @@ class LinearFit:
 
 def _convergence(solved: Tracker) -> Convergence:
     objective = solved.dual if solved.trace else math.nan
-    return Convergence(solved.relative_gap, solved.stopping.tol, objective, solved.gap, solved.steps, solved.status)
+    return Convergence.of(solved.relative_gap, solved.stopping.tol, objective, solved.gap, solved.steps, solved.status)

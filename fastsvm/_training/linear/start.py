@@ -67,7 +67,8 @@ def linear_starts(fit: Fit, points: Points, wanted: Index) -> dict[int, Start]:
         if weights.any() and np.ptp(targets[weights > 0]):
             solve_some(design.subset(rows), targets, weights, np.array([positive]), arange(number, number + 1))
 
-    if positives := [problem.positive for problem in problems if isinstance(problem, ClassAgainstRest)]:
+    if isinstance(problems[0], ClassAgainstRest):
+        positives = [problem.positive for problem in problems]  # type: ignore[attr-defined]
         for numbers in problem_chunks(design, len(problems)):  # they share their passes over the rows
             solve_some(design, labels, fit.reduction.weights, np.array(positives, float)[numbers], numbers)
     else:

@@ -1,5 +1,6 @@
 """Which rows each cell of a local fit has, and the correction that they make to the global model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -14,11 +15,11 @@ from fastsvm._model.model import Model
 from fastsvm._model.predictor import Predictor
 from fastsvm._native.arrays import Array, Data, Index, Vector, arange, chunks, mean_width
 from fastsvm._native.threads import ThreadPool
-from fastsvm._solver.qp.formulations import Convergence
+from fastsvm._solver.qp.models import Convergence
 from fastsvm._tiles.split_tree import SplitTree
 from fastsvm._training.driver import train
 from fastsvm._training.fit import Fit, Settings
-from fastsvm._training.problems import BinaryProblem
+from fastsvm._training.problems import BinaryProblem, some_of
 from fastsvm._training.reduction import Reduction, Targets
 from fastsvm._training.samples import Sampler
 
@@ -64,7 +65,7 @@ class Cell(NamedTuple):
 class Correction(NamedTuple):
     coef: sp.csr_array  # (binary problems, all the training rows)
     intercepts: Vector
-    solves: dict[int, Convergence]  # by binary problem, for those that needed solving
+    solves: list[tuple[Index, Convergence]]  # the binary problems that needed solving, if any did
 
 
 @dataclass
@@ -72,7 +73,7 @@ class Corrector:
     """Solves cells, on any thread of any process."""
 
     settings: Settings
-    problems: list[BinaryProblem]
+    problems: Sequence[BinaryProblem]
     global_model: Model[KernelExpansion]
     cell_size: int
     n_rows: int
@@ -82,7 +83,7 @@ class Corrector:
         return self.global_model.function.predictor(self.settings.allowed_error, False)
 
     def nothing(self) -> Correction:
-        return Correction(sp.csr_array((len(self.problems), self.n_rows)), np.zeros(len(self.problems)), {})
+        return Correction(sp.csr_array((len(self.problems), self.n_rows)), np.zeros(len(self.problems)), [])
 
     def correct(self, cell: Cell, pool: ThreadPool, budget: MemoryBudget) -> Correction:
         """The exact SVM of a cell's rows, given that the global model's scores are added to its own."""
@@ -95,7 +96,7 @@ class Corrector:
         intercepts = np.array([margin.lossless_shift(own) for margin, own in zip(margins, scores, strict=True)], float)
         if not len(left := np.flatnonzero(np.isnan(intercepts))):
             return self.nothing()._replace(intercepts=intercepts)
-        reduction = Reduction([self.problems[n] for n in left], Targets(cell.labels), cell.weights, cell.weights)
+        reduction = Reduction(some_of(self.problems, left), Targets(cell.labels), cell.weights, cell.weights)
         model, findings, _ = train(
             Fit(HostDataset(cell.X), reduction, self.settings, pool, budget, offsets=scores[left])
         )
@@ -103,7 +104,7 @@ class Corrector:
         entries = model.function.coefficients().tocoo()
         places = left[entries.row], cell.rows[model.function.support[entries.col]]
         coef = sp.csr_array((entries.data, places), (len(self.problems), self.n_rows))
-        return Correction(coef, intercepts, dict(zip(left.tolist(), findings.solves, strict=True)))
+        return Correction(coef, intercepts, [(left, findings.solves)])
 
     def _within_size(self, cell: Cell) -> Cell:
         if len(cell.rows) <= (most := _MOST_OVERFULL * self.cell_size):

@@ -18,6 +18,7 @@ from fastsvm._model.classes import Classes
 from fastsvm._model.local import LocalExpansion, LocalPredictor
 from fastsvm._model.model import FitReport, Model
 from fastsvm._native.arrays import Array, Vector, arange, chunk_rows, chunks, mean_width
+from fastsvm._solver.qp.models import Convergence
 from fastsvm._solver.qp.problem import Status
 from fastsvm._tiles.kernel_spec import KernelSpec
 from fastsvm._tiles.split_tree import SplitTree
@@ -90,7 +91,7 @@ class _LocalFit:
         in_time = {
             number: correction
             for number, correction in correct_cells(fit, weights, partition, corrector).items()
-            if all(solve.status != Status.OUT_OF_TIME for solve in correction.solves.values())
+            if all(Status.OUT_OF_TIME not in solves.status for _, solves in correction.solves)
         }
         nothing = corrector.nothing()
         cells = [in_time.get(number, nothing) for number in range(n_cells)]
@@ -106,9 +107,9 @@ class _LocalFit:
         scores = shares[:, None] * corrected + (1 - shares[:, None]) * np.mean(self._sample_scores, axis=0)
         classes = self._combined(scores)
 
-        solves = [each for sample in self._samples for each in enumerate(sample.findings.solves)]
-        solves += [each for cell in cells for each in cell.solves.items()]
-        findings = Findings([solve for _, solve in solves])
+        solves = [(arange(self._n_problems), sample.findings.solves) for sample in self._samples]
+        solves += [each for cell in cells for each in cell.solves]
+        findings = Findings(Convergence.join([each for _, each in solves]))
         if (unseen := first.findings.unseen) is not None and classes is not None:  # a cell may have learnt them
             findings.unseen = np.setdiff1d(unseen, classes.predict(scores.T, False, False))
         if len(in_time) < n_cells:
@@ -116,7 +117,7 @@ class _LocalFit:
                 f"There was no time for {n_cells - len(in_time)} of its {n_cells} cells, so there the model is only "
                 "that of a sample. Raise max_time, or lower cell_size."
             )
-        steps = np.bincount([number for number, _ in solves], [solve.steps for _, solve in solves]).astype(np.int64)
+        steps = np.bincount(np.concatenate([numbers for numbers, _ in solves]), findings.solves.steps).astype(np.int64)
         n_iter = steps if classes else int(steps[0])
         report = FitReport(fit.dataset.shape, findings.status, n_iter, None, None, None, first.model.report.traces)
         return Fitted(Model(function, intercepts, first.model.tolerance, report, classes), findings)
@@ -128,8 +129,8 @@ class _LocalFit:
             held = replace(held, classes=replace(held.classes, mixing=fit_mixing(held, scores)))
         if self._fit.random is None:
             return held.classes
-        members, owners = Members(held.problems, held.labels).of(arange(self._n_problems))
-        return fit_to_scores(held, scores[owners, members])
+        segments, members = Members(held.problems, held.labels).of(arange(self._n_problems))
+        return fit_to_scores(held, scores[segments.owners, members])
 
     def _fit_sample(self) -> Fitted:
         fit = self._fit

@@ -1,0 +1,1 @@
+"""Cross-validation and permutation tests, whose small fits share their kernel values."""

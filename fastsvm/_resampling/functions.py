@@ -1,0 +1,320 @@
+"""scikit-learn's three resampling functions. Any fit that a `Study` does not make is handed to scikit-learn's own."""
+
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+import sklearn
+from sklearn import model_selection
+from sklearn.base import is_classifier
+from sklearn.metrics import check_scoring
+from sklearn.utils import check_random_state, get_tags, indexable
+from sklearn.utils.parallel import Parallel, delayed
+
+from fastsvm import _checks
+from fastsvm._backends.function_rows import take_rows
+from fastsvm._native.arrays import Array, Index, Vector, arange, chunk_rows
+from fastsvm._resampling.study import Job, Study
+from fastsvm._search.metrics import needs_only_predictions, score_batch
+from fastsvm._training.progress import Progress
+
+_METHODS = "predict", "decision_function", "predict_proba", "predict_log_proba"
+_MOST_INDICES = 1 << 20  # in the splits of the permutations that are under way
+
+
+def cross_val_score(
+    estimator: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    groups: Any = None,
+    scoring: Any = None,
+    cv: Any = None,
+    n_jobs: int | None = None,
+    verbose: int = 0,
+    params: dict[str, Any] | None = None,
+    pre_dispatch: int | str | None = "2*n_jobs",
+    error_score: float | str = np.nan,
+) -> Vector:
+    """The score of a fit on each split, as `sklearn.model_selection.cross_val_score` gives it.
+
+    Small fits share their kernel values, and those of leave-one-out start from the solution on all the rows.
+    Everything that a fit learns, ``gamma="scale"`` and the steps of a pipeline included, comes from its training rows.
+
+    Parameters
+    ----------
+    estimator : estimator
+        A fastsvm estimator or search, or a pipeline that ends in one. Any other is simply fitted on each split.
+    X, y, groups, scoring, cv, params, pre_dispatch, error_score
+        As in scikit-learn.
+    n_jobs : int, default=None
+        Threads for the fits that share, where None leaves that to the estimator. For any others it is as in
+        scikit-learn.
+    verbose : int, default=0
+        Show a progress bar.
+
+    Returns
+    -------
+    ndarray of shape (n_splits,)
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.model_selection import LeaveOneOut
+    >>> from fastsvm import SVC, cross_val_score
+    >>> print(cross_val_score(SVC(), *load_iris(return_X_y=True), cv=LeaveOneOut()).mean().round(2))
+    0.97
+    """
+    options = {"scoring": scoring, "n_jobs": n_jobs, "params": params, "pre_dispatch": pre_dispatch}
+    options["error_score"] = error_score
+    if _routes_metadata():
+        return model_selection.cross_val_score(estimator, X, y, groups=groups, cv=cv, verbose=verbose, **options)
+    X, y, groups = indexable(X, y, groups)
+    _check_scoring(estimator, scoring)
+    if error_score != "raise" and not isinstance(error_score, float):
+        _checks.number('error_score, unless it is "raise",', error_score)
+    jobs = _jobs(_splitter(estimator, y, cv), X, y, groups)
+    with _progress(verbose, len(jobs), "cross_val_score") as progress:
+        scores = _shared_scores(
+            _scored_study(estimator, X, y, params, len(jobs), n_jobs, scoring), jobs, scoring, progress
+        )
+        if left := [number for number, score in enumerate(scores) if score is None]:
+            # scikit-learn raises an error if every fit fails, so it also gets one that is known not to.
+            left += [number for number, score in enumerate(scores) if score is not None][:1]
+            splits = _CountedSplits([jobs[number][1:] for number in left], progress)
+            for number, score in zip(
+                left, model_selection.cross_val_score(estimator, X, y, cv=splits, **options), strict=True
+            ):
+                scores[number] = score
+    return np.array(scores)
+
+
+def cross_val_predict(
+    estimator: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    groups: Any = None,
+    cv: Any = None,
+    n_jobs: int | None = None,
+    verbose: int = 0,
+    params: dict[str, Any] | None = None,
+    pre_dispatch: int | str | None = "2*n_jobs",
+    method: str = "predict",
+) -> Any:
+    """Each row's prediction by the fit that held it out, as `sklearn.model_selection.cross_val_predict` gives it.
+
+    Parameters
+    ----------
+    estimator, n_jobs, verbose
+        As in `cross_val_score`.
+    X, y, groups, cv, params, pre_dispatch, method
+        As in scikit-learn.
+
+    Returns
+    -------
+    ndarray of shape (n_samples,) or (n_samples, n_columns)
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from fastsvm import SVC, cross_val_predict
+    >>> cross_val_predict(SVC(), *load_iris(return_X_y=True), method="decision_function").shape
+    (150, 3)
+    """
+    options = {"n_jobs": n_jobs, "pre_dispatch": pre_dispatch}
+    by_sklearn = {"params": params, "method": _checks.option("method", method, _METHODS), "verbose": verbose} | options
+    if _routes_metadata():
+        return model_selection.cross_val_predict(estimator, X, y, groups=groups, cv=cv, **by_sklearn)
+    X, y, groups = indexable(X, y, groups)
+    jobs = _jobs(_splitter(estimator, y, cv), X, y, groups)
+    held_out = np.concatenate([job.test for job in jobs])
+    if not np.array_equal(np.sort(held_out), jobs[0].order):
+        raise ValueError("cross_val_predict only works for partitions: cv must hold out each row exactly once.")
+    if not _has_same_columns(y, jobs, method):
+        return model_selection.cross_val_predict(estimator, X, y, cv=[job[1:] for job in jobs], **by_sklearn)
+    with _progress(verbose, len(jobs), "cross_val_predict") as progress:
+        found = [None] * len(jobs)
+        if hasattr(estimator, method) and (study := Study.of(estimator, X, y, params or {}, len(jobs), n_jobs)):
+            found = study.run(
+                jobs, lambda batch, _: batch.fits.split(getattr(batch.estimator, method)(batch.scores)), progress
+            )
+        left = [number for number, predicted in enumerate(found) if predicted is None]
+        alone = (delayed(_predict_alone)(estimator, X, y, jobs[number], params, method) for number in left)
+        for number, predicted in zip(
+            left, Parallel(return_as="generator", **options)(alone) if left else (), strict=True
+        ):
+            found[number] = predicted
+            progress.advance()
+    return np.concatenate(found)[np.argsort(held_out)]
+
+
+def permutation_test_score(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    *,
+    groups: Any = None,
+    cv: Any = None,
+    n_permutations: int = 100,
+    n_jobs: int | None = None,
+    random_state: Any = 0,
+    verbose: int = 0,
+    scoring: Any = None,
+    params: dict[str, Any] | None = None,
+) -> tuple[float, Vector, float]:
+    """Test a cross-validated score against those of shuffled labels, as scikit-learn's `permutation_test_score` does.
+
+    The shuffles and their folds are scikit-learn's, for the same `random_state`. A step of a pipeline that may read y
+    is fitted again for each shuffle. So is every step if the folds change with the labels, as stratified ones do; with
+    fixed folds, such as those of `PredefinedSplit`, a fold's kernel values serve all the shuffles.
+
+    Parameters
+    ----------
+    estimator, n_jobs, verbose
+        As in `cross_val_score`.
+    X, y, groups, cv, n_permutations, random_state, scoring, params
+        As in scikit-learn. With `groups`, labels are shuffled only within each group.
+
+    Returns
+    -------
+    score : float
+        The mean score with the true labels.
+    permutation_scores : ndarray of shape (n_permutations,)
+        The same for each shuffle.
+    pvalue : float
+        The share of all these scores, the true one included, that are at least as high as it.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from fastsvm import SVC, permutation_test_score
+    >>> print(permutation_test_score(SVC(), *load_iris(return_X_y=True), n_permutations=999)[2])
+    0.001
+    """
+    if _routes_metadata():
+        options = {"groups": groups, "cv": cv, "n_permutations": n_permutations, "n_jobs": n_jobs, "params": params}
+        options |= {"random_state": random_state, "verbose": verbose, "scoring": scoring}
+        return model_selection.permutation_test_score(estimator, X, y, **options)
+    count = 1 + _checks.integer("n_permutations", n_permutations, least=1)
+    X, y, groups = indexable(X, y, groups)
+    _check_scoring(estimator, scoring)
+    if y is None:
+        raise ValueError("permutation_test_score needs a y to shuffle.")
+    splitter = _splitter(estimator, y, cv)
+    first = _jobs(splitter, X, y, groups)
+    shuffles = _shuffles(len(first[0].order), groups, check_random_state(random_state))
+    permutations = chain([first], (_jobs(splitter, X, y, groups, order) for order in islice(shuffles, count - 1)))
+    study = _scored_study(estimator, X, y, params, count * len(first), n_jobs, scoring)
+    options = {"scoring": scoring, "params": params, "error_score": "raise"}
+    means = []
+    with _progress(verbose, count * len(first), "permutation_test_score") as progress:
+        while some := list(islice(permutations, chunk_rows(len(first) * len(first[0].order), _MOST_INDICES))):
+            found = iter(_shared_scores(study, list(chain(*some)), scoring, progress))
+            scores = [np.array(list(islice(found, len(jobs))), object) for jobs in some]
+            left = [
+                (own, lacks, jobs)
+                for own, jobs in zip(scores, some, strict=True)
+                if len(lacks := np.flatnonzero(np.equal(own, None)))
+            ]  # type: ignore[call-overload]
+            alone = (
+                delayed(model_selection.cross_val_score)(
+                    estimator, X, take_rows(y, jobs[0].order), cv=[jobs[n][1:] for n in lacks], **options
+                )
+                for _, lacks, jobs in left
+            )
+            for (own, lacks, _), values in zip(
+                left, Parallel(n_jobs, return_as="generator")(alone) if left else (), strict=True
+            ):
+                own[lacks] = values
+                progress.advance(len(lacks))
+            means += [own.astype(np.float64).mean() for own in scores]
+    score, null = means[0], np.array(means[1:])
+    return score, null, (np.sum(null >= score) + 1.0) / count
+
+
+def _routes_metadata() -> bool:
+    """Only scikit-learn can then tell which of `params` go to the splitter, the scorer and each step."""
+    return bool(sklearn.get_config()["enable_metadata_routing"])
+
+
+def _progress(verbose: Any, n_fits: int, name: str) -> Progress:
+    return Progress(_checks.flag("verbose", verbose), n_fits, name, "fit")
+
+
+def _check_scoring(estimator: Any, scoring: Any) -> None:
+    if isinstance(scoring, list | tuple | set | dict):
+        raise ValueError(f"scoring must be one name or one scorer; got {scoring!r}.")
+    check_scoring(estimator, scoring)
+
+
+def _splitter(estimator: Any, y: Any, cv: Any) -> Any:
+    return model_selection.check_cv(cv, y, classifier=is_classifier(estimator))
+
+
+def _jobs(splitter: Any, X: Any, y: Any, groups: Any, order: Index | None = None) -> list[Job]:
+    """One for each split of the rows, when they have the labels y[order]."""
+    rows = arange(X.shape[0] if hasattr(X, "shape") else len(X))
+    splits = splitter.split(X, y if order is None else take_rows(y, order), groups)
+    if not (
+        jobs := [Job(rows if order is None else order, rows[train], rows[test]) for train, test in splits]
+    ):  # or masks
+        raise ValueError("cv gave no splits. Is it an iterator that has been used already?")
+    return jobs
+
+
+def _shuffles(count: int, groups: Any, random: np.random.RandomState) -> Iterator[Index]:
+    """scikit-learn's, from the same random numbers."""
+    numbers = np.zeros(count) if groups is None else np.unique(groups, return_inverse=True)[1].ravel()
+    members = [np.flatnonzero(numbers == number) for number in range(int(numbers.max()) + 1)]
+    while True:
+        order = arange(count)
+        for own in members:
+            order[own] = random.permutation(own)
+        yield order
+
+
+def _scored_study(estimator: Any, X: Any, y: Any, params: Any, n_fits: int, n_jobs: Any, scoring: Any) -> Study | None:
+    return Study.of(estimator, X, y, params or {}, n_fits, n_jobs) if needs_only_predictions(scoring) else None
+
+
+def _shared_scores(study: Study | None, jobs: list[Job], scoring: Any, progress: Progress) -> list[Any]:
+    """None stands for a fit that is still to be made."""
+    if study is None:
+        return [None] * len(jobs)
+    found = study.run(jobs, lambda batch, ys: score_batch(scoring, batch, ys, [None] * len(ys)), progress)
+    return [scores and scores.get("score") for scores in found]
+
+
+class _CountedSplits:
+    """A splitter that moves the progress bar as its splits are taken."""
+
+    def __init__(self, splits: list[Any], progress: Progress) -> None:
+        self._splits, self._progress = splits, progress
+
+    def get_n_splits(self, *_: Any, **__: Any) -> int:
+        return len(self._splits)
+
+    def split(self, *_: Any, **__: Any) -> Iterator[Any]:
+        for split in self._splits:
+            yield split
+            self._progress.advance()
+
+
+def _has_same_columns(y: Any, jobs: list[Job], method: str) -> bool:
+    """Whether every fit has seen every class. If not, scikit-learn knows how to line up their columns."""
+    if y is None or method == "predict" or np.ndim(y) != 1:
+        return y is None or np.ndim(y) == 1
+    labels = np.unique(y, return_inverse=True)[1]
+    return all(np.bincount(labels[job.train], minlength=labels.max() + 1).all() for job in jobs)
+
+
+def _predict_alone(estimator: Any, X: Any, y: Any, job: Job, params: Any, method: str) -> Array:
+    """`cross_validate` knows how to cut `params` down to the training rows."""
+    options = {"params": params, "scoring": lambda *_: 0.0, "return_estimator": True, "error_score": "raise"}
+    (fitted,) = model_selection.cross_validate(estimator, X, y, cv=[job[1:]], **options)["estimator"]
+    rows = take_rows(X, job.test)
+    return getattr(fitted, method)(
+        _checks.matrix(rows)[:, job.train] if get_tags(estimator).input_tags.pairwise else rows
+    )
