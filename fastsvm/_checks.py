@@ -39,7 +39,7 @@ def number(
 
 
 def integer(name: str, value: Any, least: int) -> int:
-    if isinstance(value, Integral) and not isinstance(value, bool) and least <= int(value) < 2**63:
+    if isinstance(value, (int, Integral)) and not isinstance(value, bool) and least <= int(value) < 2**63:
         return int(value)
     raise ValueError(f"{name} must be an integer of at least {least}; got {value!r}.")
 
@@ -51,7 +51,7 @@ def option(name: str, value: Any, options: Collection[str]) -> str:
 
 
 def flag(name: str, value: Any) -> bool:
-    if isinstance(value, bool | np.bool_ | Integral):
+    if isinstance(value, (bool, np.bool_, Integral)):
         return bool(value)
     raise ValueError(f"{name} must be True or False; got {value!r}.")
 
@@ -106,8 +106,10 @@ def matrix(X: Any, name: str = "X") -> Data:
     X = np.asarray(X)
     if X.dtype.kind == "f":
         for chunk in chunks(len(X), X.shape[1]):
-            with np.errstate(over="ignore"):
-                piece = X[chunk] if X.itemsize <= 8 else X[chunk].astype(np.float64)
+            piece = X[chunk]
+            if X.itemsize > 8:
+                with np.errstate(over="ignore"):
+                    piece = piece.astype(np.float64)
             if not np.isfinite(piece).all():
                 check_array(piece, input_name=name)  # raises scikit-learn's message
     return X

@@ -30,3 +30,19 @@ def values_computed(monkeypatch):
 
     monkeypatch.setattr(Evaluator, "_sweep", counting)
     return counted
+
+
+@pytest.fixture
+def as_if_large(monkeypatch):
+    """Small data goes the way of large data: to the outer loop, and to the packed tiles in predict."""
+    monkeypatch.setattr("fastsvm._training.schedule._may_bundle", lambda fit: False)
+    monkeypatch.setattr("fastsvm._search.folds.ALWAYS_SHARED", 0)
+    monkeypatch.setattr("fastsvm._model.expansion.SMALL_ROWS", 0)
+    for module in ("_training.matrix", "_backends.cpu.dataset"):
+        monkeypatch.setattr(f"fastsvm.{module}.SMALL_ROWS", 256)
+
+
+@pytest.fixture(params=["small", "as if large"])
+def either_way(request):
+    if request.param != "small":
+        request.getfixturevalue("as_if_large")

@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from fastsvm._costs import LARGEST_STORED
 from fastsvm._estimators.classifiers import SVC
@@ -21,11 +23,12 @@ from fastsvm._explain import explain
 from fastsvm._linear.dual_descent import shuffle_rows
 from fastsvm._native import jit
 from fastsvm._native.arrays import FLOAT32, FLOAT64, Array, Data, Dtype, arange
+from fastsvm._resampling.functions import cross_val_score
 from fastsvm._training.progress import Progress
 from fastsvm._training.schedule import LEAST_SCREENED
 from fastsvm.io._data_scan import scan
 
-_FEW, _MANY = 1000, 2600  # rows, of which the second are too many to hold the Gram matrix whole
+_SMALL, _FEW, _MANY = 100, 1000, 2600  # rows, of which the last are too many to hold the Gram matrix whole
 _REDRAW_SECONDS = 3  # seldom, because an image's build log keeps every drawing
 
 
@@ -59,6 +62,9 @@ def _jobs() -> Iterator[tuple[str, Callable[[], Any]]]:
 
 def _fits() -> Iterator[tuple[str, Any, str, int, int]]:
     """A name, an estimator, the form of its rows, their number, and the number of classes."""
+    for kernel in ("rbf", "laplacian", "linear"):
+        yield "small data", SVC(kernel=kernel), "dense", _SMALL, 2
+    yield "resampling", make_pipeline(StandardScaler(), SVC()), "dense", _SMALL, 2
     for precision in ("auto", "float64"):
         svc = partial(SVC, precision=precision)
         for kernel, form in product(("rbf", "laplacian", "linear", "tanimoto"), ("dense", "sparse", "mostly zero")):
@@ -86,6 +92,8 @@ def _fit(dtype: Dtype, model: Any, form: str, count: int, n_classes: int) -> Non
     scores: Array = X @ random.standard_normal(X.shape[1])
     y = np.argsort(np.argsort(scores + random.normal(0, scores.std() / 2, count))) * n_classes // count
     model.fit(X, y).predict(X)
+    if isinstance(model, Pipeline):
+        cross_val_score(model, X, y)
     if n_classes > 2 and isinstance(model, SVC):  # for many pairs, predict may need no scores
         model.decision_function(X)
 

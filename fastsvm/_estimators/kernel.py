@@ -186,7 +186,8 @@ class KernelSVM(BaseSVM):
 
     def _run(self, fit: Fit) -> Fitted:
         fit = choose_multiclass(fit)
-        fitted = train(replace(fit, starts=starts_from(self._earlier_model(), fit)))
+        starts = starts_from(self._earlier_model(), fit)
+        fitted = train(fit if starts is None else replace(fit, starts=starts))
         if fit.progress.is_shown:
             fit.progress.report(fitted.findings.solves.violation.max(), len(fitted.model.function.support))
         return fitted

@@ -57,9 +57,8 @@ class KernelChoice(NamedTuple):
         return _checks.kernel_spec(self.kernel, gamma, self.coef0, self.degree)
 
     def _beside_object(self) -> dict[str, Any]:
-        given = {name: value for name, value in self._asdict().items() if name != "kernel"}
-        is_object = isinstance(self.kernel, _Kernel)
-        return {name: value for name, value in given.items() if is_object and value != self._field_defaults[name]}
+        given = self._field_defaults.items() if isinstance(self.kernel, _Kernel) else ()
+        return {name: getattr(self, name) for name, default in given if getattr(self, name) != default}
 
 
 def resolved_gamma(gamma: float | str, kernel: Any, dataset: Dataset, weights: Vector) -> float:

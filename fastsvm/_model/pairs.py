@@ -50,7 +50,7 @@ def from_libsvm_layout(packed: Array, classes: Index) -> tuple[Index, Index, Vec
 
 def votes(scores: Array, n_classes: int) -> Array:
     """The number of pairs that each class wins, with shape (rows, classes)."""
-    return (_net(scores.T > 0, n_classes) + arange(n_classes)[:, None]).T
+    return _net(scores.T > 0, n_classes).T + arange(n_classes)
 
 
 def class_scores(scores: Array, n_classes: int, first_wins_ties: bool = False) -> Array:

@@ -35,4 +35,4 @@ class SmallPredictor(Predictor):
         compared = compare_rows(
             self._kernel, rows, arange(len(rows)), np.zeros(self.dense_width), pool, Y=self._vectors
         )
-        return weighted_sums(kernel_values(self._kernel, compared), *self._terms)[:, : len(rows)]
+        return weighted_sums(kernel_values(self._kernel, compared, False), *self._terms)[:, : len(rows)]

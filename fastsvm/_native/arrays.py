@@ -52,7 +52,7 @@ def take_columns(X: Data, columns: Index) -> Array:
 
 def is_native(X: Data) -> bool:
     """Whether compiled code can read a dense array in place."""
-    return X.flags.c_contiguous and X.flags.aligned and X.dtype in (np.float32, np.float64)
+    return X.flags.c_contiguous and X.flags.aligned and X.dtype in (FLOAT64, FLOAT32)
 
 
 def mean_width(X: Data) -> int:
@@ -76,15 +76,17 @@ def chunks(count: int, width: int, values: int = CHUNK_VALUES) -> list[slice]:
 def read_only(array: Array) -> Array:
     """A view that cannot be written, so that read-only input needs no compiled variant of its own."""
     view = np.asarray(array).view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 
 def frozen(values: Data) -> Data:
     """`values` itself, after making it read-only if it is a NumPy array or a CSR matrix."""
-    for part in (values.data, values.indices, values.indptr) if sp.issparse(values) else (values,):
-        if isinstance(part, np.ndarray):
-            part.flags.writeable = False
+    if isinstance(values, np.ndarray):
+        values.setflags(write=False)
+    elif sp.issparse(values):
+        for part in (values.data, values.indices, values.indptr):
+            part.setflags(write=False)
     return values
 
 
@@ -112,7 +114,7 @@ def _golden(count: int) -> Vector:
 def aligned_empty(shape: tuple[int, ...], dtype: Any) -> Array:
     """An uninitialised array that starts on a cache line, so that no vector load straddles two."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    if size < 1 << 11:
+    if size < 1 << 13:
         return np.empty(shape, dtype)
     raw = np.empty(size + 64, np.uint8)
-    return np.ndarray(shape, dtype, raw, -ctypes.addressof(ctypes.c_char.from_buffer(raw)) % 64)
+    return np.ndarray(shape, dtype, raw, -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % 64)

@@ -5,12 +5,13 @@ to one function's index can corrupt it. So each signature is compiled from its o
 name carries a digest of the sources, and one of itself and the target. No index ever holds two entries or stale code.
 """
 
+import gc
 import hashlib
 import pickle
 import time
 import warnings
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import update_wrapper
 from pathlib import Path
 from types import FunctionType
@@ -110,7 +111,8 @@ def compiled(dtype_args: int = 0, reorder_sums: bool = False, allocates: bool = 
                 began = time.perf_counter()
                 label = "_".join(dtype.name for dtype in dtypes)
                 dispatcher = begun.setdefault(dtypes, _dispatcher(function, label, flags))
-                ready[dtypes] = _compile(dispatcher, tuple(map(numba.typeof, arguments)), flags)
+                with _without_collecting():
+                    ready[dtypes] = _compile(dispatcher, tuple(map(numba.typeof, arguments)), flags)
                 dispatchers.append(ready[dtypes])
                 _CompileTime.add(began)
             return ready[dtypes](*arguments)
@@ -118,6 +120,18 @@ def compiled(dtype_args: int = 0, reorder_sums: bool = False, allocates: bool = 
         return cast(Function, update_wrapper(call, function))
 
     return decorate
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """The compiler makes so many objects that Python would search all of the program's own for garbage."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _dispatcher(function: Any, label: str, flags: dict[str, Any]) -> Any:

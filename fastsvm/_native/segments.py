@@ -33,6 +33,10 @@ class Segments:
         """As with `maxima`, no problem may be empty."""
         return np.add.reduceat(values, self._starts)
 
+    def totals(self, values: Vector) -> Vector:
+        """`sums`, for problems that may be empty."""
+        return np.bincount(self.owners, values, self.count).astype(np.float64, copy=False)
+
     def maxima(self, values: Array) -> Vector:
         return np.maximum.reduceat(values, self._starts)
 

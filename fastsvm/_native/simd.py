@@ -125,6 +125,17 @@ def element(_: Any, array: Any, offset: Any) -> Any:
 
 
 @intrinsic
+def put(_: Any, array: Any, offset: Any, value: Any) -> Any:
+    """Set one `element`."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        cast = context.cast(builder, values[2], value, array.dtype)
+        builder.store(cast, _address(context, builder, signature, values, cast.type))
+
+    return types.void(array, offset, value), emit
+
+
+@intrinsic
 def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         builder.store(values[2], _address(context, builder, signature, values, values[2].type), align=4)

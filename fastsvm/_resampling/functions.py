@@ -82,7 +82,7 @@ def cross_val_score(
         if left := [number for number, score in enumerate(scores) if score is None]:
             # scikit-learn raises an error if every fit fails, so it also gets one that is known not to.
             left += [number for number, score in enumerate(scores) if score is not None][:1]
-            splits = _CountedSplits([jobs[number][1:] for number in left], progress)
+            splits = _CountedSplits([jobs[number].split for number in left], progress)
             for number, score in zip(
                 left, model_selection.cross_val_score(estimator, X, y, cv=splits, **options), strict=True
             ):
@@ -133,18 +133,16 @@ def cross_val_predict(
     if not np.array_equal(np.sort(held_out), jobs[0].order):
         raise ValueError("cross_val_predict only works for partitions: cv must hold out each row exactly once.")
     if not _has_same_columns(y, jobs, method):
-        return model_selection.cross_val_predict(estimator, X, y, cv=[job[1:] for job in jobs], **by_sklearn)
+        return model_selection.cross_val_predict(estimator, X, y, cv=[job.split for job in jobs], **by_sklearn)
     with _progress(verbose, len(jobs), "cross_val_predict") as progress:
-        found = [None] * len(jobs)
+        found: list[Any] = [None] * len(jobs)
         if hasattr(estimator, method) and (study := Study.of(estimator, X, y, params or {}, len(jobs), n_jobs)):
             found = study.run(
                 jobs, lambda batch, _: batch.fits.split(getattr(batch.estimator, method)(batch.scores)), progress
             )
         left = [number for number, predicted in enumerate(found) if predicted is None]
-        alone = (delayed(_predict_alone)(estimator, X, y, jobs[number], params, method) for number in left)
-        for number, predicted in zip(
-            left, Parallel(return_as="generator", **options)(alone) if left else (), strict=True
-        ):
+        calls = (delayed(_predict_alone)(estimator, X, y, jobs[number], params, method) for number in left)
+        for number, predicted in zip(left, _in_order(calls, **options), strict=True):
             found[number] = predicted
             progress.advance()
     return np.concatenate(found)[np.argsort(held_out)]
@@ -212,24 +210,13 @@ def permutation_test_score(
     with _progress(verbose, count * len(first), "permutation_test_score") as progress:
         while some := list(islice(permutations, chunk_rows(len(first) * len(first[0].order), _MOST_INDICES))):
             found = iter(_shared_scores(study, list(chain(*some)), scoring, progress))
-            scores = [np.array(list(islice(found, len(jobs))), object) for jobs in some]
-            left = [
-                (own, lacks, jobs)
-                for own, jobs in zip(scores, some, strict=True)
-                if len(lacks := np.flatnonzero(np.equal(own, None)))
-            ]  # type: ignore[call-overload]
-            alone = (
-                delayed(model_selection.cross_val_score)(
-                    estimator, X, take_rows(y, jobs[0].order), cv=[jobs[n][1:] for n in lacks], **options
-                )
-                for _, lacks, jobs in left
-            )
-            for (own, lacks, _), values in zip(
-                left, Parallel(n_jobs, return_as="generator")(alone) if left else (), strict=True
-            ):
-                own[lacks] = values
-                progress.advance(len(lacks))
-            means += [own.astype(np.float64).mean() for own in scores]
+            scores = [{job: next(found) for job in jobs} for jobs in some]
+            left = [(own, jobs) for own in scores if (jobs := [job for job, score in own.items() if score is None])]
+            calls = (delayed(_score_alone)(estimator, X, y, jobs, options) for _, jobs in left)
+            for (own, jobs), values in zip(left, _in_order(calls, n_jobs=n_jobs), strict=True):
+                own.update(zip(jobs, values, strict=True))
+                progress.advance(len(jobs))
+            means += [np.mean(list(own.values())) for own in scores]
     score, null = means[0], np.array(means[1:])
     return score, null, (np.sum(null >= score) + 1.0) / count
 
@@ -310,10 +297,22 @@ def _has_same_columns(y: Any, jobs: list[Job], method: str) -> bool:
     return all(np.bincount(labels[job.train], minlength=labels.max() + 1).all() for job in jobs)
 
 
+def _in_order(calls: Iterator[Any], **options: Any) -> Iterator[Any]:
+    """Their results as they come. joblib starts no process unless there is a call."""
+    for first in calls:
+        yield from Parallel(return_as="generator", **options)(chain([first], calls))
+
+
+def _score_alone(estimator: Any, X: Any, y: Any, jobs: list[Job], options: dict[str, Any]) -> Vector:
+    """The jobs are those of one permutation."""
+    splits = [job.split for job in jobs]
+    return model_selection.cross_val_score(estimator, X, take_rows(y, jobs[0].order), cv=splits, **options)
+
+
 def _predict_alone(estimator: Any, X: Any, y: Any, job: Job, params: Any, method: str) -> Array:
     """`cross_validate` knows how to cut `params` down to the training rows."""
     options = {"params": params, "scoring": lambda *_: 0.0, "return_estimator": True, "error_score": "raise"}
-    (fitted,) = model_selection.cross_validate(estimator, X, y, cv=[job[1:]], **options)["estimator"]
+    (fitted,) = model_selection.cross_validate(estimator, X, y, cv=[job.split], **options)["estimator"]
     rows = take_rows(X, job.test)
     return getattr(fitted, method)(
         _checks.matrix(rows)[:, job.train] if get_tags(estimator).input_tags.pairwise else rows

@@ -1,8 +1,10 @@
 """Turns the fits of a resampling function into trials, as far as they can share anything."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, Self
+from itertools import chain
+from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -21,6 +23,7 @@ from fastsvm._native.arrays import Array, Index, arange
 from fastsvm._native.threads import ThreadPool
 from fastsvm._search.trials import ALWAYS_SHARED, Batched, Split, Trial, Trials, threads_for_trials
 from fastsvm._search.views import Standardised, View, stacked
+from fastsvm._solver.qp.models import BinaryModels
 from fastsvm._training.progress import Progress
 
 _ROWS_PER_FIT = 100  # beyond ALWAYS_SHARED rows, there must be a fit for every so many
@@ -36,12 +39,17 @@ _BLIND_STEPS = {
 }
 
 
-class Job(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Job:
     """One fit. Those of one permutation have the same object as their `order`."""
 
     order: Index  # the row whose label each row gets
     train: Index
     test: Index
+
+    @property
+    def split(self) -> tuple[Index, Index]:
+        return self.train, self.test
 
 
 class Study:
@@ -50,6 +58,8 @@ class Study:
     @classmethod
     def of(cls, estimator: Any, X: Any, y: Any, params: dict[str, Any], n_fits: int, n_jobs: int | None) -> Self | None:
         """None if the fits have nothing to share, or if the input has a fault that an ordinary fit should name."""
+        if n_jobs is not None:
+            SVC(n_jobs=n_jobs)._check_machine()
         is_pipeline = type(estimator) is Pipeline and len(estimator) > 0
         svm = estimator[-1] if is_pipeline else estimator
         weights_name = f"{estimator.steps[-1][0]}__sample_weight" if is_pipeline else "sample_weight"
@@ -67,75 +77,70 @@ class Study:
         self._learner = PlainLearner(svm)
         self._steps, self._X, self._y = steps, X, y
         self._count = X.shape[0] if hasattr(X, "shape") else len(X)
-        self.targets, self._weights = svm._targets_and_weights(y, sample_weight, self._count)
-        if not self._learner.can_share or self.targets.outputs is not None or svm._kernel_choice().unused():
+        self._targets, self._weights = svm._targets_and_weights(y, sample_weight, self._count)
+        if not self._learner.can_share or self._targets.outputs is not None or svm._kernel_choice().unused():
             raise ValueError("These fits are made one by one.")
         if steps is not None and self._learner.is_precomputed:
             raise ValueError("The steps make a kernel matrix of their own for each fold.")
         self._is_blind = steps is None or all(type(step) in _BLIND_STEPS for _, step in steps.steps)
-        self._is_standardised = sample_weight is None and _only_standardises(steps, X)
-        self._whole = None
-        if steps is None or self._is_standardised:
-            self._dataset = svm._dataset(X)
-            if not self._dataset.in_this_process:
-                raise ValueError("The rows are not at hand.")
-            self._whole = View(self._dataset.shape, lambda: self._dataset) if steps is None else None
-        self._may_start = svm.tol <= _LOOSEST_FOR_STARTS and steps is None
-        self._n_threads = threads_for_trials(self.targets, svm.n_jobs if n_jobs is None else n_jobs, svm._budget())
+        # The rows themselves serve unless there are steps to run, whose output has the training rows first.
+        is_direct = steps is None or (sample_weight is None and _only_standardises(steps, X))
+        self._dataset = dataset = svm._dataset(X) if is_direct else None
+        if dataset is not None and not dataset.in_this_process:
+            raise ValueError("The rows are not at hand.")
+        self._whole = View(dataset.shape, lambda: dataset) if steps is None and dataset is not None else None
+        self._may_start = svm.tol <= _LOOSEST_FOR_STARTS
+        self._n_threads = threads_for_trials(self._targets, svm.n_jobs if n_jobs is None else n_jobs, svm._budget())
 
     def run(self, jobs: list[Job], measure: Callable[[Batched, list[Array]], Any], progress: Progress) -> list[Any]:
         """For each job, what `measure` makes of a batch and its held-out labels, or None if it must be fitted alone."""
-        splits: dict[Any, Split] = {}
-        places: dict[Split, list[int]] = {}
-        for number, job in enumerate(jobs):
+        alike: dict[Any, list[Job]] = {}
+        for job in jobs:
             key = job.train.tobytes(), job.test.tobytes(), None if self._is_blind else id(job.order)
-            splits[key] = split = splits.get(key) or self._split(job)
-            places.setdefault(split, []).append(number)
-        orders = {id(job.order): job.order for job in jobs}
-        targets = {key: self.targets.take(order) for key, order in orders.items()}
-        labels = self.targets.as_given()
-        numbers = [number for own in places.values() for number in own]
-        is_stacked = self._steps is not None and not self._is_standardised
+            alike.setdefault(key, []).append(job)
+        ordered, labels = list(chain(*alike.values())), self._targets.as_given()
+
+        def measure_batch(batch: Batched) -> Any:
+            return measure(batch, [labels[ordered[number].order[ordered[number].test]] for number in batch.trials])
+
         with ThreadPool(self._n_threads) as pool, self._learner.budget() as budget:
             # The user's steps run in order on this thread, as they may draw from NumPy's global random numbers.
-            runner = Trials(pool, budget, progress, in_parallel=not is_stacked)
-            starts = dict.fromkeys(targets)
-            if (
-                self._whole
-                and self._may_start
-                and min(len(j.train) for j in jobs) >= (1 - _MOST_LEFT_OUT) * self._count
-            ):
-                everything = Split(self._whole, self._weights, arange(1))
-                found = runner.solutions([Trial(self._learner, everything, each) for each in targets.values()])
-                starts = dict(zip(targets, found, strict=True))
+            runner = Trials(pool, budget, progress, in_parallel=self._dataset is not None)
+            starts = self._starts(runner, jobs)
             trials = []
-            for split, own in places.items():
-                for order, train, test in (jobs[number] for number in own):
-                    each = self.targets.take(order[np.append(train, test)]) if is_stacked else targets[id(order)]
-                    trials.append(Trial(self._learner, split, each, start=starts[id(order)]))
+            for own in alike.values():
+                split = self._split(own[0])
+                for job in own:
+                    rows = job.order if self._dataset is not None else job.order[np.concatenate(job.split)]
+                    trials.append(
+                        Trial(self._learner, split, self._targets.take(rows), start=starts.get(id(job.order)))
+                    )
+            results = dict(zip(ordered, runner.measure(trials, measure_batch), strict=True))
+        return [results[job][0].value if results[job] else None for job in jobs]
 
-            def measure_batch(batch: Batched) -> Any:
-                return measure(batch, [labels[(job := jobs[numbers[n]]).order[job.test]] for n in batch.trials])
-
-            results = runner.measure(trials, measure_batch)
-        values = [None] * len(jobs)
-        for number, own_results in zip(numbers, results, strict=True):
-            values[number] = own_results[0].value if own_results else None
-        return values
+    def _starts(self, runner: Trials, jobs: list[Job]) -> dict[int, BinaryModels | None]:
+        """For each order of the labels, the solution on all the rows, if the folds are near enough to it."""
+        is_near = min(len(job.train) for job in jobs) >= (1 - _MOST_LEFT_OUT) * self._count
+        if self._whole is None or not (is_near and self._may_start):
+            return {}
+        orders = {id(job.order): job.order for job in jobs}
+        everything = Split(self._whole, self._weights, arange(1))
+        trials = [Trial(self._learner, everything, self._targets.take(order)) for order in orders.values()]
+        return dict(zip(orders, runner.solutions(trials), strict=True))
 
     def _split(self, job: Job) -> Split:
-        _, train, test = job
-        if self._whole or self._is_standardised:
+        train, test = job.split
+        if self._dataset is not None:
             view = self._whole or View(self._dataset.shape, partial(Standardised, self._dataset.X, train))
             return Split(view, self._weights * np.bincount(train, minlength=self._count), test)
         view = View((len(train) + len(test), 1), partial(self._transformed, job))
         return Split(view, np.append(self._weights[train], np.zeros(len(test))), len(train) + arange(len(test)))
 
     def _transformed(self, job: Job) -> Dataset:
-        order, train, test = job
+        train, test = job.split
         steps = clone(self._steps)
         try:
-            training = steps.fit_transform(take_rows(self._X, train), take_rows(self._y, order[train]))
+            training = steps.fit_transform(take_rows(self._X, train), take_rows(self._y, job.order[train]))
             training, held_out = map(_checks.matrix, (training, steps.transform(take_rows(self._X, test))))
         except Exception as error:  # which the ordinary fit will raise again, for `error_score` to handle
             raise ValueError("A step has failed.") from error

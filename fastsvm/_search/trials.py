@@ -119,7 +119,7 @@ class Trials:
             numbers = [each.number for each in batch for _ in range(n_Cs)]
             values = measure(Batched(_reader(first), scores, fits, numbers))
             seconds = (time.perf_counter() - began) / len(numbers)
-            solves = Convergence(*(each[:count] for each in models.convergence))  # which stand for those of any fit
+            solves = models.convergence.take(slice(count))  # which stand for those of any fit
             solves = solves._replace(status=np.zeros(count, np.int64))
             for fit, (number, value, solved) in enumerate(zip(numbers, values, is_solved.tolist(), strict=True)):
                 if solved and value is not None and len(results[number]) == fit % n_Cs:

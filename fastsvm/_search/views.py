@@ -94,7 +94,9 @@ class OpenView:
         squares = (compared[:, 0] if kernel.by_distance else compared.diagonal()).copy()
         bounds = KernelBounds(kernel, np.zeros(dataset.shape[1]), squares, np.zeros(len(squares)))
         bounds.refuse_overflow()
-        matrix = Matrix(kernel_values(kernel, compared, False), bounds.sqrt_diagonal, bounds.error_factors(FLOAT64))
+        matrix = Matrix(
+            kernel_values(kernel, compared, True, False), bounds.sqrt_diagonal, bounds.error_factors(FLOAT64)
+        )
         self._kept["matrix"] = kernel, matrix
         return matrix
 

@@ -1,15 +1,17 @@
 """Bounds on the size of kernel values and on their rounding errors, which follow from the lengths of the rows."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from fastsvm._native.arrays import FLOAT32, Array, Dtype, Index, Vector
+from fastsvm._native.arrays import FLOAT32, FLOAT64, Array, Dtype, Index, Vector
 from fastsvm._tiles import quantisation
 from fastsvm._tiles.kernel_spec import KINDS, PRODUCTS, SQUARED_DIFFERENCES, KernelSpec, Rounding
 from fastsvm._tiles.points import Points
 
+_EPSILONS = {dtype: float(np.finfo(dtype).eps) for dtype in (FLOAT32, FLOAT64)}
 _COMPACT, _FARTHEST = 16, 1024  # values of gamma * |x - centre|^2
 
 
@@ -34,7 +36,7 @@ class KernelBounds:
         centre = points.centre(rows) if centred else np.zeros(points.dense.shape[1])
         guess = quantisation.guess_step(kernel, points, rows, centre, centred) if quantise else None
         step, centre = guess or (0.0, centre)
-        dense_squares, sparse_squares = np.zeros((2, len(points.dense)))
+        dense_squares, sparse_squares = np.zeros(len(points.dense)), np.zeros(len(points.dense))
         dense_squares[rows] = points.dense_squares(centre, rows)
         bounds = cls(kernel, centre, dense_squares, sparse_squares)
         if points.sparse_width:
@@ -113,14 +115,14 @@ class KernelBounds:
         Rounding errors are taken to be independent. The result has a safety factor of four.
         """
         expands = (self.comparison(dtype) if comparison is None else comparison) == PRODUCTS
-        unit = 2 * float(np.finfo(dtype).eps)
+        unit = 2 * _EPSILONS[dtype]
 
         def roundings(factor: KernelSpec) -> Vector | float:
             rounding = Rounding(
                 dense=factor.gamma * self.dense_squares,
                 sparse=factor.gamma * self.sparse_squares,
-                dense_sum=1 + np.sqrt(len(self.centre)) / 2,
-                sparse_sum=1 + np.sqrt(self.mean_nonzeros) / 2,
+                dense_sum=1 + math.sqrt(len(self.centre)) / 2,
+                sparse_sum=1 + math.sqrt(self.mean_nonzeros) / 2,
                 width=len(self.centre),
                 nonzeros=self.mean_nonzeros,
                 rounds_inputs=dtype == FLOAT32,

@@ -99,7 +99,7 @@ class Points:
         total = np.zeros(self.dense.shape[1])
         with np.errstate(over="ignore", invalid="ignore"):
             for chunk in chunks(len(sample), len(total)):
-                total += self.dense[sample[chunk]].sum(axis=0, dtype=np.float64)
+                total += np.add.reduce(self.dense[sample[chunk]], 0, np.float64)
         return total / max(1, len(sample))
 
 

@@ -7,17 +7,16 @@ function afterwards, so one comparison can serve many values of gamma. A value d
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any
 
 import numpy as np
 
 from fastsvm._costs import LONGEST_CHUNK_NS, tile_value_ns
 from fastsvm._native import simd
 from fastsvm._native.arrays import Array, Index, Vector, aligned_empty, read_only
-from fastsvm._native.jit import compiled, helper, specialised
+from fastsvm._native.jit import compiled, specialised
 from fastsvm._native.machine import REGISTER_BYTES
 from fastsvm._native.segments import Segments
-from fastsvm._native.simd import element, load, store
+from fastsvm._native.simd import element, load, put, store
 from fastsvm._native.threads import ThreadPool
 from fastsvm._tiles import kernel_spec
 from fastsvm._tiles.comparisons import FEATURE_RUN, apply_kernel
@@ -25,6 +24,7 @@ from fastsvm._tiles.kernel_spec import KINDS, KernelSpec
 
 _REGISTERS, _APPLIED_REGISTERS = 2, 4
 _LANES = _REGISTERS * REGISTER_BYTES // 8  # rows in a packed group
+_APPLIED_LANES = _APPLIED_REGISTERS * REGISTER_BYTES // 8
 _STRIDE = 32  # the length of a row of the result is a multiple of this, and so of every vector's
 _HEIGHT = 4  # rows that meet a group at a time
 _STEPS = {
@@ -46,18 +46,19 @@ def compare_rows(
 ) -> Array:
     """The dot products or distances, as `kernel` needs them, among the rows of (X[rows] - centre) * scale.
 
-    With Y, which has X's dtype, they are those of each row of Y with these rows. The rows of the result are padded.
+    Only the lower triangle is computed. With Y, which has X's dtype, they are instead those of each row of Y with each
+    of these rows. The rows of the result are padded.
     """
     count, depth = len(rows) if Y is None else len(Y), X.shape[1]
     # Rows that are a power of two apart would compete for the same cache sets.
     out = aligned_empty((count, (-(-len(rows) // _STRIDE) | 1) * _STRIDE), np.float64)
-    out.fill(0.0)
+    out[:, len(rows) :] = 0.0
     tile = _tile_for(KINDS[kernel.kind].comparison)
     given = read_only(X), read_only(X[:0] if Y is None else Y), rows, centre, np.ones(depth) if scale is None else scale
     # Every piece packs all of X[rows], so there are no more of them than the threads and Ctrl-C need.
     total_ns = count * len(rows) * tile_value_ns(depth, 0, False, 8) / (2 if Y is None else 1)
     n_groups = -(-count // _LANES)
-    n_threads = pool.threads_for(n_groups // 4, total_ns / max(1, n_groups))
+    n_threads = pool.threads_for(n_groups // 4, total_ns / max(1, n_groups // 4))
     n_pieces = min(n_groups, n_threads * (1 + int(total_ns / (4 * LONGEST_CHUNK_NS * n_threads))))
     edges = [_LANES * round(n_groups * (n / n_pieces) ** (0.5 if Y is None else 1)) for n in range(n_pieces + 1)]
 
@@ -70,12 +71,12 @@ def compare_rows(
     return out
 
 
-def kernel_values(kernel: KernelSpec, compared: Array, in_place: bool = True) -> Array:
-    """The kernel's outer function of what `compare_rows` gave."""
-    if kernel.kind == kernel_spec.LINEAR and not kernel.coef0:
-        return compared
+def kernel_values(kernel: KernelSpec, compared: Array, is_triangle: bool, in_place: bool = True) -> Array:
+    """The kernel's outer function of what `compare_rows` gave. A triangle becomes a whole square."""
     out = compared if in_place else aligned_empty(compared.shape, np.float64)
-    _apply(compared, kernel.kind, kernel.gamma, kernel.coef0, kernel.degree, out)
+    if not in_place:
+        out[:, len(out) :] = 0.0
+    _apply(compared, kernel.kind, kernel.gamma, kernel.coef0, kernel.degree, is_triangle, out)
     return out
 
 
@@ -91,32 +92,30 @@ def _tile_for(comparison: int) -> Callable[..., None]:
     return compiled(dtype_args=1, allocates=False)(specialised(_tile, str(comparison), _step=_STEPS[comparison]))
 
 
-@helper
-def _pack(X: Array, row: int, centre: Vector, scale: Vector, begin: int, depth: int, packed: Vector, at: int) -> None:
-    """Make some features of a row the lane of row number `at`."""
-    to = at // _LANES * _LANES * depth + at % _LANES
-    for feature in range(begin, begin + depth):
-        value = element(X, row * X.shape[1] + feature) - element(centre, feature)
-        packed[np.uint64(to)] = value * element(scale, feature)
-        to += _LANES
-
-
 def _tile(
-    X: Array, Y: Array, rows: Index, centre: Vector, scale: Vector, first: int, last: int, packed: Vector, out: Any
+    X: Array, Y: Array, rows: Index, centre: Vector, scale: Vector, first: int, last: int, packed: Vector, out: Array
 ) -> None:
-    """Add to the rows of `out` from `first` to `last`. With no Y, compute only a triangle, and mirror it."""
-    stride = out.shape[1]
-    n_columns = len(rows) if len(Y) else last
-    shift = stride - first if len(Y) else 0  # from a row of `out` to its place in `packed`
-    for begin in range(0, X.shape[1], FEATURE_RUN):
-        depth = min(FEATURE_RUN, X.shape[1] - begin)
-        # The last row fills the rest of its group.
-        for at in range(-(-n_columns // _LANES) * _LANES):
-            _pack(X, element(rows, min(at, n_columns - 1)), centre, scale, begin, depth, packed, at)
-        for row in range(first, -(-last // _HEIGHT) * _HEIGHT if len(Y) else first):
-            _pack(Y, min(row, last - 1), centre, scale, begin, depth, packed, row + shift)
+    """Compute the rows of `out` from `first` to `last`.
+
+    `packed` takes a run of features of the columns, and then of any rows of Y, with a lane of a group for each.
+    """
+    stride, width, has_Y = out.shape[1], X.shape[1], Y.size > 0
+    n_columns = rows.size if has_Y else last
+    n_places = (n_columns + _LANES - 1) // _LANES * _LANES
+    shift = n_places - first if has_Y else 0  # from a row of `out` to its place in `packed`
+    for begin in range(0, width, FEATURE_RUN):
+        depth = FEATURE_RUN if begin + FEATURE_RUN < width else width - begin
+        for place in range((last + shift + _LANES - 1) // _LANES * _LANES):  # the last row fills the rest of its group
+            if place < n_places:
+                source, row = X, element(rows, place if place < n_columns else n_columns - 1)
+            else:
+                source, row = Y, place - shift if place - shift < last else last - 1
+            to = place // _LANES * _LANES * depth + place % _LANES
+            for feature in range(begin, begin + depth):
+                value = element(source, row * width + feature) - element(centre, feature)
+                put(packed, to + (feature - begin) * _LANES, value * element(scale, feature))
         for column in range(0, n_columns, _LANES):
-            for row in range(first if len(Y) else max(first, column), last, _HEIGHT):
+            for row in range(first if has_Y or first > column else column, last, _HEIGHT):
                 a = b = c = d = simd.filled(out, 0, _REGISTERS)
                 y = (row + shift) // _LANES * _LANES * depth + row % _LANES
                 for x in range(column * depth, (column + _LANES) * depth, _LANES):
@@ -126,25 +125,29 @@ def _tile(
                     c = _step(c, lanes, element(packed, y + 2))
                     d = _step(d, lanes, element(packed, y + 3))
                     y += _LANES
-                for to in range(row * stride + column, min(row + _HEIGHT, last) * stride, stride):
-                    store(out, to, simd.added_to(out, to, a))
+                for done in range(row, row + _HEIGHT if row + _HEIGHT < last else last):
+                    to = done * stride + column
+                    store(out, to, simd.added_to(out, to, a) if begin else a)
                     a, b, c = b, c, d
-    for group in range(first, first if len(Y) else last, _LANES):
-        for column in range(group):
-            for row in range(group, min(group + _LANES, last)):
-                out[np.uint64(column), np.uint64(row)] = element(out, row * stride + column)
 
 
 @compiled(allocates=False)
-def _apply(compared: Array, kind: int, gamma: float, coef0: float, degree: int, out: Array) -> None:
-    for at in range(0, out.size, simd.lanes(out, _APPLIED_REGISTERS)):
-        store(out, at, apply_kernel(load(compared, at, _APPLIED_REGISTERS), kind, gamma, coef0, degree))
+def _apply(compared: Array, kind: int, gamma: float, coef0: float, degree: int, is_triangle: bool, out: Array) -> None:
+    count, stride = out.shape
+    for group in range(0, count, _LANES):
+        end = group + _LANES if group + _LANES < count else count
+        for row in range(group, end):
+            for at in range(row * stride, row * stride + (end if is_triangle else stride), _APPLIED_LANES):
+                store(out, at, apply_kernel(load(compared, at, _APPLIED_REGISTERS), kind, gamma, coef0, degree))
+        for column in range(group if is_triangle else 0):
+            for row in range(group, end):
+                put(out, column * stride + row, element(out, row * stride + column))
 
 
 @compiled(allocates=False)
 def _sum_rows(values: Array, edges: Index, rows: Index, weights: Vector, sums: Array) -> None:
     stride = values.shape[1]
-    for at in range(0, sums.size, simd.lanes(sums, _APPLIED_REGISTERS)):
+    for at in range(0, sums.size, _APPLIED_LANES):
         total = simd.filled(sums, 0, _APPLIED_REGISTERS)
         for term in range(element(edges, at // stride), element(edges, at // stride + 1)):
             row = load(values, element(rows, term) * stride + at % stride, _APPLIED_REGISTERS)

@@ -39,8 +39,8 @@ def weight_vector(
     edges = np.array([0, len(rows)], np.int64) if segments is None else segments.edges
     W, errors = np.zeros((len(edges) - 1, len(centre) + points.sparse_width)), np.zeros(len(centre))
     for some in chunks(len(rows), len(centre)):
-        terms = rows[some], weights[some], edges - some.start
-        _accumulate(*points.readable(rows[some]), centre, points.sparse, *terms, W, errors)
+        X, places = points.readable(rows[some])
+        _accumulate(X, places, centre, points.sparse, rows[some], weights[some], edges - some.start, W, errors)
     return W[0] if segments is None else W
 
 

@@ -34,6 +34,10 @@ class DistinctRows:
             self._copies = rows[np.argsort(self.index_of[rows], kind="stable")]
             self._copies_of = Segments(np.bincount(self.index_of[rows]))
 
+    def totals(self, values: Vector) -> Vector:
+        """`merge`, for a value of every row of X."""
+        return self.merge(arange(len(values)), values) if self.has_repeats else values[self.rows]
+
     def merge(self, rows: Index, values: Vector) -> Vector:
         """For each distinct row, the sum of the `values` that belong to its copies among these `rows` of X."""
         return np.bincount(self.index_of[rows] + 1, values, len(self.rows) + 1)[1:].astype(float, copy=False)

@@ -38,7 +38,7 @@ def calibrate(
     used = np.flatnonzero(reduction.weights)
     _, firsts, groups = np.unique(copy_keys(dataset, reduction.labels, used), return_index=True, return_inverse=True)
     distinct = DistinctRows(used, firsts[groups], len(reduction.weights), None)
-    weights = distinct.merge(arange(len(reduction.weights)), reduction.sample_weights)
+    weights = distinct.totals(reduction.sample_weights)
     held = replace(reduction.take(distinct.rows), sample_weights=weights)
     folds, is_alone = _deal_folds(held.labels, random)
     is_alone &= reduction.targets.outputs is None  # a row whose set of labels is unique is not alone in any of them

@@ -76,7 +76,8 @@ class KernelMatrix:
         self.grams: dict[Keeping | ClassPair, Gram] = {}
         self.screen: Screen | None = None  # which the schedule opens
         self.small_rows = self._most_small_rows()
-        self._dtype = FLOAT32 if allow_float32 and self.backend.fits_float32 else FLOAT64
+        is_large = len(self.labels) > self.small_rows
+        self._dtype = FLOAT32 if is_large and allow_float32 and self.backend.fits_float32 else FLOAT64
         self._small_block: Array | None = None
         self._class_caches: ClassCaches | None = None
         self._lock = threading.Lock()

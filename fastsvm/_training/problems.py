@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -124,15 +125,22 @@ class Members:
     def __init__(self, problems: Sequence[BinaryProblem], labels: Vector) -> None:
         self._n_rows = len(labels)
         self.pairs = problems.classes if isinstance(problems, ClassPairs) else np.zeros((0, 2), np.int64)
-        if len(self.pairs):
-            self._classes = Segments(np.bincount(labels.astype(np.int64), minlength=self.pairs.max() + 1))
-            self.class_sizes = self._classes.sizes
-            self._by_class = labels.argsort(kind="stable")
+        self._labels = labels
 
-    def by_side(self, numbers: Index) -> tuple[Segments, Index]:
+    @cached_property
+    def _by_class(self) -> tuple[Segments, Index]:
+        labels = self._labels.astype(np.int64)
+        return Segments(np.bincount(labels, minlength=self.pairs.max() + 1)), labels.argsort(kind="stable")
+
+    @property
+    def class_sizes(self) -> Index:
+        return self._by_class[0].sizes
+
+    def by_side(self, numbers: Index | slice) -> tuple[Segments, Index]:
         """The rows of the positive class and then of the negative, for each of these pairs."""
-        sides, entries = self._classes.take(self.pairs[numbers].ravel())
-        return sides, self._by_class[entries]
+        classes, rows = self._by_class
+        sides, entries = classes.take(self.pairs[numbers].ravel())
+        return sides, rows[entries]
 
     def of(self, numbers: Index) -> tuple[Segments, Index]:
         """The rows of these problems end to end, each in increasing order."""
@@ -163,7 +171,7 @@ def training_rows(
         if len(labels) > 1:  # the classes of each fit get numbers of their own
             shifts = (int(labels.max()) + 1) * arange(len(labels))[:, None]
             labels, classes = labels + shifts, (classes.ravel() + shifts).reshape(-1, 2)
-        sides, places = Members(ClassPairs(classes), labels.ravel()[used]).by_side(arange(len(classes)))
+        sides, places = Members(ClassPairs(classes), labels.ravel()[used]).by_side(slice(None))
         rows, signs = used[places], np.ones(sides.count)
         signs[1::2] = -1
         return Segments(sides.sizes[0::2] + sides.sizes[1::2]), rows, signs.repeat(sides.sizes), weights.ravel()[rows]

@@ -64,7 +64,7 @@ def choose_schedule(fit: Fit, matrix: KernelMatrix, members: Members, trial: Tri
     """Only a sample can show whether screening would pay, so this may call for a `trial`."""
     count, n_rows = len(fit.reduction.problems), len(matrix.labels)
     if n_rows <= matrix.small_rows and _may_bundle(fit):
-        size = n_rows if not len(members.pairs) else 2 * int(members.class_sizes.max())
+        size = n_rows if not len(members.pairs) else 1 + int(n_rows * math.sqrt(2 / count))  # on average
         bundles = [
             Bundle(arange(some.start, some.stop), arange(n_rows)) for some in chunks(count, size, _BUNDLE_VALUES)
         ]

@@ -15,7 +15,7 @@ from fastsvm._native.arrays import Array, Index, Vector, arange
 from fastsvm._native.segments import Segments
 from fastsvm._solver.qp.formulations import Formulation
 from fastsvm._solver.qp.models import BinaryModels, Convergence, TrainingRows
-from fastsvm._solver.qp.problem import KnownProduct, Problem, Status
+from fastsvm._solver.qp.problem import KnownProduct, Problem, Solution, Status
 from fastsvm._solver.screening import Screening
 from fastsvm._solver.smo.stored import Batch, solve_stored
 from fastsvm._solver.solve import solve
@@ -64,7 +64,7 @@ class Solver:
     ) -> None:
         self._fit, self._matrix, self._scored = fit, matrix, scored
         self._count = len(fit.reduction.problems)
-        self._weights = matrix.distinct.merge(arange(len(fit.reduction.weights)), fit.reduction.weights)
+        self._weights = matrix.distinct.totals(fit.reduction.weights)
         self._members = Members(fit.reduction.problems, matrix.labels)
         self._bundled: list[Solved] = []
         self._alone: dict[int, Solved] = {}  # by the outer loop
@@ -118,7 +118,8 @@ class Solver:
         formulation = formulation_of(problems, fit.settings.formulation)
         segments, rows, targets, weights = training_rows(problems, matrix.labels[members], self._weights[members])
         if len(numbers) == 1 and len(self._members.pairs):  # the outer loop takes its rows in increasing order
-            rows, targets, weights = (values[rows.argsort()] for values in (rows, targets, weights))
+            order = rows.argsort()
+            rows, targets, weights = rows[order], targets[order], weights[order]
         distinct = members[rows]
         of_X = matrix.distinct.rows[distinct]
         data = TrainingRows(segments, rows, targets, weights, matrix.backend.sqrt_diagonal[of_X])
@@ -131,7 +132,7 @@ class Solver:
         of_X, coef, steps, known = zip(*starts, strict=True)
         owners = Segments(list(map(len, coef))).owners
         found = self._on_rows(segments, distinct, owners, matrix.distinct.index_of[np.concatenate(of_X)])
-        formulation.warm_start(data, qp, np.bincount(found + 1, np.concatenate(coef), len(rows) + 1)[1:])
+        formulation.warm_start(data, qp, np.bincount(found + 1, np.concatenate(coef), len(rows) + 1)[1:].astype(float))
         qp.known = known[0]
         return _Posed(formulation, data, qp, distinct, np.array(steps))
 
@@ -152,7 +153,7 @@ class Solver:
             numbers = numbers[[not self._constant_side(number) for number in numbers.tolist()]]
         if not len(numbers) or (place and fit.seconds_left < 0):
             return
-        posed = formulation, data, qp, distinct, spent = self._pose(numbers, members)
+        posed = _, data, qp, distinct, spent = self._pose(numbers, members)
         variables, wanted = qp.variables_of(data.segments), None
         if self._scored is not None:
             segments, own = self._members.of(numbers)
@@ -168,7 +169,7 @@ class Solver:
         traces[:, 1, 1], traces[:, 1, 2] = solution.steps, solution.violations
         solution.steps[:] += spent
         with np.errstate(all="ignore"):  # the figures of an unsolved problem may be anything
-            models = formulation.to_models(data, qp, solution)
+            models = self._models(posed, solution)
             scored = (
                 None
                 if wanted is None
@@ -246,7 +247,7 @@ class Solver:
         if side := self._constant_side(number):
             model = BinaryModels.constant(side, Convergence.of(0.0, options.tol, 0.0, 0.0, 0, Status.CONVERGED))
             return Solved(numbers, model, [np.zeros((0, 3))], Segments([len(wanted)]), np.full(len(wanted), side))
-        posed = formulation, data, qp, _, spent = self._pose(numbers, members)
+        posed = _, data, qp, _, spent = self._pose(numbers, members)
         monitor.steps = int(np.sum(spent))
         gram = self._shared_gram or self._pair_gram(number, members)
         if isinstance(gram, ScreenedGram):
@@ -257,7 +258,7 @@ class Solver:
         alpha, gradient = solution.variables[:2]
         if matrix.is_reused and self._count * len(matrix.labels) <= _MOST_KNOWN_VALUES:
             self.known[number] = KnownProduct(alpha, qp.linear - gradient, solution.error_bounds)
-        models = formulation.to_models(data, qp, solution.as_batch())
+        models = self._models(posed, solution.as_batch())
         sums, is_unknown = np.zeros(len(wanted)), np.ones(len(wanted), bool)
         if fit.span is not None and self._scored is not None:  # the gradient has their scores
             own = np.searchsorted(data.rows, wanted)
@@ -273,6 +274,14 @@ class Solver:
             solution.gram.release()
         scored = None if self._scored is None else (Segments([len(wanted)]), members[wanted], sums)
         return self._finish(numbers, posed, models, [np.array(monitor.trace)], scored)
+
+    def _models(self, posed: _Posed, solution: Solution) -> BinaryModels:
+        """Only calibration, and the warning of a class that one-vs-rest cannot see, need them described."""
+        formulation, data, qp, _, _ = posed
+        models, classes = formulation.to_models(data, qp, solution), self._fit.reduction.classes
+        if classes is not None and (self._fit.random is not None or (self._count > 1 and not classes.pairwise)):
+            models.describe(data, (qp.linear - solution.variables.gradient) / data.segments.spread(models.units))
+        return models
 
     def _finish(
         self,
@@ -299,7 +308,7 @@ class Solver:
         # The solver saw centred data and no constant in a linear kernel. Account for both.
         models.intercepts -= self._matrix.backend.centring_offsets(segments, models.rows, models.coef)
         if (constant := fit.settings.kernel.linear_constant) and not formulation.sums_to_zero:
-            totals = np.bincount(segments.owners, models.coef, segments.count)
+            totals = segments.totals(models.coef)
             models.intercepts -= constant * totals
             models.convergence.objective[:] -= constant * totals**2 / 2
         if distinct.has_repeats and len(support):

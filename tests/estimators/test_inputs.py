@@ -384,7 +384,7 @@ def test_mostly_zero_rows_of_any_dtype_give_the_model_of_their_floats(dtype, ker
     assert_allclose(SVC(kernel=kernel).fit(given, labels).decision_function(given), expected, atol=5e-3)
 
 
-def test_precision_can_be_raised_after_a_prediction():
+def test_precision_can_be_raised_after_a_prediction(as_if_large):
     rows, labels = task("SVC", 400)
     model = SVC(gamma=0.2).fit(rows, labels)
     rough = model.decision_function(rows)

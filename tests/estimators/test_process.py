@@ -19,7 +19,7 @@ import scipy.sparse as sp
 import threadpoolctl
 from samples import estimator, run, task
 
-from fastsvm import SVC, SVCCV
+from fastsvm import SVC, SVCCV, permutation_test_score
 from fastsvm._native import machine
 from fastsvm._tiles import sweep as tiles
 
@@ -69,6 +69,15 @@ def test_ctrl_c_in_fit_leaves_no_thread_and_no_model(ctrl_c, model, n_jobs):
     SVC().fit(X[:3000], y[:3000])
     ctrl_c(lambda: model.set_params(n_jobs=n_jobs).fit(X, y))
     assert not [name for name in vars(model) if name.endswith("_")]
+
+
+@posix_only
+@pytest.mark.parametrize("n_jobs", [1, 3])
+def test_ctrl_c_stops_a_permutation_test(ctrl_c, n_jobs):
+    X, y = task("SVC", 400, 50)
+    model = SVC(kernel="linear", n_jobs=n_jobs)
+    permutation_test_score(model, X, y, n_permutations=1)
+    ctrl_c(lambda: permutation_test_score(model, X, y, n_permutations=10**6))
 
 
 @posix_only

@@ -92,7 +92,7 @@ def test_a_model_need_not_be_a_sum_over_support_vectors():
     assert_allclose(other.predict_proba(X), svc.predict_proba(X), atol=1e-9)
 
 
-def test_wide_rows_fill_the_tiles(monkeypatch):
+def test_wide_rows_fill_the_tiles(monkeypatch, as_if_large):
     X = np.random.default_rng(0).standard_normal((128, 40_000))
     model, sizes, sums = SVC(n_jobs=1).fit(X[:20], np.arange(20) % 2), [], TilePredictor.sums
     monkeypatch.setattr(TilePredictor, "sums", lambda self, X, pool: sizes.append(len(X)) or sums(self, X, pool))

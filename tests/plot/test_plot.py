@@ -18,6 +18,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+import fastsvm
 from fastsvm import SVC, SVCCV, SVR, SVRCV, LinearSVC, LinearSVR, NuSVR, OneClassSVM, kernels
 from fastsvm.plot import convergence, decision_boundary, search_heatmap
 
@@ -185,9 +186,10 @@ def test_convergence_ends_under_the_tolerance(ax, multiclass, names):
     assert ax.get_yscale() == "log"
 
 
-def test_convergence_needs_a_record():
+def test_convergence_needs_a_record(tmp_path):
     model = SVC().fit(X, y)
-    model._model.report.traces.clear()
+    fastsvm.save(model, tmp_path / "model")
+    model = fastsvm.load(tmp_path / "model")
     with pytest.raises(ValueError, match="no record of its fit"):
         convergence(model)
 

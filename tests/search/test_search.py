@@ -16,6 +16,7 @@ from sklearn import config_context, get_config
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.feature_selection import SelectKBest
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import GridSearchCV, GroupKFold, ShuffleSplit, TimeSeriesSplit
 from sklearn.pipeline import Pipeline, make_pipeline
@@ -23,6 +24,7 @@ from sklearn.preprocessing import StandardScaler
 
 import fastsvm
 from fastsvm import SVC, SVCCV, SVRCV
+from fastsvm._search import validation
 from fastsvm._solver.state import start
 from fastsvm.kernels import RBF, Polynomial
 
@@ -60,7 +62,7 @@ def assert_same_search(name, X, y, kernels=("linear", "rbf"), options=None, fit=
 @pytest.mark.slow
 @both
 @pytest.mark.parametrize("layout", [np.asarray, sp.csr_array, lambda X: pd.DataFrame(X, columns=list("abcde"))])
-def test_layouts(name, layout):
+def test_layouts(name, layout, either_way):
     X, y = task(name, 330, n_classes=3, density=0.4)
     X[-30:], y[-30:] = X[:30], y[:30]  # copies of a row fall into different folds
     assert_same_search(name, layout(X), y)
@@ -70,7 +72,7 @@ def test_layouts(name, layout):
     ("name", "scoring", "options"),
     [("SVC", "accuracy", {"class_weight": "balanced"}), ("SVC", "f1_macro", {"multiclass": "ovo"}), ("SVR", "r2", {})],
 )
-def test_weights_and_groups(name, scoring, options):
+def test_weights_and_groups(name, scoring, options, either_way):
     X, y = task(name, 150, n_classes=3)
     fit = {"sample_weight": np.random.default_rng(0).integers(0, 4, 150) * 0.7, "groups": np.arange(150) % 7}
     assert_same_search(name, X, y, options=options, fit=fit, cv=GroupKFold(3), scoring=scoring)
@@ -91,18 +93,18 @@ def test_weights_and_groups(name, scoring, options):
         {"kernels": ["poly", Polynomial(2) + RBF(sigma=2), oracle.gram], "options": {"degree": 2, "coef0": 1.0}},
     ],
 )
-def test_scorings_splitters_and_kernels(search):
+def test_scorings_splitters_and_kernels(search, either_way):
     assert_same_search("SVC", *task("SVC", 120), **search)
 
 
 @both
-def test_precomputed(name):
+def test_precomputed(name, either_way):
     X, y = task(name, 120)
     assert_same_search(name, oracle.gram(X, X, gamma=0.2), y, kernels=["precomputed"])
 
 
 @pytest.mark.parametrize("mode", ["ovr", "ovo"])
-def test_a_fold_may_lack_a_class(mode):
+def test_a_fold_may_lack_a_class(mode, either_way):
     X, y = task("SVC", 120, n_classes=3)
     y = np.array(list("acd"))[y]
     y[:12] = "b"
@@ -256,7 +258,7 @@ class CountedScaler(StandardScaler):
 
 
 @both
-def test_a_preprocessor_is_fitted_once_on_each_training_fold(name):
+def test_a_preprocessor_is_fitted_once_on_each_training_fold(name, either_way):
     X, y = task(name, 150)
     X[0] *= 1000  # which moves the scaling of only the folds that train on it
     CountedScaler.sizes.clear()
@@ -268,6 +270,32 @@ def test_a_preprocessor_is_fitted_once_on_each_training_fold(name):
     plain = GridSearchCV(pipeline, {"svm__C": CS}, cv=3).fit(X, y)
     assert mean_scores(ours, ["C"]) == pytest.approx(mean_scores(plain, ["C"]), abs=1e-5)
     assert_allclose(pickle.loads(pickle.dumps(ours)).predict(X), plain.predict(X), atol=1e-5)
+
+
+@pytest.mark.parametrize("prune", [False, True])
+def test_the_preprocessors_parameters_are_crossed_with_the_grid(prune, either_way):
+    X, y = task("SVC", 200, 12, n_classes=3)
+    steps, values = make_pipeline(StandardScaler(), SelectKBest()), {"preprocessor__selectkbest__k": [1, 3, 12]}
+    ours = SVCCV(kernels=["rbf"], preprocessor=steps, param_grid=values, tol=1e-8, prune=prune, **SMALL).fit(X, y)
+    grid = values | {"svm__C": CS, "svm__gamma": [0.1]}
+    theirs = GridSearchCV(Pipeline([("preprocessor", steps), ("svm", SVC(tol=1e-8))]), grid, cv=3).fit(X, y)
+    assert_allclose(ours.cv_results_["mean_test_score"], theirs.cv_results_["mean_test_score"])
+    assert_array_equal(*(each.cv_results_["param_preprocessor__selectkbest__k"] for each in (ours, theirs)))
+    assert ours.best_estimator_[0][-1].k == ours.best_params_["preprocessor__selectkbest__k"] != steps[-1].k
+    assert_allclose(ours.decision_function(X), theirs.decision_function(X), atol=1e-5)
+    for preprocessor, cause in ((None, "there is no preprocessor"), (StandardScaler(), "Invalid parameter")):
+        with pytest.raises(ValueError, match=cause):
+            SVCCV(preprocessor=preprocessor, param_grid=values).fit(X, y)
+
+
+def test_a_small_search_makes_ordinary_fits_only_where_a_path_becomes_hard(monkeypatch):
+    Cs, train = [], validation.train
+    monkeypatch.setattr(validation, "train", lambda fit: Cs.append(fit.settings.formulation.C) or train(fit))
+    X, y = task("SVC", 200)
+    search = SVCCV(kernels=["linear"], Cs=[0.1, 1, 1e6, 1e7], cv=3).fit(X, y)
+    assert sorted(Cs) == [1e6] * 3 + [1e7] * 3
+    expected = GridSearchCV(SVC(kernel="linear"), {"C": search.Cs}, cv=3).fit(X, y).cv_results_["mean_test_score"]
+    assert_allclose(search.cv_results_["mean_test_score"], expected, atol=0.011)
 
 
 def test_a_preprocessor_may_take_text_and_give_each_fold_its_own_width():

@@ -63,7 +63,7 @@ def test_unscaled_linear(model, count):
     assert fitted.fit_status_ == 0 and violations(fitted, X * UNSCALED, y).max() <= 2e-3
 
 
-def test_raw_breast_cancer():
+def test_raw_breast_cancer(either_way):
     X, y = load_breast_cancer(return_X_y=True)
     model = SVC(kernel="linear").fit(X, y)
     assert violations(model, X, y).max() <= 1e-3
@@ -189,7 +189,7 @@ def test_given_kernels_are_checked():
         SVC(kernel="precomputed").fit(cdist(X, X), y)
 
 
-def test_overflow_is_refused_in_fit_and_predict():
+def test_overflow_is_refused_in_fit_and_predict(either_way):
     X, y = task("SVC", 60)
     with pytest.raises(ValueError, match="overflow"):
         SVC(kernel="poly", degree=400, gamma=1.0, coef0=1.0).fit(2 * X, y)
@@ -198,7 +198,7 @@ def test_overflow_is_refused_in_fit_and_predict():
 
 
 @pytest.mark.parametrize("kernel", ["rbf", "poly", "laplacian", "linear"])
-def test_a_score_does_not_depend_on_the_other_rows(kernel):
+def test_a_score_does_not_depend_on_the_other_rows(kernel, either_way):
     X, y = task("SVC", 600, 30, density=0.1)
     model = SVC(kernel=kernel, C=0.1).fit(np.round(X), y)
     mixed = np.r_[np.round(X[:20]), X[:20], X[:20] * 1e30]

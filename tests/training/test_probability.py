@@ -137,7 +137,7 @@ def test_probabilities_keep_the_classes_of_few_rows(mode, class_weight, kernel, 
 @pytest.mark.parametrize("mode", ["ovr", "ovo"])
 def test_max_time_covers_many_classes_and_their_calibration(mode, monkeypatch):
     """The clock here moves only when a problem, or a bundle of them, is solved."""
-    now, solve, solve_bundle = [0.0], solving.solve, solving.solve_bundle
+    now, solve, solve_bundle = [0.0], solving.solve, solving.solve_stored
 
     def slow(*arguments):
         now[0] += 0.05
@@ -150,9 +150,9 @@ def test_max_time_covers_many_classes_and_their_calibration(mode, monkeypatch):
         return solve_bundle(*arguments)
 
     monkeypatch.setattr(solving, "solve", slow)
-    monkeypatch.setattr(solving, "solve_bundle", slow_bundle)
+    monkeypatch.setattr(solving, "solve_stored", slow_bundle)
     monkeypatch.setattr(schedule, "_BUNDLE_ROWS", 128)
-    X, y = task("SVC", 400, n_classes=40)
+    X, y = task("SVC", 600, n_classes=40)
     with pytest.warns(ConvergenceWarning, match="no time to begin.*probabilities.*max_time"):
         model = SVC(multiclass=mode, max_time=1, n_jobs=1, **SEEDED).fit(X, y)
     assert now[0] < 1.5 and model.fit_status_ == 2

@@ -22,7 +22,7 @@ def classes(count, n_classes, width=8):
 
 # The rows, classes and features; the parameters; and what is printed about the problems and about the values.
 SCHEDULES = {
-    "tiny": ((200, 2), {}, "1", "float64, held as one block"),
+    "tiny": ((200, 2), {}, "1, 1 of them in bundles", "float64, held as one block"),
     "small": ((1000, 3), {}, "3, 1 at a time", "float32, held as one block"),
     "cheap": ((3000, 2), {}, "1", "float32, cached if they are needed again and again"),
     "whole": ((3000, 10), {}, "10, 2 at a time", "float32, all cached at once if memory allows"),
@@ -104,7 +104,8 @@ def test_pairs_of_different_sizes_keep_what_is_printed(capfd, monkeypatch):
         "float32, cached if they are needed again and again for each pair (3 of the problems).",
     ]
     kinds = Counter(f"{gram.dtype} {type(gram).__name__}" for gram in seen)
-    assert kinds == {"float64 StoredGram": 1, "float32 StoredGram": 2, "float32 CachedGram": 3}
+    assert "1 of them in bundles" in printed[0]
+    assert kinds == {"float32 StoredGram": 2, "float32 CachedGram": 3}
 
 
 @pytest.mark.slow

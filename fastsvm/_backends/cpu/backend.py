@@ -48,7 +48,7 @@ class _TileBackend(BuiltInBackend):
         if self.points.sparse_width or kernel.is_general:
             return self.block(rows, FLOAT64)
         centre = np.zeros(len(centre)) if kernel.by_distance else centre  # as in `Evaluator`
-        return kernel_values(kernel, compare_rows(kernel, *self.points.readable(rows), centre, self.pool))
+        return kernel_values(kernel, compare_rows(kernel, *self.points.readable(rows), centre, self.pool), True)
 
     def block(self, rows: Index, dtype: Dtype, out: Array | None = None) -> Array:
         return self.evaluators[dtype].block(self.points, rows, self.pool, out)
@@ -203,7 +203,7 @@ class CPULinearBackend(_TileBackend, LinearBackend):
             return self.centring_offset(rows, weights)
         distinct = np.bincount(rows).nonzero()[0]
         each = self._project(distinct, np.concatenate([self.bounds.centre, np.zeros(self.points.sparse_width)]))
-        return np.bincount(segments.owners, weights * each[distinct.searchsorted(rows)], segments.count)
+        return segments.totals(weights * each[distinct.searchsorted(rows)])
 
     def costs(self, dtype: Dtype) -> GramCosts:
         row_ns = weight_vector.row_ns(self.points)

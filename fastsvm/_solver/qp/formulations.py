@@ -17,8 +17,6 @@ from fastsvm._solver.qp.models import BinaryModels, Convergence, TrainingRows
 from fastsvm._solver.qp.problem import Problem, Solution, Status, snap_to_bounds
 
 _HUGE_C = 1e14  # the relative_C that stands in for infinity; a sum of such coefficients has no accurate digits
-_FLAT_SCORES = 0.01  # a standard deviation, where the margin is 1
-_CANCELLED = 1e-4  # the share of its terms that is left of a sum that has cancelled
 
 
 class Formulation(ABC):
@@ -74,13 +72,8 @@ class CClassification(Formulation):
     def to_models(self, data: TrainingRows, problem: Problem, solution: Solution) -> BinaryModels:
         segments, alpha = data.segments, solution.variables.alpha
         models = _models(data, problem, solution, alpha, solution.biases[:, 0], self.C)
-        sums = data.targets - solution.variables.gradient
-        models.midpoints = _midpoints(data, sums) + models.intercepts
-        # A tiny C makes the scores flat too. But with w = 0 they are flat because their large terms cancel.
-        flat = np.minimum(_FLAT_SCORES, _CANCELLED * segments.sums(np.abs(alpha)) * data.typical_diagonal)
-        squares = segments.sums(np.square(sums - segments.spread(segments.sums(sums) / segments.sizes)))
-        models.is_constant = (solution.status == 0) & (squares < segments.sizes * flat * flat)
         if problem.unbounded:  # for a primal value, make w feasible by dividing it by the least margin
+            sums = data.targets - solution.variables.gradient
             margins = -segments.maxima(-data.targets * (sums + segments.spread(models.intercepts)))
             primal = segments.sums(alpha * sums) / (2 * np.where(margins > 0, margins, 1.0) ** 2)
             models.convergence.duality_gap[:] = np.where(margins > 0, primal - models.convergence.objective, np.inf)
@@ -111,7 +104,7 @@ class NuClassification(Formulation):
         return problem
 
     def to_models(self, data: TrainingRows, problem: Problem, solution: Solution) -> BinaryModels:
-        (alpha, gradient, *_), biases, violations, _, _, status, _ = solution
+        (alpha, *_), biases, violations, _, _, status, _ = solution
         margins = (biases[:, 1] - biases[:, 0]) / 2
         has_collapsed = ((status == Status.AT_ROUNDING_LIMIT) & (margins < 1e3 * violations)) | (margins <= 0)
         has_collapsed &= (status != Status.OUT_OF_ITERATIONS) & (status != Status.OUT_OF_TIME)
@@ -120,7 +113,6 @@ class NuClassification(Formulation):
         intercepts = (biases[:, 0] + biases[:, 1]) / 2 / units
         models = _models(data, problem, solution, alpha / data.segments.spread(units), intercepts, 1 / units)
         models.units = units
-        models.midpoints = intercepts - _midpoints(data, gradient) / units
         violation, tolerance, objective, gap, steps, _ = models.convergence
         status = np.where(has_collapsed, int(Status.COLLAPSED), status)
         scaled = violation / units, tolerance / units, objective / units**2, gap / units**2
@@ -256,13 +248,6 @@ def _threshold(share: float, sums: Vector, least: Vector, weights: Vector) -> fl
     outliers, inliers = np.split(order, [n_outside])
     safe = least[inliers[0]]
     return float(min(safe, (sums[outliers].max() + sums[inliers].min()) / 2) if n_outside else safe)
-
-
-def _midpoints(data: TrainingRows, values: Vector) -> Vector:
-    sides = (data.targets > 0) + data.segments.spread(np.arange(0, 2 * data.segments.count, 2, dtype=np.int64))
-    sums, totals = (np.bincount(sides, each, 2 * data.segments.count) for each in (data.weights * values, data.weights))
-    means = sums / (totals + (totals == 0))
-    return (means[0::2] + means[1::2]) / 2
 
 
 def _median(values: Vector) -> float:

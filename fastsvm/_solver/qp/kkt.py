@@ -6,6 +6,7 @@ import numpy as np
 
 from fastsvm._native.arrays import Array, Index, Vector
 from fastsvm._native.jit import compiled, helper
+from fastsvm._native.simd import element, put
 from fastsvm._solver.qp.problem import Variables
 
 LAST_VIOLATOR_RANK = 160
@@ -38,20 +39,23 @@ def measure_kkt(variables: Variables, biases: Vector, extremes: Index) -> tuple[
         bottom, i_bottom = np.inf, -1
         free_sum, n_free = 0.0, 0
         for i in range(len(alpha)):
-            rises, falls = (groups[i] == group) & (alpha[i] < upper[i]), (groups[i] == group) & (alpha[i] > lower[i])
-            if (gradient[i] > top) & rises:
-                top, i_top = gradient[i], i
-            if (gradient[i] < bottom) & falls:
-                bottom, i_bottom = gradient[i], i
+            is_own, value, slope = element(groups, i) == group, element(alpha, i), element(gradient, i)
+            rises, falls = is_own & (value < element(upper, i)), is_own & (value > element(lower, i))
+            if (slope > top) & rises:
+                top, i_top = slope, i
+            if (slope < bottom) & falls:
+                bottom, i_bottom = slope, i
             n_free += rises & falls
-            free_sum += gradient[i] * (rises & falls)
+            free_sum += slope * (rises & falls)
         if n_free:
-            biases[group] = free_sum / n_free
+            bias = free_sum / n_free
         elif i_top >= 0 and i_bottom >= 0:
-            biases[group] = (top + bottom) / 2
+            bias = (top + bottom) / 2
         else:
-            biases[group] = top if i_top >= 0 else bottom if i_bottom >= 0 else 0.0
-        extremes[2 * group], extremes[2 * group + 1] = i_top, i_bottom
+            bias = top if i_top >= 0 else bottom if i_bottom >= 0 else 0.0
+        put(biases, group, bias)
+        put(extremes, 2 * group, i_top)
+        put(extremes, 2 * group + 1, i_bottom)
         violation = top - bottom if top - bottom > violation else violation
         total_free += n_free
     return violation, total_free

@@ -10,6 +10,9 @@ import numpy as np
 from fastsvm._native.arrays import Array, Index, Vector
 from fastsvm._native.segments import Segments
 
+_FLAT_SCORES = 0.01  # a standard deviation, where the margin is 1
+_CANCELLED = 1e-4  # the share of its terms that is left of a sum that has cancelled
+
 
 @dataclass
 class TrainingRows:
@@ -38,14 +41,14 @@ class Convergence(NamedTuple):
     @classmethod
     def of(cls, *values: Any) -> "Convergence":
         """From the numbers of one problem."""
-        return cls(*(np.array([value], np.float64 if n < 4 else np.int64) for n, value in enumerate(values)))
+        return cls._make([*np.array(values[:4], np.float64)[:, None], *np.array(values[4:], np.int64)[:, None]])
 
     @classmethod
     def join(cls, pieces: Sequence["Convergence"]) -> "Convergence":
         return pieces[0] if len(pieces) == 1 else cls(*map(np.concatenate, zip(*pieces, strict=True)))
 
-    def take(self, numbers: Index) -> "Convergence":
-        return Convergence(*(values[numbers] for values in self))
+    def take(self, numbers: Index | slice) -> "Convergence":
+        return Convergence._make(values[numbers] for values in self)
 
 
 @dataclass
@@ -83,6 +86,17 @@ class BinaryModels:
         segments, entries = self.segments.take(numbers)
         own = segments, self.rows[entries], self.coef[entries], self.convergence.take(numbers)
         return BinaryModels(*own, *(getattr(self, name)[numbers] for name in _EACH))
+
+    def describe(self, data: TrainingRows, sums: Vector) -> None:
+        """Set the classifiers' `midpoints` and `is_constant`, from K @ coef at the rows of `data`."""
+        segments = data.segments
+        sides = (data.weights * (data.targets == sign) for sign in (1, -1))
+        means = [segments.sums(own * sums) / np.maximum(segments.sums(own), np.finfo(float).tiny) for own in sides]
+        self.midpoints = self.intercepts + (means[0] + means[1]) / 2
+        # A tiny C makes the scores flat too. But with w = 0 they are flat because their large terms cancel.
+        flat = np.minimum(_FLAT_SCORES, _CANCELLED * segments.sums(np.abs(self.coef)) * data.typical_diagonal)
+        squares = segments.sums(np.square(sums - segments.spread(segments.sums(sums) / segments.sizes)))
+        self.is_constant = (self.convergence.status == 0) & (squares < segments.sizes * flat * flat)
 
     def without_zeros(self) -> "BinaryModels":
         support = self.coef.nonzero()[0]

@@ -158,4 +158,6 @@ class QPSolution:
             np.array([[self.violation], [self.tolerance]]),
             np.array([[self.steps], [self.status]], np.int64),
         )
-        return Solution(self.variables, self.biases[None], measures[0], measures[1], *counts, self.error_bounds)
+        return Solution(
+            self.variables, self.biases[None], measures[0], measures[1], counts[0], counts[1], self.error_bounds
+        )

@@ -12,7 +12,7 @@ import numpy as np
 from fastsvm._native import simd
 from fastsvm._native.arrays import Array, Vector, aligned_empty
 from fastsvm._native.jit import compiled, helper
-from fastsvm._native.simd import add_product, element, filled, load, store, where_greater
+from fastsvm._native.simd import add_product, element, filled, load, put, store, where_greater
 from fastsvm._solver.qp.problem import Variables
 
 _WIDTH = 2  # registers in a SIMD vector
@@ -48,10 +48,11 @@ def run_smo(
     for k in range(0, (2 + 2 * n_groups) * end, width):
         store(state, k, filled(block, 0.0 if k < 2 * end else np.inf, _WIDTH))
     for i in range(size):
-        state[i] = (gradient[i] - biases[groups[i]]) / violation
-        state[end + i] = block[i, i]
-        state[(2 + 2 * groups[i]) * end + i] = 0.0 if alpha[i] < upper[i] else np.inf
-        state[(3 + 2 * groups[i]) * end + i] = 0.0 if alpha[i] > lower[i] else np.inf
+        own, value = element(groups, i), element(alpha, i)
+        put(state, i, (element(gradient, i) - element(biases, own)) / violation)
+        put(state, end + i, element(block, i * stride + i))
+        put(state, (2 + 2 * own) * end + i, 0.0 if value < element(upper, i) else np.inf)
+        put(state, (3 + 2 * own) * end + i, 0.0 if value > element(lower, i) else np.inf)
 
     steps = i = j = 0
     last_step = 0.0
@@ -104,14 +105,17 @@ def run_smo(
         # Take the step that is best for the pair, as far as their bounds allow.
         eta = np.float64(k_ii) + element(state, end + j) - 2.0 * element(block, i * stride + j)
         step = (top - element(state, j)) * violation / (eta if eta > least_curvature else least_curvature)
-        room_up, room_down = upper[i] - alpha[i], alpha[j] - lower[j]
+        rising, falling = element(alpha, i), element(alpha, j)
+        highest, lowest = element(upper, i), element(lower, j)
+        room_up, room_down = highest - rising, falling - lowest
         step = room_up if room_up < step else step
         step = room_down if room_down < step else step
-        alpha[i] = upper[i] if room_up - step <= _ROUNDING * (step + upper[i]) else alpha[i] + step
-        alpha[j] = lower[j] if room_down - step <= _ROUNDING * (step - lower[j]) else alpha[j] - step
+        put(alpha, i, highest if room_up - step <= _ROUNDING * (step + highest) else rising + step)
+        put(alpha, j, lowest if room_down - step <= _ROUNDING * (step - lowest) else falling - step)
         for moved in (i, j):
-            state[masks + moved] = 0.0 if alpha[moved] < upper[moved] else np.inf
-            state[masks + end + moved] = 0.0 if alpha[moved] > lower[moved] else np.inf
+            value = element(alpha, moved)
+            put(state, masks + moved, 0.0 if value < element(upper, moved) else np.inf)
+            put(state, masks + end + moved, 0.0 if value > element(lower, moved) else np.inf)
         last_step = step / violation
         steps += 1
 

@@ -14,7 +14,7 @@ from fastsvm._costs import LARGEST_STORED, LONGEST_CHUNK_NS, SMALL_PROBLEM_NS, s
 from fastsvm._native.arrays import Array, Index, Vector, aligned_empty, arange, padded
 from fastsvm._native.jit import compiled
 from fastsvm._native.segments import Segments
-from fastsvm._native.simd import element
+from fastsvm._native.simd import element, put
 from fastsvm._native.threads import ThreadPool
 from fastsvm._solver.qp.kkt import measure_kkt
 from fastsvm._solver.qp.problem import Problem, Solution, Status, Variables
@@ -108,7 +108,7 @@ def solve_stored(
         block = aligned_empty((0 if in_place else largest, padded(largest)), matrices[0].dtype)
         block.fill(0)
         given = matrices[number], block, rows, linear, wanted, *results, smo_state(block), np.empty(4, np.int64)
-        while (first := _solve_each(*given, problem.scale_slopes, tol, first, last)) < last:
+        while (first := _solve_each(*given, problem.scale_slopes, tol, _VALUES_PER_CALL, first, last)) < last:
             pool.raise_if_failed()
             if may_go_on is not None and not may_go_on(results):
                 return
@@ -157,6 +157,7 @@ def _solve_each(
     extremes: Index,
     slopes: tuple[float, float],
     tol: float,
+    most_work: int,
     first: int,
     last: int,
 ) -> int:
@@ -165,35 +166,37 @@ def _solve_each(
     Each pass computes the gradient afresh, checks it, and runs SMO. Stopping between passes thus changes nothing.
     """
     block = scratch if scratch.size else matrix
+    stride = block.shape[1]
     work = 0
     for p in range(first, last):
-        record, biases = records[p], all_biases[p]
-        begin, scored_begin = (records[p - 1].end, records[p - 1].scored_end) if p else (0, 0)
-        if record.follows and not records[p - 1].violation <= records[p - 1].tolerance:
+        record, before, biases = records[p], records[p - 1], all_biases[p]
+        begin, scored_begin = (before.end, before.scored_end) if p else (0, 0)
+        if record.follows and not before.violation <= before.tolerance:
             continue  # it would be harder still
         some, size = slice(begin, record.end), record.end - begin
         alpha, gradient = variables.alpha[some], variables.gradient[some]
         own = Variables(alpha, gradient, variables.lower[some], variables.upper[some], variables.groups[some])
-        for i in range(size if record.follows and not record.steps else 0):
-            alpha[i] = element(variables.alpha, begin - size + i)
         for i in range(size if scratch.size and not (record.follows and p > first) else 0):
             source = element(rows, begin + i) * matrix.shape[1]
             for j in range(size):
-                block[i, j] = element(matrix, source + element(rows, begin + j))
+                put(block, i * stride + j, element(matrix, source + element(rows, begin + j)))
         while True:
+            start = begin - size if record.follows and not record.steps else begin
             for i in range(size):
-                gradient[i] = element(linear, begin + i)
+                put(alpha, i, element(variables.alpha, start + i))
+                put(gradient, i, element(linear, begin + i))
             for j in range(size):
                 weight = element(alpha, j)
                 for i in range(size if weight else 0):
-                    gradient[i] -= weight * element(block, j * block.shape[1] + i)
+                    put(gradient, i, element(gradient, i) - weight * element(block, j * stride + i))
             violation, _ = measure_kkt(own, biases, extremes)
             scale = slopes[0] * element(biases, 0) + slopes[1] * element(biases, biases.size - 1)  # see `Problem.scale`
             scale = scale if scale > record.least_scale else record.least_scale
             tolerance = tol * scale if scale < 1 else tol
             record.violation, record.tolerance = violation, tolerance
             record.first_violation = record.first_violation if record.steps else violation
-            most = min(record.max_steps - record.steps, record.allowance, _MOST_VALUES // size)
+            most = record.allowance if record.allowance * size < _MOST_VALUES else _MOST_VALUES // size
+            most = most if record.steps + most < record.max_steps else record.max_steps - record.steps
             work += size * size
             if violation <= tolerance or most <= 0:
                 break
@@ -206,13 +209,13 @@ def _solve_each(
             record.steps += steps
             record.allowance -= steps + size // 8 + 1  # a gradient counts too, so that passes cannot go on for ever
             work += steps * (size + _STEP_VALUES)
-            if work > _VALUES_PER_CALL:
+            if work > most_work:
                 record.violation = np.inf
                 return p
         for j in range(size):
             weight, source = element(alpha, j), element(rows, begin + j) * matrix.shape[1]
             for k in range(scored_begin, record.scored_end if weight else 0):
-                sums[np.uint64(k)] += weight * element(matrix, source + element(scored, k))
-        if work > _VALUES_PER_CALL:
+                put(sums, k, element(sums, k) + weight * element(matrix, source + element(scored, k)))
+        if work > most_work:
             return p + 1
     return last
