@@ -14,6 +14,7 @@ from fastsvm._native.machine import memory_bytes
 from fastsvm._tiles.kernel_spec import COMBINATION, COMBINATION_NAME, KERNELS, KINDS, SQUARED_DIFFERENCES, KernelSpec
 
 MOST_FACTORS = 256
+_FEW_VALUES = 50_000  # on so few, `check_array` takes much of a fit's time, so plain floats go round it
 _REAL = float, int, Real  # the first two are much quicker to test for
 
 
@@ -93,7 +94,12 @@ def combination(terms: list[tuple[Any, list[KernelSpec]]]) -> KernelSpec:
 def matrix(X: Any, name: str = "X") -> Data:
     """X as finite real rows: a NumPy array, which is never copied, or CSR with sorted and distinct indices."""
     if sp.issparse(X):
-        return check_array(canonical_csr(X, name), "csr", dtype=[np.float64, np.float32], input_name=name)
+        X = canonical_csr(X, name)
+        is_ready = X.dtype == np.float64 and 0 < X.nnz < _FEW_VALUES and np.isfinite(X.data).all()
+        return X if is_ready else check_array(X, "csr", dtype=[np.float64, np.float32], input_name=name)
+    if hasattr(X, "iloc") and X.ndim == 2 and 0 < X.size < _FEW_VALUES:
+        values = X.to_numpy()
+        X = values if values.dtype == np.float64 and np.isfinite(values).all() else X
     is_plain = isinstance(X, np.ndarray) and not isinstance(X, np.matrix | np.ma.MaskedArray)
     if not (is_plain and X.ndim == 2 and X.size and X.dtype.kind in "fiub"):
         unmasked(name, X)

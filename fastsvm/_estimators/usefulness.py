@@ -43,8 +43,8 @@ def warn_of_flat_regression(svm: BaseSVM, dataset: Dataset, reduction: Reduction
     count = len(reduction.problems)
     used = np.flatnonzero(reduction.weights)
     rows = used[spaced(len(used), _CHECKED_ROWS)]
-    quantiles = np.broadcast_to(getattr(svm, "quantile", 0.5), count)
-    Cs, epsilons = (np.broadcast_to(getattr(svm, key, 0), count) for key in ("C", "epsilon"))
+    given = getattr(svm, "quantile", 0.5), getattr(svm, "C", 0), getattr(svm, "epsilon", 0)
+    quantiles, Cs, epsilons = (np.zeros(count) + each for each in given)
     remedy = "C and epsilon are in the units of y: raise them"
     remedy = remedy if hasattr(svm, "epsilon") else "C is in the units of y: raise it"
     predicted = None

@@ -1,5 +1,6 @@
 """A score function that is a weighted sum of kernel values with the support vectors."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +20,7 @@ from fastsvm._native.arrays import Array, Data, arange, frozen, read_only, to_de
 from fastsvm._native.segments import Segments
 from fastsvm._tiles.kernel_spec import LINEAR
 from fastsvm._tiles.pair_sums import PairWeights
+from fastsvm._tiles.points import ALWAYS_DENSE
 
 ATTRIBUTE_NAMES = "support_", "support_vectors_", "n_support_", "dual_coef_"
 _MANY_PAIRS = 1000
@@ -86,8 +88,9 @@ class KernelExpansion:
             return GPUPredictor(kernel, vectors, self.coefficients(terms), device.open_gpu())
         by_pairs = self._pair_weights(terms)
         is_small = max(shape[1] - 1, self.support.max(initial=0)) < SMALL_ROWS  # as it is if the training rows were few
-        if is_small and not (by_pairs or is_sparse or kernel.is_general):
-            return SmallPredictor(kernel, vectors, terms)
+        is_small &= not is_sparse or math.prod(vectors.shape) < ALWAYS_DENSE
+        if is_small and not (by_pairs or kernel.is_general):
+            return SmallPredictor(kernel, to_dense(vectors), terms)
         return TilePredictor(kernel, vectors, self.coefficients(terms), allowed_error, by_pairs)
 
     def _pair_weights(self, terms: Terms) -> PairWeights | None:

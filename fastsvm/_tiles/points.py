@@ -18,6 +18,7 @@ from fastsvm._native.arrays import Array, Data, Index, Vector, arange, chunks, i
 from fastsvm._native.jit import compiled
 from fastsvm._native.simd import element
 
+ALWAYS_DENSE = 50_000  # values; with fewer, finding the zeros takes longer than multiplying them
 _SAMPLE_ROWS, _FEW_ROWS = 1024, 8
 _MOST_PROMOTED = 64  # sparse columns that may be made dense only because their values are large
 _LARGE_VALUE = 1e3  # in length scales; the sparse part uses |x|^2 + |y|^2 - 2 x.y, which cancels beyond this
@@ -117,7 +118,7 @@ class Layout:
             columns, column_of = distinct_columns(X)
             density = np.bincount(column_of, minlength=len(columns)) / max(1, X.shape[0])
             large = np.unique(column_of[np.abs(X.data) > _LARGE_VALUE * length_scale])
-        elif X.size < 50_000 or np.count_nonzero(few := X[spaced(len(X), _FEW_ROWS)]) > 0.9 * few.size:
+        elif X.size < ALWAYS_DENSE or np.count_nonzero(few := X[spaced(len(X), _FEW_ROWS)]) > 0.9 * few.size:
             return cls()
         else:
             columns = arange(X.shape[1])

@@ -27,6 +27,7 @@ from fastsvm._training.schedule import Schedule
 from fastsvm._training.solving import Solver, starts_of
 
 _MIXED_ROWS = 8000
+_LEAST_STARTED = 100  # coefficients; with fewer, solving a fold afresh is quicker than preparing its start
 _FOLD_TOL = 0.02  # the held-out scores set only a slope and some offsets, so they need not be very accurate
 
 
@@ -91,12 +92,13 @@ def _score_fold(
     fit: Fit, matrix: KernelMatrix, schedule: Schedule, fitted: BinaryModels, fold: Reduction, rows: Index
 ) -> tuple[Vector | None, Status]:
     """See `held_out.ScoreFold`. It starts from the `fitted` models, so if cut short it still remembers `rows`."""
-    if matrix.product_seconds(fitted.segments.sizes.mean()) > fit.seconds_left:
+    if fit.seconds_left < math.inf and matrix.product_seconds(fitted.segments.sizes.mean()) > fit.seconds_left:
         return None, Status.OUT_OF_TIME
     places = matrix.distinct.index_of[rows]
     scored = np.bincount(places, minlength=len(matrix.labels)) > 0
     settings = fit.settings.with_options(tol=max(fit.settings.options.tol, _FOLD_TOL))
-    fit = replace(fit, reduction=fold, settings=settings, starts=starts_of(fitted, counts_steps=False), span=None)
+    starts = starts_of(fitted, counts_steps=False) if len(fitted.rows) >= _LEAST_STARTED else None
+    fit = replace(fit, reduction=fold, settings=settings, starts=starts, span=None)
     _, models, _, _, found = Solver(fit, matrix, scored, schedule).solve_all()
     if not _were_all_begun(models):
         return None, Status.OUT_OF_TIME
@@ -104,9 +106,7 @@ def _score_fold(
     scores = np.empty(len(members))
     scores[np.lexsort((places[members], segments.owners))] = found  # which are in the order of the distinct rows
     # With a small C, one row more or less in a class swings the intercept by more than the scores vary.
-    return scores + segments.spread(fitted.midpoints - models.midpoints), held_out.limit_reached(
-        models.convergence.status
-    )
+    return scores + segments.spread(fitted.midpoints - models.midpoints), held_out.limit_reached(statuses)
 
 
 def _join(fit: Fit, binary: BinaryModels) -> KernelExpansion:

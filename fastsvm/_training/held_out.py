@@ -3,7 +3,7 @@
 Held-out scores are one vector, with each problem's scores for its own rows end to end, as `Members.of` lists them.
 """
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, TypeAlias
 
@@ -59,11 +59,9 @@ def calibrate(
     return fit_to_scores(held.take(np.flatnonzero(is_scored)), scores[is_scored[members]]), status
 
 
-def limit_reached(statuses: Container[Status]) -> Status:
-    return max(
-        (limit for limit in (Status.OUT_OF_ITERATIONS, Status.OUT_OF_TIME) if limit in statuses),
-        default=Status.CONVERGED,
-    )
+def limit_reached(statuses: Iterable[int]) -> Status:
+    limits = {Status.OUT_OF_ITERATIONS, Status.OUT_OF_TIME}.intersection(statuses)
+    return Status(max(limits, default=Status.CONVERGED))
 
 
 def fit_to_scores(held: Reduction, scores: Vector) -> Classes:

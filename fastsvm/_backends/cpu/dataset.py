@@ -1,5 +1,6 @@
 """A training matrix in this process."""
 
+import math
 import mmap
 import tempfile
 from contextlib import suppress
@@ -17,7 +18,7 @@ from fastsvm._native.threads import ThreadPool
 from fastsvm._tiles.bounds import KernelBounds
 from fastsvm._tiles.duplicates import first_copies, without_copies
 from fastsvm._tiles.kernel_spec import KernelSpec
-from fastsvm._tiles.points import Layout, Points, distinct_columns
+from fastsvm._tiles.points import ALWAYS_DENSE, Layout, Points, distinct_columns
 
 _MOST_KEPT_MOMENTS = 1 << 16
 
@@ -101,7 +102,8 @@ class HostDataset(Dataset):
         return HostDesign(readable(X), pool), slice(None)
 
     def prepare(self, kernel: KernelSpec, rows: Index, labels: Vector, centred: bool, budget: MemoryBudget) -> Prepared:
-        points = self._points(kernel, budget)
+        is_tiny = len(rows) <= SMALL_ROWS and math.prod(self.shape) < ALWAYS_DENSE and sp.issparse(self.X)
+        points = Points(self.X.toarray(order="C")) if is_tiny else self._points(kernel, budget)
         if len(rows) <= SMALL_ROWS:  # all the rest is for float32 and the outer loop
             return Prepared(points, KernelBounds.measure(kernel, points, rows, centred, quantise=False))
         bounds = KernelBounds.measure(kernel, points, rows, centred).for_training(rows)
