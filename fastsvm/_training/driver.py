@@ -106,7 +106,8 @@ def _score_fold(
     scores = np.empty(len(members))
     scores[np.lexsort((places[members], segments.owners))] = found  # which are in the order of the distinct rows
     # With a small C, one row more or less in a class swings the intercept by more than the scores vary.
-    return scores + segments.spread(fitted.midpoints - models.midpoints), held_out.limit_reached(statuses)
+    scores += segments.spread(fitted.midpoints - models.midpoints)
+    return scores, held_out.limit_reached(models.convergence.status.tolist())
 
 
 def _join(fit: Fit, binary: BinaryModels) -> KernelExpansion:

@@ -16,7 +16,8 @@ from fastsvm._tiles.points import Points
 def test_squares_and_rectangles_have_the_oracles_values(kernel, count, width):
     rng = np.random.default_rng(count)
     X, Y, (centre, scale) = rng.normal(size=(2 * count, width)), rng.normal(size=(13, width)), rng.random((2, width))
-    rows, spec = rng.permutation(2 * count)[:count], _checks.kernel_spec(kernel, 1 / width, 0.5 * (kernel != "linear"), 3)
+    rows = rng.permutation(2 * count)[:count]
+    spec = _checks.kernel_spec(kernel, 1 / width, 0.5 * (kernel != "linear"), 3)
     seen, other = (X[rows] - centre) * scale, (Y - centre) * scale
     with ThreadPool(1) as pool:
         triangle, rectangle = (small_tile.compare_rows(spec, X, rows, centre, pool, scale, each) for each in (None, Y))
