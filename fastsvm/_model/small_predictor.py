@@ -9,7 +9,7 @@ from fastsvm._native.threads import ThreadPool
 from fastsvm._tiles.kernel_spec import KernelSpec
 from fastsvm._tiles.small_tile import compare_rows, kernel_values, weighted_sums
 
-_PIECE_VALUES = 1 << 16  # kernel values, which should stay in the processor's cache until they are summed
+_PIECE_VALUES = 1 << 18  # kernel values; with fewer the Python counts, and more would leave the processor's cache
 
 
 class SmallPredictor(Predictor):

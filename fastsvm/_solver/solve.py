@@ -64,7 +64,9 @@ def _try_whole(problem: Problem, alpha: Vector, gram: Gram, options: Options, mo
         return monitor.has_time_for(0.0)
 
     batch = Batch(replace(problem, start=alpha), segments, [gram.matrix[:size]], [1])
-    results = solve_stored(batch, margin * options.tol, monitor.pool, monitor.steps_left(passes * size), may_go_on)
+    results = solve_stored(
+        batch, margin * options.tol, monitor.pool, monitor.max_steps - steps, may_go_on, passes * size
+    )
     may_go_on(results)  # which counts the last steps
     if np.isfinite((record := results.records[0])["violation"]):
         errors = results.error_bounds(gram.traits.error_factors[gram.indices[problem.rows]], segments)

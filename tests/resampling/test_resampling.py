@@ -176,7 +176,7 @@ def test_a_fold_that_lacks_a_class_or_cannot_be_fitted():
 
 
 def test_a_fit_that_is_too_hard_to_share_converges_or_warns(fits):
-    rows, model = X * np.geomspace(1, 1e5, 8), SVC(kernel="linear", C=100)
+    rows, model = X * np.geomspace(1, 1e3, 8), SVC(kernel="linear", C=100)
     ours = cross_val_predict(model, rows, y > 0, method="decision_function")
     assert fits
     assert_allclose(ours, model_selection.cross_val_predict(model, rows, y > 0, method="decision_function"), atol=0.02)

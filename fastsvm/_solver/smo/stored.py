@@ -21,7 +21,8 @@ from fastsvm._solver.qp.problem import Problem, Solution, Status, Variables
 from fastsvm._solver.smo.steps import run_smo, smo_state
 from fastsvm._solver.state.rounding import ALLOWED_ERROR, FLOAT_SPACING, MARGIN
 
-_STEPS_PER_VARIABLE = 30  # a problem that needs more is ill-conditioned, and Newton's method is quicker
+# To measure these again: python -m benchmarks.races.small
+_STEPS_PER_VARIABLE = 10  # a problem that needs more is ill-conditioned, and Newton's method is quicker
 _FLOAT32_REDUCTION = 1e-4  # of the violation, which is all that one run of SMO can resolve
 _MOST_VALUES = 1 << 30  # that one run of SMO reads, as nothing can interrupt it
 _VALUES_PER_CALL = int(LONGEST_CHUNK_NS)  # at about a nanosecond each
@@ -74,8 +75,12 @@ def solve_stored(
     pool: ThreadPool,
     max_steps: Array | float = np.inf,
     may_go_on: Callable[[Results], bool] | None = None,
+    allowance: int | None = None,
 ) -> Results:
-    """Solve from `problem.start`, which is updated in place. `may_go_on` is asked every few milliseconds."""
+    """Solve from `problem.start`, which is updated in place.
+
+    `may_go_on` is asked at each pause. The usual `allowance` of steps costs about as much as the outer loop would.
+    """
     problem, segments, matrices, n_on_each, scored, follows = batch
     count, size = segments.count, len(matrices[0])
     rows, linear = problem.rows, problem.linear
@@ -92,7 +97,7 @@ def solve_stored(
             linear, *fields = (_spread(values, places, count * size) for values in (linear, *own))
             variables, rows, segments = Variables(*fields), np.tile(arange(size), count), Segments([size] * count)
     largest = int(segments.sizes.max())
-    allowance = int(max(SMALL_PROBLEM_NS / smo_ns(1, largest, 8), _STEPS_PER_VARIABLE * largest))
+    allowance = allowance or int(max(SMALL_PROBLEM_NS / smo_ns(1, largest, 8), _STEPS_PER_VARIABLE * largest))
     records = np.zeros(count, _RECORD)
     records["end"], records["least_scale"], records["violation"] = segments.edges[1:], problem.least_scale, np.inf
     records["allowance"], records["max_steps"] = allowance, np.minimum(max_steps, allowance)
