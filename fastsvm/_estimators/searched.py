@@ -3,9 +3,9 @@
 import copy
 import time
 from collections.abc import Mapping
+from numbers import Real
 from typing import Any, Self
 
-import numpy as np
 from sklearn.base import is_classifier
 
 from fastsvm import _checks
@@ -33,7 +33,7 @@ class PlainLearner:
     def can_share(self) -> bool:
         svm = self._svm
         is_plain = svm.max_iter == -1 and svm.max_time is None and getattr(svm, "device", "cpu") == "cpu"
-        is_single = not np.ndim(getattr(svm, "quantile", 0.5))
+        is_single = all(isinstance(getattr(svm, name, 0), Real) for name in ("C", "epsilon", "quantile"))
         return is_plain and is_single and not (_checks.wants_probabilities(svm) or _is_function(svm.kernel))
 
     @property

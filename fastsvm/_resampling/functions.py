@@ -20,7 +20,7 @@ from fastsvm._search.metrics import needs_only_predictions, score_batch
 from fastsvm._training.progress import Progress
 
 _METHODS = "predict", "decision_function", "predict_proba", "predict_log_proba"
-_MOST_INDICES = 1 << 20  # in the splits of the permutations that are under way
+_MOST_INDICES = 1 << 20  # in the splits of the permutations that are under way, or more if the matrices are large
 
 
 def cross_val_score(
@@ -76,13 +76,11 @@ def cross_val_score(
         _checks.number('error_score, unless it is "raise",', error_score)
     jobs = _jobs(_splitter(estimator, y, cv), X, y, groups)
     with _progress(verbose, len(jobs), "cross_val_score") as progress:
-        scores = _shared_scores(
-            _scored_study(estimator, X, y, params, len(jobs), n_jobs, scoring), jobs, scoring, progress
-        )
+        scores = _shared_scores(_scored_study(estimator, X, y, params, n_jobs, scoring), jobs, scoring, progress)
         if left := [number for number, score in enumerate(scores) if score is None]:
             # scikit-learn raises an error if every fit fails, so it also gets one that is known not to.
             left += [number for number, score in enumerate(scores) if score is not None][:1]
-            splits = _CountedSplits([jobs[number].split for number in left], progress)
+            splits = _Splits([jobs[number] for number in left], progress)
             for number, score in zip(
                 left, model_selection.cross_val_score(estimator, X, y, cv=splits, **options), strict=True
             ):
@@ -133,10 +131,10 @@ def cross_val_predict(
     if not np.array_equal(np.sort(held_out), jobs[0].order):
         raise ValueError("cross_val_predict only works for partitions: cv must hold out each row exactly once.")
     if not _has_same_columns(y, jobs, method):
-        return model_selection.cross_val_predict(estimator, X, y, cv=[job.split for job in jobs], **by_sklearn)
+        return model_selection.cross_val_predict(estimator, X, y, cv=_Splits(jobs, Progress()), **by_sklearn)
     with _progress(verbose, len(jobs), "cross_val_predict") as progress:
         found: list[Any] = [None] * len(jobs)
-        if hasattr(estimator, method) and (study := Study.of(estimator, X, y, params or {}, len(jobs), n_jobs)):
+        if hasattr(estimator, method) and (study := Study.of(estimator, X, y, params or {}, n_jobs)):
             found = study.run(
                 jobs, lambda batch, _: batch.fits.split(getattr(batch.estimator, method)(batch.scores)), progress
             )
@@ -204,11 +202,12 @@ def permutation_test_score(
     first = _jobs(splitter, X, y, groups)
     shuffles = _shuffles(len(first[0].order), groups, check_random_state(random_state))
     permutations = chain([first], (_jobs(splitter, X, y, groups, order) for order in islice(shuffles, count - 1)))
-    study = _scored_study(estimator, X, y, params, count * len(first), n_jobs, scoring)
+    study = _scored_study(estimator, X, y, params, n_jobs, scoring)
     options = {"scoring": scoring, "params": params, "error_score": "raise"}
-    means = []
+    n_rows, means = len(first[0].order), []
+    n_at_once = chunk_rows(len(first) * n_rows, max(_MOST_INDICES, min(n_rows**2 // 8, 16 * _MOST_INDICES)))
     with _progress(verbose, count * len(first), "permutation_test_score") as progress:
-        while some := list(islice(permutations, chunk_rows(len(first) * len(first[0].order), _MOST_INDICES))):
+        while some := list(islice(permutations, n_at_once)):
             found = iter(_shared_scores(study, list(chain(*some)), scoring, progress))
             scores = [{job: next(found) for job in jobs} for jobs in some]
             left = [(own, jobs) for own in scores if (jobs := [job for job, score in own.items() if score is None])]
@@ -262,8 +261,8 @@ def _shuffles(count: int, groups: Any, random: np.random.RandomState) -> Iterato
         yield order
 
 
-def _scored_study(estimator: Any, X: Any, y: Any, params: Any, n_fits: int, n_jobs: Any, scoring: Any) -> Study | None:
-    return Study.of(estimator, X, y, params or {}, n_fits, n_jobs) if needs_only_predictions(scoring) else None
+def _scored_study(estimator: Any, X: Any, y: Any, params: Any, n_jobs: Any, scoring: Any) -> Study | None:
+    return Study.of(estimator, X, y, params or {}, n_jobs) if needs_only_predictions(scoring) else None
 
 
 def _shared_scores(study: Study | None, jobs: list[Job], scoring: Any, progress: Progress) -> list[Any]:
@@ -274,18 +273,18 @@ def _shared_scores(study: Study | None, jobs: list[Job], scoring: Any, progress:
     return [scores and scores.get("score") for scores in found]
 
 
-class _CountedSplits:
-    """A splitter that moves the progress bar as its splits are taken."""
+class _Splits:
+    """A splitter for some jobs, which moves the progress bar as its splits are taken."""
 
-    def __init__(self, splits: list[Any], progress: Progress) -> None:
-        self._splits, self._progress = splits, progress
+    def __init__(self, jobs: list[Job], progress: Progress) -> None:
+        self._jobs, self._progress = jobs, progress
 
     def get_n_splits(self, *_: Any, **__: Any) -> int:
-        return len(self._splits)
+        return len(self._jobs)
 
-    def split(self, *_: Any, **__: Any) -> Iterator[Any]:
-        for split in self._splits:
-            yield split
+    def split(self, *_: Any, **__: Any) -> Iterator[tuple[Index, Index]]:
+        for job in self._jobs:
+            yield job.split
             self._progress.advance()
 
 
@@ -294,7 +293,7 @@ def _has_same_columns(y: Any, jobs: list[Job], method: str) -> bool:
     if y is None or method == "predict" or np.ndim(y) != 1:
         return y is None or np.ndim(y) == 1
     labels = np.unique(y, return_inverse=True)[1]
-    return all(np.bincount(labels[job.train], minlength=labels.max() + 1).all() for job in jobs)
+    return all(np.bincount(labels[job.split[0]], minlength=labels.max() + 1).all() for job in jobs)
 
 
 def _in_order(calls: Iterator[Any], **options: Any) -> Iterator[Any]:
@@ -305,7 +304,7 @@ def _in_order(calls: Iterator[Any], **options: Any) -> Iterator[Any]:
 
 def _score_alone(estimator: Any, X: Any, y: Any, jobs: list[Job], options: dict[str, Any]) -> Vector:
     """The jobs are those of one permutation."""
-    splits = [job.split for job in jobs]
+    splits = _Splits(jobs, Progress())
     return model_selection.cross_val_score(estimator, X, take_rows(y, jobs[0].order), cv=splits, **options)
 
 
@@ -315,5 +314,5 @@ def _predict_alone(estimator: Any, X: Any, y: Any, job: Job, params: Any, method
     (fitted,) = model_selection.cross_validate(estimator, X, y, cv=[job.split], **options)["estimator"]
     rows = take_rows(X, job.test)
     return getattr(fitted, method)(
-        _checks.matrix(rows)[:, job.train] if get_tags(estimator).input_tags.pairwise else rows
+        _checks.matrix(rows)[:, job.split[0]] if get_tags(estimator).input_tags.pairwise else rows
     )

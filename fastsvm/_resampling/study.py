@@ -1,7 +1,6 @@
 """Turns the fits of a resampling function into trials, as far as they can share anything."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from typing import Any, Self
@@ -21,12 +20,12 @@ from fastsvm._estimators.regressors import SVR, NuSVR, QuantileSVR
 from fastsvm._estimators.searched import PlainLearner
 from fastsvm._native.arrays import Array, Index, arange
 from fastsvm._native.threads import ThreadPool
+from fastsvm._search.candidates import KERNELS_WITH_GAMMA
 from fastsvm._search.trials import ALWAYS_SHARED, Batched, Split, Trial, Trials, threads_for_trials
 from fastsvm._search.views import Standardised, View, stacked
-from fastsvm._solver.qp.models import BinaryModels
 from fastsvm._training.progress import Progress
 
-_ROWS_PER_FIT = 100  # beyond ALWAYS_SHARED rows, there must be a fit for every so many
+_ROWS_PER_FIT = 100  # beyond ALWAYS_SHARED rows, a kernel matrix must serve a fit for every so many
 _MOST_LEFT_OUT = 0.1  # of the rows; folds that keep more start from the solution on all of them
 _LOOSEST_FOR_STARTS = 1e-3  # a start leaves its mark within `tol`, and that solution has seen the held-out rows
 # These never read y. Any other step may, and is fitted again for each permutation.
@@ -39,24 +38,26 @@ _BLIND_STEPS = {
 }
 
 
-@dataclass(frozen=True, eq=False)
 class Job:
-    """One fit. Those of one permutation have the same object as their `order`."""
+    """One fit. Those of one permutation have the same object as their `order`, the row whose label each row gets."""
 
-    order: Index  # the row whose label each row gets
-    train: Index
-    test: Index
+    def __init__(self, order: Index, train: Index, test: Index) -> None:
+        self.order, self.test, self.n_train = order, test, len(train)
+        self._train: Index | None = None  # all the other rows, of which leave-one-out would keep a square's worth
+        if self.n_train < (1 - _MOST_LEFT_OUT) * len(order) or not np.array_equal(train, self.split[0]):
+            self._train = train
+        self.key = None if self._train is None else train.tobytes(), test.tobytes()
 
     @property
     def split(self) -> tuple[Index, Index]:
-        return self.train, self.test
+        return np.delete(arange(len(self.order)), self.test) if self._train is None else self._train, self.test
 
 
 class Study:
     """An exact estimator, alone or at the end of a pipeline, with its data."""
 
     @classmethod
-    def of(cls, estimator: Any, X: Any, y: Any, params: dict[str, Any], n_fits: int, n_jobs: int | None) -> Self | None:
+    def of(cls, estimator: Any, X: Any, y: Any, params: dict[str, Any], n_jobs: int | None) -> Self | None:
         """None if the fits have nothing to share, or if the input has a fault that an ordinary fit should name."""
         if n_jobs is not None:
             SVC(n_jobs=n_jobs)._check_machine()
@@ -71,7 +72,7 @@ class Study:
             study = cls(clone(svm), steps, X, y, params.get(weights_name), n_jobs)
         except (TypeError, ValueError):
             return None
-        return study if study._n_threads and study._count <= max(ALWAYS_SHARED, _ROWS_PER_FIT * n_fits) else None
+        return study if study._n_threads else None
 
     def __init__(self, svm: KernelSVM, steps: Any, X: Any, y: Any, sample_weight: Any, n_jobs: int | None) -> None:
         self._learner = PlainLearner(svm)
@@ -89,16 +90,22 @@ class Study:
         if dataset is not None and not dataset.in_this_process:
             raise ValueError("The rows are not at hand.")
         self._whole = View(dataset.shape, lambda: dataset) if steps is None and dataset is not None else None
-        self._may_start = svm.tol <= _LOOSEST_FOR_STARTS
+        self._may_start = steps is None and svm.tol <= _LOOSEST_FOR_STARTS
+        scales_gamma = isinstance(svm.kernel, str) and svm.kernel in KERNELS_WITH_GAMMA and svm.gamma == "scale"
+        self._has_one_matrix = steps is None and not scales_gamma
         self._n_threads = threads_for_trials(self._targets, svm.n_jobs if n_jobs is None else n_jobs, svm._budget())
 
     def run(self, jobs: list[Job], measure: Callable[[Batched, list[Array]], Any], progress: Progress) -> list[Any]:
         """For each job, what `measure` makes of a batch and its held-out labels, or None if it must be fitted alone."""
-        alike: dict[Any, list[Job]] = {}
+        by_split: dict[Any, list[Job]] = {}
         for job in jobs:
-            key = job.train.tobytes(), job.test.tobytes(), None if self._is_blind else id(job.order)
-            alike.setdefault(key, []).append(job)
-        ordered, labels = list(chain(*alike.values())), self._targets.as_given()
+            by_split.setdefault((job.key, self._is_blind or id(job.order)), []).append(job)
+        starts_warm = self._may_start and min(job.n_train for job in jobs) >= (1 - _MOST_LEFT_OUT) * self._count
+        least = self._count / _ROWS_PER_FIT if self._count > ALWAYS_SHARED * (1 + starts_warm) else 0
+        groups = [own for own in by_split.values() if len(jobs if self._has_one_matrix else own) >= least]
+        ordered, labels = list(chain(*groups)), self._targets.as_given()
+        orders = {id(job.order): job.order for job in ordered}
+        targets = {key: self._targets.take(order) for key, order in orders.items()}
 
         def measure_batch(batch: Batched) -> Any:
             return measure(batch, [labels[ordered[number].order[ordered[number].test]] for number in batch.trials])
@@ -106,35 +113,26 @@ class Study:
         with ThreadPool(self._n_threads) as pool, self._learner.budget() as budget:
             # The user's steps run in order on this thread, as they may draw from NumPy's global random numbers.
             runner = Trials(pool, budget, progress, in_parallel=self._dataset is not None)
-            starts = self._starts(runner, jobs)
+            starts = {}
+            if starts_warm and self._whole is not None:
+                everything = Split(self._whole, lambda: self._weights, arange(1))
+                found = runner.solutions([Trial(self._learner, everything, each) for each in targets.values()])
+                starts = dict(zip(targets, found, strict=True))
             trials = []
-            for own in alike.values():
-                split = self._split(own[0])
-                for job in own:
-                    rows = job.order if self._dataset is not None else job.order[np.concatenate(job.split)]
-                    trials.append(
-                        Trial(self._learner, split, self._targets.take(rows), start=starts.get(id(job.order)))
-                    )
+            for split, job in ((split, job) for own in groups for split in [self._split(own[0])] for job in own):
+                own_targets = targets[key := id(job.order)]
+                own_targets = own_targets if self._dataset else own_targets.take(np.concatenate(job.split))
+                trials.append(Trial(self._learner, split, own_targets, start=starts.get(key)))
             results = dict(zip(ordered, runner.measure(trials, measure_batch), strict=True))
-        return [results[job][0].value if results[job] else None for job in jobs]
-
-    def _starts(self, runner: Trials, jobs: list[Job]) -> dict[int, BinaryModels | None]:
-        """For each order of the labels, the solution on all the rows, if the folds are near enough to it."""
-        is_near = min(len(job.train) for job in jobs) >= (1 - _MOST_LEFT_OUT) * self._count
-        if self._whole is None or not (is_near and self._may_start):
-            return {}
-        orders = {id(job.order): job.order for job in jobs}
-        everything = Split(self._whole, self._weights, arange(1))
-        trials = [Trial(self._learner, everything, self._targets.take(order)) for order in orders.values()]
-        return dict(zip(orders, runner.solutions(trials), strict=True))
+        return [own[0].value if (own := results.get(job)) else None for job in jobs]
 
     def _split(self, job: Job) -> Split:
-        train, test = job.split
-        if self._dataset is not None:
-            view = self._whole or View(self._dataset.shape, partial(Standardised, self._dataset.X, train))
-            return Split(view, self._weights * np.bincount(train, minlength=self._count), test)
-        view = View((len(train) + len(test), 1), partial(self._transformed, job))
-        return Split(view, np.append(self._weights[train], np.zeros(len(test))), len(train) + arange(len(test)))
+        if (dataset := self._dataset) is not None:
+            view = self._whole or View(dataset.shape, lambda: Standardised(dataset.X, job.split[0]))
+            return Split(view, lambda: self._weights * np.bincount(job.split[0], minlength=self._count), job.test)
+        count = job.n_train + len(job.test)
+        weights = np.append(self._weights[job.split[0]], np.zeros(len(job.test)))
+        return Split(View((count, 1), partial(self._transformed, job)), lambda: weights, arange(job.n_train, count))
 
     def _transformed(self, job: Job) -> Dataset:
         train, test = job.split

@@ -14,7 +14,7 @@ from fastsvm.kernels import _is_function, _Kernel
 
 Candidate: TypeAlias = dict[str, Any]  # parameters of the plain estimator
 
-_KERNELS_WITH_GAMMA = [kind.name for kind in KINDS if "gamma" in kind.uses]
+KERNELS_WITH_GAMMA = [kind.name for kind in KINDS if "gamma" in kind.uses]
 
 
 def make_candidates(
@@ -33,7 +33,7 @@ def make_candidates(
     Cs = _grid("Cs", Cs, 8, units / 16, units * 1024)
     for kernel in kernels:
         grid = {"kernel": [kernel], "C": Cs}
-        if kernel in _KERNELS_WITH_GAMMA if isinstance(kernel, str) else gammas is not None and has_gamma(kernel):
+        if kernel in KERNELS_WITH_GAMMA if isinstance(kernel, str) else gammas is not None and has_gamma(kernel):
             unit = gamma_for("scale", kernel) if is_default_range(gammas) else 1.0
             grid["gamma"] = _grid("gammas", gammas, 6, unit / 64, unit * 16)
         for point in ParameterGrid(grid):

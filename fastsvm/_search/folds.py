@@ -71,10 +71,10 @@ class Fold:
         dataset, targets, count = self.data.dataset, self.data.targets, len(self.held_out.y)
         if self.held_out.X is dataset and self.held_out.rows is not None:
             view = views.setdefault(dataset, View(dataset.shape, lambda: dataset))
-            return Split(view, self._weights(), self.held_out.rows), targets
+            return Split(view, self._weights, self.held_out.rows), targets
         shape = dataset.shape[0] + count, dataset.shape[1]
         view = views[self] = View(shape, lambda: stacked(dataset.X, _checks.matrix(self.held_out.arguments()[0])))
-        split = Split(view, np.append(self._weights(), np.zeros(count)), arange(dataset.shape[0], shape[0]))
+        split = Split(view, lambda: np.append(self._weights(), np.zeros(count)), arange(dataset.shape[0], shape[0]))
         return split, targets._replace(labels=np.append(targets.labels, np.zeros(count)))
 
     def _weights(self) -> Vector:

@@ -28,6 +28,7 @@ from fastsvm._search.learner import Learner
 from fastsvm._search.views import Matrix, OpenView, View
 from fastsvm._solver.qp.models import BinaryModels, Convergence, TrainingRows
 from fastsvm._solver.smo.stored import Batch, solve_stored
+from fastsvm._tiles.kernel_spec import SIGMOID, KernelSpec
 from fastsvm._training.fit import Settings
 from fastsvm._training.multiclass import multiclass_way
 from fastsvm._training.problems import training_rows
@@ -43,7 +44,7 @@ _BYTES_PER_ENTRY = 250
 @dataclass(frozen=True, eq=False)
 class Split:
     view: View
-    weights: Vector  # for each row of the view; zero unless it is trained on
+    weights: Callable[[], Vector]  # for each row of the view; zero unless it is trained on
     test: Index
 
 
@@ -130,13 +131,15 @@ class Trials:
         return results
 
     def solutions(self, trials: list[Trial]) -> list[BinaryModels | None]:
-        """What can be the `start` of other trials."""
+        """What can be the `start` of other trials. With an indefinite kernel, a start could decide the solution."""
         found: list[BinaryModels | None] = [None] * len(trials)
 
         def finish(batch: list[_Ready], began: float) -> None:
             models, count = self._solve(batch)[0], len(batch[0].reduction.problems)
             for place, each in enumerate(batch):
-                found[each.number] = models.take(arange(place * count, (place + 1) * count))
+                kernel = each.settings.kernel
+                if isinstance(kernel, KernelSpec) and all(k.kind != SIGMOID and k.coef0 >= 0 for k in kernel.factors):
+                    found[each.number] = models.take(arange(place * count, (place + 1) * count))
 
         self._run(trials, finish)
         return found
@@ -158,21 +161,19 @@ class Trials:
 
     def _prepare(self, task: list[tuple[int, Trial, OpenView]]) -> Iterator[_Ready]:
         """The settings come from a split's training rows, and not from their labels. So permutations share them."""
-        known: tuple[Any, ...] = (None, None)
+        last = None
         task.reverse()
         while task:  # which lets go of each view as soon as it can
             number, trial, view = task.pop()
             learner, split = trial[:2]
             try:
-                reduction = learner.reduction(trial.targets, split.weights)
-                if known[:2] != (learner, split) or reduction.pending != known[2] or learner.weighs_classes:
-                    fit = learner.to_fit(view.dataset(), reduction, self._pool, self._budget)
-                    known = learner, split, reduction.pending, multiclass_way(fit), fit.settings
-                    known += (view.matrix(fit.settings.kernel),)
+                reduction = learner.reduction(trial.targets, split.weights())
+                if last != (key := (learner, split, reduction.pending)) or learner.weighs_classes:
+                    last, fit = None, learner.to_fit(view.dataset(), reduction, self._pool, self._budget)
+                    way, settings, matrix = multiclass_way(fit), fit.settings, view.matrix(fit.settings.kernel)
+                    last = key
             except ValueError:
-                known = (None, None)
                 continue
-            way, settings, matrix = known[3:]
             is_hard = not trial.Cs and getattr(settings.formulation, "C", 0) == np.inf
             if way != "mixed" and len(split.test) and not is_hard:
                 yield _Ready(number, trial, reduction.in_pairs() if way == "ovo" else reduction, settings, matrix)
@@ -180,7 +181,7 @@ class Trials:
     def _solve(self, batch: list[_Ready]) -> tuple[BinaryModels, Vector, Segments]:
         """The models, and K @ alpha at their held-out rows. They are in the order of trial, problem and C."""
         _, first, reduction, (_, formulation, options, _), _ = batch[0]
-        n_rows, n_Cs, count = len(first.split.weights), len(first.Cs) or 1, len(reduction.problems)
+        n_rows, n_Cs, count = len(reduction.weights), len(first.Cs) or 1, len(reduction.problems)
         labels, weights = np.array([[each.reduction.labels, each.reduction.weights] for each in batch]).swapaxes(0, 1)
         segments, places, targets, weights = training_rows(reduction.problems, labels, weights)
         if first.Cs:

@@ -20,11 +20,12 @@ from fastsvm._training.fit import Fit, Fitted
 from fastsvm._training.limits import within_limits
 from fastsvm._training.matrix import KernelMatrix
 from fastsvm._training.mixing import fit_mixing
+from fastsvm._training.posing import starts_of
 from fastsvm._training.problems import Members
 from fastsvm._training.reduction import Reduction
 from fastsvm._training.samples import Sampler
 from fastsvm._training.schedule import Schedule
-from fastsvm._training.solving import Solver, starts_of
+from fastsvm._training.solving import Solver
 
 _MIXED_ROWS = 8000
 _LEAST_STARTED = 100  # coefficients; with fewer, solving a fold afresh is quicker than preparing its start

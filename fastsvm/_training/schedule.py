@@ -25,7 +25,7 @@ _MOST_IN_LOCKSTEP = 32  # problems, each of which holds about twenty numbers for
 _BUNDLE_ROWS = 512  # a bundle has the pairs between two runs of classes, each with about this many rows
 _BUNDLE_VALUES = 1 << 18  # the most rows that its problems may have between them
 
-Trial = Callable[[Index], Vector]  # for each of these problems, the share that `Screening.first_guess` gives
+ScreeningTrial = Callable[[Index], Vector]  # for each of these problems, the share from `Screening.first_guess`
 
 
 class Bundle(NamedTuple):
@@ -60,7 +60,7 @@ class Schedule(NamedTuple):
         return f"{', '.join(parts)}. Kernel values: {'; '.join(kept)}."
 
 
-def choose_schedule(fit: Fit, matrix: KernelMatrix, members: Members, trial: Trial) -> Schedule:
+def choose_schedule(fit: Fit, matrix: KernelMatrix, members: Members, trial: ScreeningTrial) -> Schedule:
     """Only a sample can show whether screening would pay, so this may call for a `trial`."""
     count, n_rows = len(fit.reduction.problems), len(matrix.labels)
     if n_rows <= matrix.small_rows and _may_bundle(fit):
@@ -81,7 +81,7 @@ def choose_schedule(fit: Fit, matrix: KernelMatrix, members: Members, trial: Tri
     return Schedule([keeping], np.zeros(count, int), in_lockstep, n_at_once, np.full(count, screens), [], by_linear)
 
 
-def _for_shared_rows(fit: Fit, matrix: KernelMatrix, trial: Trial) -> tuple[Keeping, bool, bool]:
+def _for_shared_rows(fit: Fit, matrix: KernelMatrix, trial: ScreeningTrial) -> tuple[Keeping, bool, bool]:
     """What problems that all have the same rows keep, whether they run in lockstep, and whether they are screened."""
     backend = matrix.backend
     count, n_rows = len(fit.reduction.problems), len(matrix.labels)
@@ -111,7 +111,7 @@ def _for_shared_rows(fit: Fit, matrix: KernelMatrix, trial: Trial) -> tuple[Keep
     return usual, False, False
 
 
-def _for_pairs(fit: Fit, matrix: KernelMatrix, members: Members, trial: Trial) -> Schedule:
+def _for_pairs(fit: Fit, matrix: KernelMatrix, members: Members, trial: ScreeningTrial) -> Schedule:
     """A small pair is one block. A larger one is screened, or shares its classes' caches, or has a cache of its own."""
     backend = matrix.backend
     sizes = members.class_sizes[members.pairs].sum(axis=1)

@@ -4,7 +4,6 @@ import math
 import time
 from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,9 +12,8 @@ from fastsvm._gram.lockstep import answer_all, run_in_lockstep, sharing_sweeps
 from fastsvm._gram.seam import Gram, Request, ScreenedGram, Solving
 from fastsvm._native.arrays import Array, Index, Vector, arange
 from fastsvm._native.segments import Segments
-from fastsvm._solver.qp.formulations import Formulation
-from fastsvm._solver.qp.models import BinaryModels, Convergence, TrainingRows
-from fastsvm._solver.qp.problem import KnownProduct, Problem, Solution, Status
+from fastsvm._solver.qp.models import BinaryModels, Convergence
+from fastsvm._solver.qp.problem import KnownProduct, Status
 from fastsvm._solver.screening import Screening
 from fastsvm._solver.smo.stored import Batch, solve_stored
 from fastsvm._solver.solve import solve
@@ -23,40 +21,23 @@ from fastsvm._solver.state.monitor import Monitor
 from fastsvm._training.fit import Fit, Start
 from fastsvm._training.linear.start import linear_starts
 from fastsvm._training.matrix import KernelMatrix, Owner
-from fastsvm._training.problems import ClassPair, IndicatorColumn, Members, formulation_of, some_of, training_rows
+from fastsvm._training.posing import Poser, Solved, starts_of
+from fastsvm._training.problems import ClassPair, IndicatorColumn, Members
 from fastsvm._training.schedule import Schedule, choose_schedule
 from fastsvm._training.timetable import Timetable
 
 _ROUGH_SCORE = 0.02  # a bound on its error, which is about ten times the usual one
 _MOST_KNOWN_VALUES = 1 << 21  # in the products that a search carries from one C to the next
 
+
 # What stands for a problem that `max_time` left no time for. Its constant score loses to any class that has a claim.
 _NOT_BEGUN = BinaryModels.constant(-1.0, Convergence.of(math.inf, math.inf, math.nan, math.nan, 0, Status.OUT_OF_TIME))
-
-
-class Solved(NamedTuple):
-    """The models of some problems, with `rows` numbered as in X."""
-
-    numbers: Index
-    models: BinaryModels
-    traces: Sequence[Array] | Array  # see `Monitor.trace`
-    scored: Segments | None = None  # how many rows each problem has scored, in the order of the distinct rows
-    scores: Vector = np.zeros(0)
-
-
-class _Posed(NamedTuple):
-    formulation: Formulation
-    data: TrainingRows
-    problem: Problem
-    distinct: Index  # the rows of `data`, numbered as distinct rows
-    steps: Index | int  # that were spent on each problem's start
 
 
 class Solver:
     """Each problem scores those of its rows that `scored` marks among the distinct rows.
 
-    With `Fit.span`, a row that was trained on is scored roughly as if it had been left out. A fold is given the
-    `schedule` of the fit that it calibrates.
+    A fold is given the `schedule` of the fit that it calibrates.
     """
 
     def __init__(
@@ -64,7 +45,7 @@ class Solver:
     ) -> None:
         self._fit, self._matrix, self._scored = fit, matrix, scored
         self._count = len(fit.reduction.problems)
-        self._weights = matrix.distinct.totals(fit.reduction.weights)
+        self._poser = Poser(fit, matrix)
         self._members = Members(fit.reduction.problems, matrix.labels)
         self._bundled: list[Solved] = []
         self._alone: dict[int, Solved] = {}  # by the outer loop
@@ -110,50 +91,16 @@ class Solver:
         scores = np.concatenate([piece.scores for piece in pieces])[entries]
         return Solved(arange(self._count), models, traces, scored, scores)
 
-    def _pose(self, numbers: Index, members: Index) -> _Posed:
-        """Some problems, from their starts, on a Gram matrix of the distinct rows `members`."""
-        fit = self._fit
-        matrix = self._matrix
-        problems = fit.reduction.problems if len(numbers) == self._count else some_of(fit.reduction.problems, numbers)
-        formulation = formulation_of(problems, fit.settings.formulation)
-        segments, rows, targets, weights = training_rows(problems, matrix.labels[members], self._weights[members])
-        if len(numbers) == 1 and len(self._members.pairs):  # the outer loop takes its rows in increasing order
-            order = rows.argsort()
-            rows, targets, weights = rows[order], targets[order], weights[order]
-        distinct = members[rows]
-        of_X = matrix.distinct.rows[distinct]
-        data = TrainingRows(segments, rows, targets, weights, matrix.backend.sqrt_diagonal[of_X])
-        qp = formulation.to_problem(data)
-        if fit.offsets is not None:
-            qp.linear = qp.linear - fit.offsets[numbers[segments.owners], of_X].repeat(qp.variables_per_row)
-        starts = [self._starts.get(number) for number in numbers.tolist()] if self._starts else []
-        if not starts or not all(starts):
-            return _Posed(formulation, data, qp, distinct, 0)
-        of_X, coef, steps, known = zip(*starts, strict=True)
-        owners = Segments(list(map(len, coef))).owners
-        found = self._on_rows(segments, distinct, owners, matrix.distinct.index_of[np.concatenate(of_X)])
-        formulation.warm_start(data, qp, np.bincount(found + 1, np.concatenate(coef), len(rows) + 1)[1:].astype(float))
-        qp.known = known[0]
-        return _Posed(formulation, data, qp, distinct, np.array(steps))
-
-    def _on_rows(self, segments: Segments, distinct: Index, owners: Index, wanted: Index) -> Index:
-        """Where the distinct rows `wanted` of the problems `owners` are among the entries `distinct`, or -1."""
-        stride = len(self._weights) + 1  # so that a row of -1 is no problem's
-        keys, wanted = segments.owners * stride + distinct, owners * stride + wanted
-        order = keys.argsort(kind="stable")
-        found = order[keys.searchsorted(wanted, sorter=order).clip(max=len(keys) - 1)]
-        return np.where(keys[found] == wanted, found, -1)
-
     def _solve_bundle(self, place: int) -> None:
         """Any problem that this does not solve is left for the outer loop, which goes on from there."""
         fit = self._fit
         matrix = self._matrix
         numbers, members = self.schedule.bundles[place]
         if isinstance(fit.reduction.problems[0], IndicatorColumn):
-            numbers = numbers[[not self._constant_side(number) for number in numbers.tolist()]]
+            numbers = numbers[[not self._poser.constant_side(number) for number in numbers.tolist()]]
         if not len(numbers) or (place and fit.seconds_left < 0):
             return
-        posed = _, data, qp, distinct, spent = self._pose(numbers, members)
+        posed = _, data, qp, distinct, spent = self._poser.pose(numbers, members, self._starts)
         variables, wanted = qp.variables_of(data.segments), None
         if self._scored is not None:
             segments, own = self._members.of(numbers)
@@ -169,32 +116,25 @@ class Solver:
         traces[:, 1, 1], traces[:, 1, 2] = solution.steps, solution.violations
         solution.steps[:] += spent
         with np.errstate(all="ignore"):  # the figures of an unsolved problem may be anything
-            models = self._models(posed, solution)
-            scored = (
-                None
-                if wanted is None
-                else (wanted[0], members[wanted[1]], results.sums / wanted[0].spread(models.units))
-            )
-            solved = self._finish(numbers, posed, models, traces, scored)
-        is_done = self._is_done[numbers] = solution.status == 0
-        if n_left := len(numbers) - int(np.count_nonzero(is_done)):
-            for number, start in zip(
-                numbers[~is_done].tolist(), starts_of(solved.models.take(np.flatnonzero(~is_done))), strict=True
-            ):
-                self._starts[number] = start
+            models = self._poser.models(posed, solution)
+            scored = wanted and (wanted[0], members[wanted[1]], results.sums / wanted[0].spread(models.units))
+            solved = self._poser.finish(numbers, posed, models, traces, scored)
+        self._is_done[numbers] = solution.status == 0
+        if len(left := solution.status.nonzero()[0]):
+            self._starts.update(zip(numbers[left].tolist(), starts_of(solved.models.take(left)), strict=True))
         self._bundled.append(solved)
-        fit.progress.advance(len(numbers) - n_left)
+        fit.progress.advance(len(numbers) - len(left))
 
     def _try_screening(self, numbers: Index) -> Vector:
-        """See `Trial`."""
+        """See `ScreeningTrial`."""
         fit = self._fit
         shares = np.zeros(len(numbers))
 
         def guess(place: int) -> None:
             monitor = self._monitor(fit.seconds_left)
             members = self._members[number := int(numbers[place])]
-            if fit.seconds_left > 0 and not self._constant_side(number):
-                _, _, qp, distinct, spent = self._pose(numbers[place : place + 1], members)
+            if fit.seconds_left > 0 and not self._poser.constant_side(number):
+                _, _, qp, distinct, spent = self._poser.pose(numbers[place : place + 1], members, self._starts)
                 monitor.steps = int(np.sum(spent))
                 screening = Screening(qp, self._screened(members), fit.settings.options, monitor)
                 alpha, shares[place] = screening.first_guess()
@@ -230,24 +170,16 @@ class Solver:
     def _monitor(self, seconds: float) -> Monitor:
         return Monitor(self._fit.pool, self._fit.settings.options.max_steps, seconds, self._fit.progress.report)
 
-    def _constant_side(self, number: int) -> float | None:
-        """The one target of a column of indicators that are all the same."""
-        problem, labels = self._fit.reduction.problems[number], self._matrix.labels
-        if not isinstance(problem, IndicatorColumn):
-            return None
-        sides = np.unique(problem.targets(labels[problem.weights(labels, self._weights) > 0]))
-        return None if len(sides) == 2 else float(sides.max(initial=-1.0))
-
     def _solve(self, number: int, monitor: Monitor) -> Solving[Solved]:
         fit = self._fit
         matrix = self._matrix
         options = fit.settings.options
         numbers, members = arange(number, number + 1), self._members[number]
         wanted = arange(0) if self._scored is None else np.flatnonzero(self._scored[members])
-        if side := self._constant_side(number):
+        if side := self._poser.constant_side(number):
             model = BinaryModels.constant(side, Convergence.of(0.0, options.tol, 0.0, 0.0, 0, Status.CONVERGED))
             return Solved(numbers, model, [np.zeros((0, 3))], Segments([len(wanted)]), np.full(len(wanted), side))
-        posed = _, data, qp, _, spent = self._pose(numbers, members)
+        posed = _, data, qp, _, spent = self._poser.pose(numbers, members, self._starts)
         monitor.steps = int(np.sum(spent))
         gram = self._shared_gram or self._pair_gram(number, members)
         if isinstance(gram, ScreenedGram):
@@ -258,7 +190,7 @@ class Solver:
         alpha, gradient = solution.variables[:2]
         if matrix.is_reused and self._count * len(matrix.labels) <= _MOST_KNOWN_VALUES:
             self.known[number] = KnownProduct(alpha, qp.linear - gradient, solution.error_bounds)
-        models = self._models(posed, solution.as_batch())
+        models = self._poser.models(posed, solution.as_batch())
         sums, is_unknown = np.zeros(len(wanted)), np.ones(len(wanted), bool)
         if fit.span is not None and self._scored is not None:  # the gradient has their scores
             own = np.searchsorted(data.rows, wanted)
@@ -273,51 +205,7 @@ class Solver:
         if isinstance(solution.gram, PairGram) and not matrix.is_reused and fit.random is None:  # no fold will follow
             solution.gram.release()
         scored = None if self._scored is None else (Segments([len(wanted)]), members[wanted], sums)
-        return self._finish(numbers, posed, models, [np.array(monitor.trace)], scored)
-
-    def _models(self, posed: _Posed, solution: Solution) -> BinaryModels:
-        """Only calibration, and the warning of a class that one-vs-rest cannot see, need them described."""
-        formulation, data, qp, _, _ = posed
-        models, classes = formulation.to_models(data, qp, solution), self._fit.reduction.classes
-        if classes is not None and (self._fit.random is not None or (self._count > 1 and not classes.pairwise)):
-            models.describe(data, (qp.linear - solution.variables.gradient) / data.segments.spread(models.units))
-        return models
-
-    def _finish(
-        self,
-        numbers: Index,
-        posed: _Posed,
-        models: BinaryModels,
-        traces: Sequence[Array] | Array,
-        scored: tuple[Segments, Index, Vector] | None,
-    ) -> Solved:
-        """Turn a formulation's models into those of the rows of X. `scored` has K @ coef at some distinct rows."""
-        fit = self._fit
-        distinct = self._matrix.distinct
-        formulation, data, _, rows, _ = posed
-        wanted, scores = None, np.zeros(0)
-        if scored is not None:
-            wanted, places, sums = scored
-            scores = sums + wanted.spread(models.intercepts)
-            if fit.span is not None:
-                own = self._on_rows(data.segments, rows, wanted.owners, places)
-                scores -= (fit.span * models.coef[own] / np.maximum(data.weights[own], 1)).clip(-1, 1)
-        support = models.coef.nonzero()[0]
-        segments = models.segments = data.segments.keep(support)
-        models.rows, models.coef = distinct.rows[rows[support]], models.coef[support]
-        # The solver saw centred data and no constant in a linear kernel. Account for both.
-        models.intercepts -= self._matrix.backend.centring_offsets(segments, models.rows, models.coef)
-        if (constant := fit.settings.kernel.linear_constant) and not formulation.sums_to_zero:
-            totals = segments.totals(models.coef)
-            models.intercepts -= constant * totals
-            models.convergence.objective[:] -= constant * totals**2 / 2
-        if distinct.has_repeats and len(support):
-            # A problem's own class weights multiply those of all the copies of a row alike.
-            bounds = models.bounds[segments.owners, (models.coef > 0).astype(np.int64)]
-            bounds *= data.weights[support] / self._weights[rows[support]]
-            shared = distinct.share_out(rows[support], models.coef, bounds, fit.reduction.weights)
-            models.segments, models.rows, models.coef = segments.keep(shared[0]), *shared[1:]
-        return Solved(numbers, models, traces, wanted, scores)
+        return self._poser.finish(numbers, posed, models, [np.array(monitor.trace)], scored)
 
     @cached_property
     def _shared_gram(self) -> Gram | None:
@@ -337,8 +225,3 @@ class Solver:
     def _screened(self, members: Index) -> ScreenedGram:
         assert self._matrix.screen is not None
         return self._matrix.screen.gram(self._matrix.distinct.rows[members])
-
-
-def starts_of(models: BinaryModels, counts_steps: bool = True) -> list[Start]:
-    rows, coef = models.segments.split(models.rows), models.segments.split(models.coef)
-    return list(map(Start, rows, coef, (models.convergence.steps * counts_steps).tolist()))

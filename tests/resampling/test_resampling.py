@@ -206,6 +206,24 @@ def test_only_a_tight_fit_starts_from_a_solution_that_has_seen_its_held_out_row(
     assert scores.mean() < 0.6
 
 
+def test_an_indefinite_kernel_starts_every_fold_afresh():
+    model, options = (
+        SVC(kernel="sigmoid", gamma=2, coef0=-1, C=10),
+        {"cv": LeaveOneOut(), "method": "decision_function"},
+    )
+    ours, theirs = (each.cross_val_predict(model, X, y > 0, **options) for each in (fastsvm, model_selection))
+    assert_allclose(ours, theirs, atol=0.05)
+
+
+def test_a_large_matrix_is_made_only_for_many_fits(fits, monkeypatch):
+    monkeypatch.setattr("fastsvm._resampling.study.ALWAYS_SHARED", 20)
+    monkeypatch.setattr("fastsvm._resampling.study._ROWS_PER_FIT", 5)
+    for gamma, cv, expected in ((0.1, 5, 5), ("scale", LeaveOneOut(), 60), (0.1, LeaveOneOut(), 0)):
+        fits.clear()
+        cross_val_score(SVC(gamma=gamma), X, y, cv=cv)
+        assert len(fits) == expected
+
+
 def test_threads_change_no_bit():
     rows, target = task("SVR", 150)
     runs = [permutation_test_score(SHARED["SVR"], rows, target, n_permutations=20, n_jobs=n)[1] for n in (1, 3)]
