@@ -71,7 +71,7 @@ def _permutations_within_folds(SVC: Any, resampling: Any, X: Any, y: Any) -> Non
     fold = np.empty(len(y), int)
     for number, (_, test) in enumerate(_FOLDS.split(X, y)):
         fold[test] = number
-    _permutations(SVC, resampling, X, y, cv=model_selection.PredefinedSplit(fold), groups=fold)
+    _permutations(SVC, resampling, X, y, cv=model_selection.LeaveOneGroupOut(), groups=fold)
 
 
 JOBS = {

@@ -164,7 +164,7 @@ def permutation_test_score(
 
     The shuffles and their folds are scikit-learn's, for the same `random_state`. A step of a pipeline that may read y
     is fitted again for each shuffle. So is every step if the folds change with the labels, as stratified ones do; with
-    fixed folds, such as those of `PredefinedSplit`, a fold's kernel values serve all the shuffles.
+    fixed folds, such as those of `KFold` or `GroupKFold`, a fold's kernel values serve all the shuffles.
 
     Parameters
     ----------
