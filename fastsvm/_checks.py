@@ -111,8 +111,9 @@ def matrix(X: Any, name: str = "X") -> Data:
         return matrix(X, name) if sp.issparse(X) else X
     X = np.asarray(X)
     if X.dtype.kind == "f":
-        for chunk in chunks(len(X), X.shape[1]):
-            piece = X[chunk]
+        in_order = X.T if X.flags.f_contiguous else X
+        for chunk in chunks(*in_order.shape):
+            piece = in_order[chunk]
             if X.itemsize > 8:
                 with np.errstate(over="ignore"):
                     piece = piece.astype(np.float64)

@@ -1,6 +1,7 @@
 """What the back ends for built-in kernels share."""
 
 from abc import abstractmethod
+from functools import cached_property
 
 import numpy as np
 
@@ -19,7 +20,10 @@ class BuiltInBackend(Backend):
         self.bounds = prepared.bounds
         self.bounds.refuse_overflow()
         self.sqrt_diagonal = self.bounds.sqrt_diagonal
-        self.fits_float32 = self.bounds.fits_float32
+
+    @cached_property
+    def fits_float32(self) -> bool:  # type: ignore[override]
+        return self.bounds.fits_float32
 
     def error_factors(self, dtype: Dtype) -> Vector:
         return self.bounds.error_factors(dtype)

@@ -13,13 +13,14 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d, validate_data
 
 from fastsvm import _checks
-from fastsvm._backends.cpu.dataset import HostDataset
+from fastsvm._backends.cpu.dataset import HostDataset, is_mapped
 from fastsvm._backends.dask.dataset import DaskDataset
 from fastsvm._backends.dataset import Dataset
 from fastsvm._backends.function_rows import as_given, safe_from_overflow
 from fastsvm._backends.gpu import device as gpu_device
 from fastsvm._backends.gpu.dataset import GPUDataset
 from fastsvm._backends.user_kernel import FunctionDataset
+from fastsvm._costs import SMALL_ROWS
 from fastsvm._native.arrays import Array, Data
 from fastsvm._training.reduction import Targets
 
@@ -85,7 +86,11 @@ def training_set(estimator: BaseEstimator, X: Any, function: Callable[..., Data]
         return GPUDataset(rows, gpu_device.open_gpu())
     if is_cupy(rows):
         raise ValueError('X is a CuPy array. Use device="cuda", or pass X.get().')
-    return HostDataset(rows) if function is None else FunctionDataset(safe_from_overflow(function, rows))
+    if function is not None:
+        return FunctionDataset(safe_from_overflow(function, rows))
+    # Tables and selections of columns lie column by column. The fit would copy them, and it reads them before that too.
+    is_copied = isinstance(rows, np.ndarray) and len(rows) <= SMALL_ROWS and not is_mapped(rows)
+    return HostDataset(np.ascontiguousarray(rows) if is_copied else rows)
 
 
 def target_column(estimator: BaseEstimator, y: Any, count: int) -> Array:

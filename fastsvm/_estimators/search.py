@@ -174,8 +174,11 @@ class _Search(BaseEstimator):
         with Progress(bool(self.verbose), n_fits, type(self).__name__, "fit") as progress:
             for own, template, grid in grids:
                 validation = CrossValidation(PlainLearner(template), grid, self.scoring)
-                search = validation, data.with_preprocessor(own).folds(template)
-                outcomes += Race(*search, metric, progress).run() if prunes else score_all(*search, progress)
+                folds = data.with_preprocessor(own).folds(template)
+                if prunes:
+                    outcomes += Race(validation, list(folds), metric, progress).run()
+                else:
+                    outcomes += score_all(validation, folds, progress)
         findings = [fold.findings for outcome in outcomes for fold in outcome.folds.values()]
         warn_unless_converged(self, findings)
         return outcomes

@@ -1,7 +1,7 @@
 """Checks the input of a search, splits it, and passes it through the preprocessor."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -57,8 +57,7 @@ class SearchData:
         if self._preprocessor is None:
             raise ValueError(f"param_grid has {next(iter(parameters))!r}, but there is no preprocessor.")
         changed = copy.copy(self)
-        for name in ("_on_all_rows", "_on_folds"):
-            vars(changed).pop(name, None)
+        vars(changed).pop("_on_all_rows", None)
         own = {name.removeprefix("preprocessor__"): clone(value, safe=False) for name, value in parameters.items()}
         changed._preprocessor = clone(self._preprocessor).set_params(**own)
         return changed
@@ -77,25 +76,24 @@ class SearchData:
             return clone(template)._dataset(self._on_all_rows[1])
         return self._dataset if template.kernel is self._first.kernel else clone(template)._dataset(self._X)
 
-    def folds(self, template: KernelSVM) -> list[Fold]:
-        """The folds in the form that `template`'s kernel takes."""
+    def folds(self, template: KernelSVM) -> Iterator[Fold]:
+        """The folds in the form that `template`'s kernel takes. The preprocessor is fitted as each is asked for."""
         if self._preprocessor is None:
             dataset = self._whole(template)
             features = dict(self.features)
             if not hasattr(dataset.X, "columns"):  # the folds are scored on bare arrays
                 features.pop("feature_names_in_", None)
             data = TrainingData(dataset, self.targets, self.weights, features)
-            folds = [Fold(data, train, self._held_out(dataset, test, test)) for train, test in self.splits]
-        else:
-            folds = []
-            for (train, test), (X, test_X) in zip(self.splits, self._on_folds, strict=True):
-                checker = clone(template)  # each fold may have features of its own
-                own = checker._dataset(X)
-                if own.shape[0] != len(train):
-                    raise ValueError(f"preprocessor turned {len(train)} rows into {own.shape[0]}.")
-                data = TrainingData(own, self.targets.take(train), self.weights[train], _features(checker))
-                folds.append(Fold(data, arange(len(train)), self._held_out(test_X, None, test)))
-        return folds
+            yield from (Fold(data, train, self._held_out(dataset, test, test)) for train, test in self.splits)
+            return
+        for train, test in self.splits:
+            preprocessor, checker = clone(self._preprocessor), clone(template)  # each fold may have its own features
+            own = checker._dataset(_fit_transform(preprocessor, take_rows(self._X, train), self.labels[train]))
+            if own.shape[0] != len(train):
+                raise ValueError(f"preprocessor turned {len(train)} rows into {own.shape[0]}.")
+            data = TrainingData(own, self.targets.take(train), self.weights[train], _features(checker))
+            held_out = self._held_out(preprocessor.transform(take_rows(self._X, test)), None, test)
+            yield Fold(data, arange(len(train)), held_out)
 
     def refitted(self, estimator: KernelSVM) -> Any:
         """The estimator fitted to all the rows, behind the preprocessor if there is one."""
@@ -108,15 +106,6 @@ class SearchData:
     def _on_all_rows(self) -> tuple[Any, Any]:
         preprocessor = clone(self._preprocessor)
         return preprocessor, _fit_transform(preprocessor, self._X, self.labels)
-
-    @cached_property
-    def _on_folds(self) -> list[tuple[Any, Any]]:
-        transformed = []
-        for train, test in self.splits:
-            preprocessor = clone(self._preprocessor)
-            X = _fit_transform(preprocessor, take_rows(self._X, train), self.labels[train])
-            transformed.append((X, preprocessor.transform(take_rows(self._X, test))))
-        return transformed
 
     def _held_out(self, X: Dataset | Any, rows: Index | None, test: Index) -> HeldOut:
         return HeldOut(X, rows, self.labels[test], None if self._sample_weight is None else self.weights[test])

@@ -70,7 +70,7 @@ class KernelExpansion:
         A model that was fitted on a GPU must still predict on a machine without one, so `on_gpu` is only a wish.
         """
         self._check_sizes()
-        for values in self.attributes().values():
+        for values in (self.support, self.vectors, self.n_support, self.dual_coef):
             frozen(values)  # a predictor holds copies, so it would not see an edit in place
         kernel, vectors = self.kernel, self.vectors
         terms = self._terms()
@@ -104,7 +104,9 @@ class KernelExpansion:
 
     def _check_sizes(self) -> None:
         """The user may have replaced some of the arrays, and compiled code checks no bounds."""
-        name = "support_" if self.kernel.name == "precomputed" else "support_vectors_"
-        count = self.attributes()[name].shape[0]
+        name, rows = (
+            ("support_", self.support) if self.kernel.name == "precomputed" else ("support_vectors_", self.vectors)
+        )
+        count = rows.shape[0]
         if self.dual_coef.ndim != 2 or self.dual_coef.shape[1] != count:
             raise ValueError(f"dual_coef_ has shape {self.dual_coef.shape}, but {name} has {count} rows.")

@@ -5,6 +5,7 @@ other than its own, in order.
 """
 
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -74,7 +75,10 @@ def _net(by_pair: Array, n_classes: int) -> Array:
 
 
 @lru_cache(maxsize=4)
-def _incidence(n_classes: int, dtype: Dtype) -> sp.csr_array:
+def _incidence(n_classes: int, dtype: Dtype) -> Any:
     first, second = class_pairs(n_classes)
     signs = np.array([1, -1], dtype).repeat(len(first))
-    return sp.csr_array((signs, (np.append(first, second), np.tile(arange(len(first)), 2))))
+    matrix = sp.csr_array((signs, (np.append(first, second), np.tile(arange(len(first)), 2))))
+    return (
+        matrix.toarray() if dtype.kind == "i" and n_classes <= 4 else matrix
+    )  # which spares a small fit SciPy's checks

@@ -1,6 +1,7 @@
 """scikit-learn's three resampling functions. Any fit that a `Study` does not make is handed to scikit-learn's own."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import chain, islice
 from typing import Any
 
@@ -17,6 +18,7 @@ from fastsvm._backends.function_rows import take_rows
 from fastsvm._native.arrays import Array, Index, Vector, arange, chunk_rows
 from fastsvm._resampling.study import Job, Study
 from fastsvm._search.metrics import needs_only_predictions, score_batch
+from fastsvm._search.trials import Batched
 from fastsvm._training.progress import Progress
 
 _METHODS = "predict", "decision_function", "predict_proba", "predict_log_proba"
@@ -39,7 +41,7 @@ def cross_val_score(
 ) -> Vector:
     """The score of a fit on each split, as `sklearn.model_selection.cross_val_score` gives it.
 
-    Small fits share their kernel values, and those of leave-one-out start from the solution on all the rows.
+    Small fits share their kernel values, and those of leave-one-out start from a fit on nearly the same rows.
     Everything that a fit learns, ``gamma="scale"`` and the steps of a pipeline included, comes from its training rows.
 
     Parameters
@@ -122,27 +124,32 @@ def cross_val_predict(
     (150, 3)
     """
     options = {"n_jobs": n_jobs, "pre_dispatch": pre_dispatch}
-    by_sklearn = {"params": params, "method": _checks.option("method", method, _METHODS), "verbose": verbose} | options
+    given = {"params": params, "method": _checks.option("method", method, _METHODS)} | options
     if _routes_metadata():
-        return model_selection.cross_val_predict(estimator, X, y, groups=groups, cv=cv, **by_sklearn)
+        return model_selection.cross_val_predict(estimator, X, y, groups=groups, cv=cv, verbose=verbose, **given)
     X, y, groups = indexable(X, y, groups)
     jobs = _jobs(_splitter(estimator, y, cv), X, y, groups)
     held_out = np.concatenate([job.test for job in jobs])
     if not np.array_equal(np.sort(held_out), jobs[0].order):
         raise ValueError("cross_val_predict only works for partitions: cv must hold out each row exactly once.")
-    if not _has_same_columns(y, jobs, method):
-        return model_selection.cross_val_predict(estimator, X, y, cv=_Splits(jobs, Progress()), **by_sklearn)
+    is_one_column = y is not None and np.shape(y)[1:] in ((), (1,))
+    predict = partial(_predict, method, len(np.unique(y)) if is_one_column and method != "predict" else None)
+
+    def predict_batch(batch: Batched, _: Any) -> Any:
+        predicted = predict(batch.estimator, batch.scores)
+        return [None] * batch.fits.count if predicted is None else batch.fits.split(predicted)
+
     with _progress(verbose, len(jobs), "cross_val_predict") as progress:
         found: list[Any] = [None] * len(jobs)
         if hasattr(estimator, method) and (study := Study.of(estimator, X, y, params or {}, n_jobs)):
-            found = study.run(
-                jobs, lambda batch, _: batch.fits.split(getattr(batch.estimator, method)(batch.scores)), progress
-            )
+            found = study.run(jobs, predict_batch, progress)
         left = [number for number, predicted in enumerate(found) if predicted is None]
-        calls = (delayed(_predict_alone)(estimator, X, y, jobs[number], params, method) for number in left)
+        calls = (delayed(_predict_alone)(estimator, X, y, jobs[number], params, predict) for number in left)
         for number, predicted in zip(left, _in_order(calls, **options), strict=True):
             found[number] = predicted
             progress.advance()
+    if any(predicted is None for predicted in found):
+        return model_selection.cross_val_predict(estimator, X, y, cv=_Splits(jobs, Progress()), **given)
     return np.concatenate(found)[np.argsort(held_out)]
 
 
@@ -243,17 +250,16 @@ def _jobs(splitter: Any, X: Any, y: Any, groups: Any, order: Index | None = None
     """One for each split of the rows, when they have the labels y[order]."""
     rows = arange(X.shape[0] if hasattr(X, "shape") else len(X))
     splits = splitter.split(X, y if order is None else take_rows(y, order), groups)
-    if not (
-        jobs := [Job(rows if order is None else order, rows[train], rows[test]) for train, test in splits]
-    ):  # or masks
+    # A split may be any sequence of row numbers, or a mask.
+    jobs = [Job(rows if order is None else order, rows[train,], rows[test,]) for train, test in splits]
+    if not jobs:
         raise ValueError("cv gave no splits. Is it an iterator that has been used already?")
     return jobs
 
 
 def _shuffles(count: int, groups: Any, random: np.random.RandomState) -> Iterator[Index]:
     """scikit-learn's, from the same random numbers."""
-    numbers = np.zeros(count) if groups is None else np.unique(groups, return_inverse=True)[1].ravel()
-    members = [np.flatnonzero(numbers == number) for number in range(int(numbers.max()) + 1)]
+    members = [arange(count)] if groups is None else [np.flatnonzero(np.ravel(groups) == g) for g in np.unique(groups)]
     while True:
         order = arange(count)
         for own in members:
@@ -262,7 +268,9 @@ def _shuffles(count: int, groups: Any, random: np.random.RandomState) -> Iterato
 
 
 def _scored_study(estimator: Any, X: Any, y: Any, params: Any, n_jobs: Any, scoring: Any) -> Study | None:
-    return Study.of(estimator, X, y, params or {}, n_jobs) if needs_only_predictions(scoring) else None
+    may_read_index = hasattr(y, "iloc") and not isinstance(scoring, str | None)  # which a study's labels lack
+    is_shared = needs_only_predictions(scoring) and not may_read_index
+    return Study.of(estimator, X, y, params or {}, n_jobs) if is_shared else None
 
 
 def _shared_scores(study: Study | None, jobs: list[Job], scoring: Any, progress: Progress) -> list[Any]:
@@ -288,12 +296,11 @@ class _Splits:
             self._progress.advance()
 
 
-def _has_same_columns(y: Any, jobs: list[Job], method: str) -> bool:
-    """Whether every fit has seen every class. If not, scikit-learn knows how to line up their columns."""
-    if y is None or method == "predict" or np.ndim(y) != 1:
-        return y is None or np.ndim(y) == 1
-    labels = np.unique(y, return_inverse=True)[1]
-    return all(np.bincount(labels[job.split[0]], minlength=labels.max() + 1).all() for job in jobs)
+def _predict(method: str, n_classes: int | None, fitted: Any, X: Any) -> Array | None:
+    """None unless the result is an array that lacks no class's column. scikit-learn knows how to join any other."""
+    if n_classes is not None and len(getattr(fitted, "classes_", range(n_classes))) != n_classes:
+        return None
+    return predicted if isinstance(predicted := getattr(fitted, method)(X), np.ndarray) else None
 
 
 def _in_order(calls: Iterator[Any], **options: Any) -> Iterator[Any]:
@@ -308,11 +315,9 @@ def _score_alone(estimator: Any, X: Any, y: Any, jobs: list[Job], options: dict[
     return model_selection.cross_val_score(estimator, X, take_rows(y, jobs[0].order), cv=splits, **options)
 
 
-def _predict_alone(estimator: Any, X: Any, y: Any, job: Job, params: Any, method: str) -> Array:
+def _predict_alone(estimator: Any, X: Any, y: Any, job: Job, params: Any, predict: Callable[..., Any]) -> Any:
     """`cross_validate` knows how to cut `params` down to the training rows."""
     options = {"params": params, "scoring": lambda *_: 0.0, "return_estimator": True, "error_score": "raise"}
     (fitted,) = model_selection.cross_validate(estimator, X, y, cv=[job.split], **options)["estimator"]
     rows = take_rows(X, job.test)
-    return getattr(fitted, method)(
-        _checks.matrix(rows)[:, job.split[0]] if get_tags(estimator).input_tags.pairwise else rows
-    )
+    return predict(fitted, _checks.matrix(rows)[:, job.split[0]] if get_tags(estimator).input_tags.pairwise else rows)

@@ -1,5 +1,6 @@
 """Turns the fits of a resampling function into trials, as far as they can share anything."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from itertools import chain
@@ -18,16 +19,17 @@ from fastsvm._estimators.classifiers import SVC, NuSVC
 from fastsvm._estimators.kernel import KernelSVM
 from fastsvm._estimators.regressors import SVR, NuSVR, QuantileSVR
 from fastsvm._estimators.searched import PlainLearner
-from fastsvm._native.arrays import Array, Index, arange
+from fastsvm._native.arrays import Array, Index, Vector, arange
 from fastsvm._native.threads import ThreadPool
 from fastsvm._search.candidates import KERNELS_WITH_GAMMA
 from fastsvm._search.trials import ALWAYS_SHARED, Batched, Split, Trial, Trials, threads_for_trials
 from fastsvm._search.views import Standardised, View, stacked
 from fastsvm._training.progress import Progress
+from fastsvm._training.reduction import Targets
 
 _ROWS_PER_FIT = 100  # beyond ALWAYS_SHARED rows, a kernel matrix must serve a fit for every so many
-_MOST_LEFT_OUT = 0.1  # of the rows; folds that keep more start from the solution on all of them
-_LOOSEST_FOR_STARTS = 1e-3  # a start leaves its mark within `tol`, and that solution has seen the held-out rows
+_MOST_LEFT_OUT = 0.1  # of the rows, by a fit from which others start
+_LEAST_NEIGHBOURS = 3  # folds that share a start; fewer would not repay it
 # These never read y. Any other step may, and is fitted again for each permutation.
 _BLIND_STEPS = {
     *(getattr(preprocessing, name) for name in ("MaxAbsScaler", "MinMaxScaler", "Normalizer", "OneHotEncoder")),
@@ -90,7 +92,6 @@ class Study:
         if dataset is not None and not dataset.in_this_process:
             raise ValueError("The rows are not at hand.")
         self._whole = View(dataset.shape, lambda: dataset) if steps is None and dataset is not None else None
-        self._may_start = steps is None and svm.tol <= _LOOSEST_FOR_STARTS
         scales_gamma = isinstance(svm.kernel, str) and svm.kernel in KERNELS_WITH_GAMMA and svm.gamma == "scale"
         self._has_one_matrix = steps is None and not scales_gamma
         self._n_threads = threads_for_trials(self._targets, svm.n_jobs if n_jobs is None else n_jobs, svm._budget())
@@ -100,8 +101,8 @@ class Study:
         by_split: dict[Any, list[Job]] = {}
         for job in jobs:
             by_split.setdefault((job.key, self._is_blind or id(job.order)), []).append(job)
-        starts_warm = self._may_start and min(job.n_train for job in jobs) >= (1 - _MOST_LEFT_OUT) * self._count
-        least = self._count / _ROWS_PER_FIT if self._count > ALWAYS_SHARED * (1 + starts_warm) else 0
+        n_neighbours = self._n_neighbours(jobs)
+        least = self._count / _ROWS_PER_FIT if self._count > ALWAYS_SHARED * (2 if n_neighbours else 1) else 0
         groups = [own for own in by_split.values() if len(jobs if self._has_one_matrix else own) >= least]
         ordered, labels = list(chain(*groups)), self._targets.as_given()
         orders = {id(job.order): job.order for job in ordered}
@@ -113,23 +114,44 @@ class Study:
         with ThreadPool(self._n_threads) as pool, self._learner.budget() as budget:
             # The user's steps run in order on this thread, as they may draw from NumPy's global random numbers.
             runner = Trials(pool, budget, progress, in_parallel=self._dataset is not None)
-            starts = {}
-            if starts_warm and self._whole is not None:
-                everything = Split(self._whole, lambda: self._weights, arange(1))
-                found = runner.solutions([Trial(self._learner, everything, each) for each in targets.values()])
-                starts = dict(zip(targets, found, strict=True))
+            starts = self._starts(runner, ordered, n_neighbours, targets) if n_neighbours else {}
             trials = []
             for split, job in ((split, job) for own in groups for split in [self._split(own[0])] for job in own):
-                own_targets = targets[key := id(job.order)]
+                own_targets = targets[id(job.order)]
                 own_targets = own_targets if self._dataset else own_targets.take(np.concatenate(job.split))
-                trials.append(Trial(self._learner, split, own_targets, start=starts.get(key)))
+                trials.append(Trial(self._learner, split, own_targets, start=starts.get(job)))
             results = dict(zip(ordered, runner.measure(trials, measure_batch), strict=True))
         return [own[0].value if (own := results.get(job)) else None for job in jobs]
+
+    def _n_neighbours(self, jobs: list[Job]) -> int:
+        """How many folds should share a start, if any should. The root of their number costs the least in all."""
+        n_folds = sum(job.order is jobs[0].order for job in jobs)
+        most = _MOST_LEFT_OUT * self._count / max(1, self._count - min(job.n_train for job in jobs))
+        count = int(min(math.sqrt(n_folds), most))
+        return count if self._whole is not None and count >= _LEAST_NEIGHBOURS else 0
+
+    def _starts(self, runner: Trials, jobs: list[Job], count: int, targets: dict[int, Targets]) -> dict[Job, Any]:
+        """Each run of `count` folds starts from a fit on only those rows on which all of them train."""
+        by_order: dict[int, list[Job]] = {}
+        for job in jobs:
+            by_order.setdefault(id(job.order), []).append(job)
+        runs = [own[first : first + count] for own in by_order.values() for first in range(0, len(own), count)]
+
+        def trial(run: list[Job]) -> Trial:
+            assert self._whole is not None
+            split = Split(self._whole, lambda: np.min([self._weights_in(job) for job in run], axis=0), run[0].test)
+            return Trial(self._learner, split, targets[id(run[0].order)])
+
+        found = runner.solutions(list(map(trial, runs)))
+        return {job: start for run, start in zip(runs, found, strict=True) for job in run}
+
+    def _weights_in(self, job: Job) -> Vector:
+        return self._weights * np.bincount(job.split[0], minlength=self._count)
 
     def _split(self, job: Job) -> Split:
         if (dataset := self._dataset) is not None:
             view = self._whole or View(dataset.shape, lambda: Standardised(dataset.X, job.split[0]))
-            return Split(view, lambda: self._weights * np.bincount(job.split[0], minlength=self._count), job.test)
+            return Split(view, partial(self._weights_in, job), job.test)
         count = job.n_train + len(job.test)
         weights = np.append(self._weights[job.split[0]], np.zeros(len(job.test)))
         return Split(View((count, 1), partial(self._transformed, job)), lambda: weights, arange(job.n_train, count))

@@ -102,8 +102,10 @@ def _roc_auc(y: Array, scores: Array, weights: Vector, fits: Segments) -> Vector
 
 
 def _r2(y: Array, predicted: Array, weights: Vector, fits: Segments) -> Vector:
+    """It is not defined where the targets that have any weight are all the same."""
+    highest, lowest = (sign * fits.maxima(np.where(weights > 0, sign * y, -np.inf)) for sign in (1, -1))
     variances = _mean(np.square(y - fits.spread(_mean(y, weights, fits))), weights, fits)
-    return np.where(fits.sizes > 1, 1 - _mean(np.square(y - predicted), weights, fits) / variances, np.nan)
+    return np.where(highest > lowest, 1 - _mean(np.square(y - predicted), weights, fits) / variances, np.nan)
 
 
 _Metric = Callable[[Array, Array, Vector, Segments], Vector]

@@ -7,18 +7,19 @@ the last of them drop out after each. A heat is one fold, or as many as it takes
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import chain, pairwise
 
 import numpy as np
 
-from fastsvm._native.arrays import Array
+from fastsvm._native.arrays import Array, mean_width
 from fastsvm._search.candidates import Lattice
 from fastsvm._search.folds import Fold
 from fastsvm._search.results import FoldScore, Outcome
 from fastsvm._search.validation import CrossValidation
 from fastsvm._training.progress import Progress
 
+_MOST_FOLD_BYTES = 1 << 29
 # To measure these again: python -m benchmarks.races.search
 _LEAST_ROWS, _LEAST_OUTSIDE_LARGEST_CLASS = 1000, 100
 _LEAST_SAMPLE, _LEAST_OF_EACH_CLASS = 250, 8
@@ -48,10 +49,24 @@ def _heats(folds: list[Fold], are_classes: bool) -> list[list[Fold]]:
     return heats
 
 
-def score_all(validation: CrossValidation, folds: list[Fold], progress: Progress) -> list[Outcome]:
+def score_all(validation: CrossValidation, folds: Iterator[Fold], progress: Progress) -> list[Outcome]:
+    """A preprocessor gives each fold rows of its own, so only as many are taken at a time as `cache_size` allows."""
     numbers = range(len(validation.candidates))
-    scores = validation.score([(number, fold) for number in numbers for fold in folds], progress)
-    return [Outcome({split: scores[number, fold] for split, fold in enumerate(folds)}) for number in numbers]
+    room = min(_MOST_FOLD_BYTES, validation.learner.budget().size / 2)
+    scores: list[list[FoldScore]] = []
+    while some := list(_within(folds, room)):
+        found = validation.score([(number, fold) for number in numbers for fold in some], progress)
+        scores += [[found[number, fold] for number in numbers] for fold in some]
+        del some, found
+    return [Outcome(dict(enumerate(own))) for own in zip(*scores, strict=True)]
+
+
+def _within(folds: Iterator[Fold], room: float) -> Iterator[Fold]:
+    for fold in folds:
+        yield fold
+        X = fold.data.dataset.X
+        if (room := room - (fold.held_out.rows is None) * 8 * X.shape[0] * mean_width(X)) <= 0:
+            return
 
 
 class Race:

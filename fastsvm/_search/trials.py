@@ -48,13 +48,20 @@ class Split:
     test: Index
 
 
+class Start(NamedTuple):
+    """The solution of the same problems on some of a trial's training rows. Any other row would leak into the fit."""
+
+    is_used: Array  # for each row of the view
+    coef: Vector
+
+
 class Trial(NamedTuple):
     learner: Learner
     split: Split
     targets: Targets  # of the view's rows
     Cs: tuple[float, ...] = ()  # finite and rising, in place of the learner's own
     family: Hashable = None  # the same for learners that differ only in C and gamma
-    start: BinaryModels | None = None  # those of the same problems with more rows, in the same view
+    start: Start | None = None
 
 
 class Batched(NamedTuple):
@@ -130,16 +137,16 @@ class Trials:
         self._run(trials, finish)
         return results
 
-    def solutions(self, trials: list[Trial]) -> list[BinaryModels | None]:
-        """What can be the `start` of other trials. With an indefinite kernel, a start could decide the solution."""
-        found: list[BinaryModels | None] = [None] * len(trials)
+    def solutions(self, trials: list[Trial]) -> list[Start | None]:
+        """For trials with more rows to start from. With an indefinite kernel, a start could change the solution."""
+        found: list[Start | None] = [None] * len(trials)
 
         def finish(batch: list[_Ready], began: float) -> None:
-            models, count = self._solve(batch)[0], len(batch[0].reduction.problems)
-            for place, each in enumerate(batch):
-                kernel = each.settings.kernel
+            models = self._solve(batch)[0]
+            by_trial = Segments(models.segments.sizes.reshape(len(batch), -1).sum(axis=1)).split(models.coef)
+            for (number, _, reduction, (kernel, *_), _), coef in zip(batch, by_trial, strict=True):
                 if isinstance(kernel, KernelSpec) and all(k.kind != SIGMOID and k.coef0 >= 0 for k in kernel.factors):
-                    found[each.number] = models.take(arange(place * count, (place + 1) * count))
+                    found[number] = Start(reduction.weights > 0, coef)
 
         self._run(trials, finish)
         return found
@@ -191,10 +198,12 @@ class Trials:
         sqrt_diagonal, factors = np.array([each.matrix[1:] for each in batch]).swapaxes(0, 1).reshape(2, -1)[:, places]
         data = TrainingRows(segments, places % n_rows, targets, weights, sqrt_diagonal)
         problem = formulation.to_problem(data)
-        starts = [(each.trial.start, each.reduction.weights > 0) for each in batch]
-        coef = [start.coef[is_used[start.rows]] for start, is_used in starts if start is not None]
-        if sum(map(len, coef)) == len(places):
-            formulation.warm_start(data, problem, np.concatenate(coef))
+        if starts := [each.trial.start for each in batch if each.trial.start is not None]:
+            is_known, known = (np.concatenate(each) for each in zip(*starts, strict=True))
+            if np.count_nonzero(is_known := is_known[places]) == len(known):  # or else a start lacks a class
+                coef = np.zeros(len(places))
+                coef[is_known] = known
+                formulation.warm_start(data, problem, coef)
         tests = [each.trial.split.test for each in batch]
         wanted, entries = Segments(list(map(len, tests))).take(arange(len(batch)).repeat(count * n_Cs))
         runs = [list(run) for _, run in groupby(batch, lambda each: id(each.matrix))]

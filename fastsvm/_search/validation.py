@@ -8,7 +8,7 @@ tried as a `Trial`.
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any, NamedTuple
@@ -32,7 +32,6 @@ from fastsvm._training.driver import train
 from fastsvm._training.fit import Fit, Start
 from fastsvm._training.matrix import KernelMatrix
 from fastsvm._training.multiclass import choose_multiclass
-from fastsvm._training.problems import BinaryProblem
 from fastsvm._training.progress import Progress
 from fastsvm.kernels import _is_function
 
@@ -41,20 +40,12 @@ _KERNEL_PARAMETERS = ("kernel", "degree", "coef0", "precision")  # and gamma
 Request = tuple[int, Fold]  # the number of a candidate, and where to score it
 
 
-class _Starts(NamedTuple):
-    problems: Sequence[BinaryProblem]
-    each: list[Start]
-
-    def without_products(self) -> "_Starts":
-        return self._replace(each=[start._replace(known=None) for start in self.each])
-
-
 class _Walk(NamedTuple):
     """Part of a path on one fold."""
 
     numbers: list[int]  # in order of C
     fold: Fold
-    starts: _Starts | None
+    starts: list[Start] | None
 
 
 class _SharedMatrix:
@@ -70,7 +61,7 @@ class _SharedMatrix:
         return self._matrix
 
 
-_Step = tuple[FoldScore, _Starts | None]
+_Step = tuple[FoldScore, list[Start] | None]
 
 
 @dataclass
@@ -79,7 +70,7 @@ class CrossValidation:
     candidates: list[Candidate]
     scoring: Any
     keeps_starts: bool = False  # whether a later call will go on from the models of an earlier one
-    _starts: dict[Request, _Starts] = field(default_factory=dict)
+    _starts: dict[Request, list[Start]] = field(default_factory=dict)
 
     def score(self, requests: list[Request], progress: Progress) -> dict[Request, FoldScore]:
         paths = defaultdict(list)
@@ -152,16 +143,15 @@ class CrossValidation:
         rows = walk.fold if gamma == "scale" else walk.fold.data  # that gamma differs from fold to fold
         return rows, gamma, *(entry for entry in family if entry[0] in _KERNEL_PARAMETERS)
 
-    def _nearest_starts(self, number: int, fold: Fold) -> _Starts | None:
-        """Those on a candidate's path with the greatest C up to its own, from any fold with the same data."""
-        path = self._path_of(number)
-        C = self.candidates[number]["C"]
+    def _nearest_starts(self, number: int, fold: Fold) -> list[Start] | None:
+        """Those on a candidate's path with the greatest C up to its own. Another fold's have seen its held-out rows."""
+        path, C = self._path_of(number), self.candidates[number]["C"]
         usable = [
-            (other, where)
+            other
             for other, where in self._starts
-            if where.data is fold.data and self.candidates[other]["C"] <= C and self._path_of(other) == path
+            if where is fold and self.candidates[other]["C"] <= C and self._path_of(other) == path
         ]
-        return self._starts[max(usable, key=lambda k: (self.candidates[k[0]]["C"], k[1] is fold))] if usable else None
+        return self._starts[max(usable, key=lambda other: self.candidates[other]["C"]), fold] if usable else None
 
     def _run(self, groups: list[list[_Walk]], progress: Progress) -> list[list[_Step]]:
         """The walks of each group share a matrix."""
@@ -192,14 +182,11 @@ class CrossValidation:
             began = time.perf_counter()
             learner = self.learner.with_parameters(candidate)
             fit = choose_multiclass(learner.to_fit(fold.data.dataset, fold.reduction(learner), pool, budget))
-            # The starts may come from another fold, which had other classes.
-            own = starts.each if starts is not None and starts.problems == fit.reduction.problems else None
-            model, findings, found = train(replace(fit, starts=own, matrix=shared.open(fit, fold)))
-            starts = _Starts(fit.reduction.problems, found) if found else None
+            model, findings, starts = train(replace(fit, starts=starts, matrix=shared.open(fit, fold)))
             estimator = learner.to_estimator(model, fold.data.features)
             fitted = time.perf_counter()
             scores = apply_scoring(self.scoring, estimator, *held_out)
-            kept = starts.without_products() if starts and self.keeps_starts else None
+            kept = [start._replace(known=None) for start in starts] if starts and self.keeps_starts else None
             yield FoldScore(scores, fitted - began, time.perf_counter() - fitted, findings), kept
             progress.describe(", ".join(f"{name}={value}" for name, value in candidate.items()))
             progress.advance()

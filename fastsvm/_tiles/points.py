@@ -118,7 +118,7 @@ class Layout:
             columns, column_of = distinct_columns(X)
             density = np.bincount(column_of, minlength=len(columns)) / max(1, X.shape[0])
             large = np.unique(column_of[np.abs(X.data) > _LARGE_VALUE * length_scale])
-        elif X.size < ALWAYS_DENSE or np.count_nonzero(few := X[spaced(len(X), _FEW_ROWS)]) > 0.9 * few.size:
+        elif X.size < ALWAYS_DENSE or _has_few_zeros(X):
             return cls()
         else:
             columns = arange(X.shape[1])
@@ -163,6 +163,12 @@ class Layout:
             destinations = self._destinations[np.where(np.append(self.columns, -1)[found] == indices, found, -1)]
         sparse = (_split_sparse if sp.issparse(X) else _split_dense)(X, destinations, dense)
         return Points(dense, sparse, len(self._destinations) - dense.shape[1])
+
+
+def _has_few_zeros(X: Array) -> bool:
+    """A glance at a grid of values, which spares plainly dense data the count of each column's."""
+    grid = X[:: 1 + len(X) // _FEW_ROWS, :: 1 + X.shape[1] // _SAMPLE_ROWS]
+    return bool(np.count_nonzero(grid) > 0.9 * grid.size)
 
 
 def _columns_beyond(X: Array, size: float) -> Index:

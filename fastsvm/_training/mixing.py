@@ -42,7 +42,7 @@ def _centred_sample(fit: Fit) -> Array:
     used = np.flatnonzero(fit.reduction.weights)
     rows = used[spaced(len(used), _SAMPLED_ROWS)]
     matrix = fit.on_rows(rows, fit.reduction.take(rows)).open_matrix(np.ones(len(rows)))
-    K = matrix.backend.block(arange(len(rows)), matrix.dtype(len(used)))[:, : len(rows)].astype(np.float64)
+    K = matrix.backend.small_block(arange(len(rows)))[:, : len(rows)]
     distances = np.abs(K.diagonal() + K.diagonal()[:, None] - 2 * K)
     firsts = np.unique((distances <= 1e-5 * distances.mean()).argmax(axis=1))
     order = firsts[scattered(len(firsts))]  # in case the rows are sorted by class

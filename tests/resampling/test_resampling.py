@@ -82,7 +82,7 @@ def test_shared_fits_leak_nothing(name, cv, fits):
     method = "decision_function" if is_classifier(model) else "predict"
     with warnings.catch_warnings(action="ignore"):  # of the constant feature
         ours = cross_val_predict(model, rows, labels_for(model), cv=cv, method=method)
-        assert len(fits) <= 2
+        assert len(fits) <= (0 if cv == 5 else 10)  # at this tol, a few folds may need Newton's method
         theirs = model_selection.cross_val_predict(model, rows, labels_for(model), cv=cv, method=method)
     assert_allclose(ours, theirs, atol=1e-5, rtol=1e-5)
 
@@ -156,7 +156,7 @@ def test_data_and_weights_of_every_kind(model, rows, labels, params):
 @pytest.mark.parametrize("name", ["rbf", "standardised", "selected"])
 def test_splits_need_not_be_a_partition(name):
     drawn = np.random.default_rng(0).integers(60, size=60)
-    cv = [(drawn, np.arange(30)), (GROUPS > 1, GROUPS <= 1), *TimeSeriesSplit(2).split(X)]
+    cv = [(drawn, tuple(range(30))), (GROUPS > 1, GROUPS <= 1), *TimeSeriesSplit(2).split(X)]
     ours, theirs = (each.cross_val_score(SHARED[name], X, y, cv=cv) for each in (fastsvm, model_selection))
     assert_allclose(ours, theirs)
     with pytest.raises(ValueError, match="partitions"):
@@ -168,6 +168,8 @@ def test_a_fold_that_lacks_a_class_or_cannot_be_fitted():
     assert_array_equal(*(each.cross_val_predict(SVC(), X, labels, cv=KFold(4)) for each in (fastsvm, model_selection)))
     with pytest.warns(RuntimeWarning, match="Number of classes"):
         assert cross_val_predict(SVC(), X, labels, cv=KFold(4), method="decision_function")[0, 3] < -1e300
+    with pytest.raises(ValueError, match="Only 2 class"), pytest.warns(RuntimeWarning):
+        cross_val_predict(SVC(class_weight={1: 0}), X, y, method="decision_function")
     with pytest.warns(FitFailedWarning, match="greater than one"):
         scores = cross_val_score(SVC(), X, labels == 3, cv=KFold(3), error_score=-1)
     assert scores.tolist() == [-1, 1, 1]
@@ -191,7 +193,7 @@ def test_kernel_values_are_computed_once_for_all_the_fits_that_can_share_them(co
         assert len(comparisons) == expected
 
 
-def test_only_a_tight_fit_starts_from_a_solution_that_has_seen_its_held_out_row(monkeypatch):
+def test_leave_one_out_takes_fewer_steps_than_cold_fits_would(monkeypatch):
     steps, solve = [], trials.solve_stored
 
     def counting(*given):
@@ -199,11 +201,35 @@ def test_only_a_tight_fit_starts_from_a_solution_that_has_seen_its_held_out_row(
         return results
 
     monkeypatch.setattr(trials, "solve_stored", counting)
-    rows, labels = task("SVC", 200)
+    rows, labels = task("SVC", 400)
     cross_val_score(SVC(gamma=0.2), rows, labels, cv=LeaveOneOut())
-    assert sum(steps) < 200 * SVC(gamma=0.2).fit(rows, labels).n_iter_[0] / 2
-    scores = cross_val_score(SVC(gamma=30, tol=1.5), rows, np.arange(200) % 2, cv=LeaveOneOut())
-    assert scores.mean() < 0.6
+    assert sum(steps) < 0.75 * 400 * SVC(gamma=0.2).fit(rows, labels).n_iter_[0]
+
+
+@pytest.mark.parametrize("cv", [KFold(10), KFold(50), LeaveOneOut()], ids=str)
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+def test_a_folds_own_labels_leave_no_trace_even_within_tol(kernel, cv):
+    """These scores vary by less than tol, so a start that had seen the held-out rows would decide their ranking."""
+    rows, labels = np.random.default_rng(0).normal(0, 0.01, (100, 5)), np.arange(100) % 5 == 0
+    model, (_, own) = SVC(kernel=kernel, gamma=1), next(cv.split(rows))
+    flipped = labels ^ np.isin(np.arange(100), own)
+    scores = [cross_val_predict(model, rows, each, cv=cv, method="decision_function") for each in (labels, flipped)]
+    assert_array_equal(scores[0][own], scores[1][own])
+
+
+def test_r2_of_constant_targets_is_scikit_learns():
+    rows, target = X[:48], np.r_[np.full(16, 0.1), TARGET[16:48]]
+    assert_allclose(
+        *(each.cross_val_score(SVR(**TIGHT), rows, target, cv=3) for each in (fastsvm, model_selection)), 1e-6
+    )
+    search = fastsvm.SVRCV(Cs=[1], kernels=["linear"], epsilon=0.1, cv=3).fit(rows, target)
+    expected = model_selection.cross_val_score(search.best_estimator_, rows, target, cv=3)[0]
+    assert_allclose(search.cv_results_["split0_test_score"], expected, rtol=0.01)
+
+
+def test_a_scorer_sees_the_index_of_y():
+    labels, scorer = pd.Series(y, FRAME.index), make_scorer(lambda truth, _: getattr(truth, "index", [-1])[0])
+    assert cross_val_score(SVC(), X, labels, cv=KFold(2), scoring=scorer).tolist() == [59, 29]
 
 
 def test_an_indefinite_kernel_starts_every_fold_afresh():

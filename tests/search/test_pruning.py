@@ -7,6 +7,7 @@ from samples import task
 
 import fastsvm
 from fastsvm import SVCCV
+from fastsvm._search import validation
 
 
 @pytest.mark.slow
@@ -73,3 +74,15 @@ def test_a_pruned_search_is_saved_whole(tmp_path):
     assert loaded.get_params() == search.get_params() and loaded.cv_results_["params"] == search.cv_results_["params"]
     assert_array_equal(loaded.cv_results_["pruned"], search.cv_results_["pruned"])
     assert_array_equal(loaded.decision_function(X), search.decision_function(X))
+
+
+def test_no_fit_starts_from_a_row_that_its_fold_holds_out(monkeypatch):
+    seen, train = [], validation.train
+
+    def watched(fit):
+        seen.extend(fit.reduction.weights[start.rows].all() for start in fit.starts or ())
+        return train(fit)
+
+    monkeypatch.setattr(validation, "train", watched)
+    SVCCV(kernels=["rbf"], Cs=[1, 4], gammas=[0.1, 0.2], prune=True, cv=3).fit(*task("SVC", 1200))
+    assert seen and all(seen)

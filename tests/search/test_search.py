@@ -18,7 +18,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.feature_selection import SelectKBest
 from sklearn.metrics import get_scorer
-from sklearn.model_selection import GridSearchCV, GroupKFold, ShuffleSplit, TimeSeriesSplit
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, ShuffleSplit, TimeSeriesSplit
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -296,6 +296,16 @@ def test_a_small_search_makes_ordinary_fits_only_where_a_path_becomes_hard(monke
     assert sorted(Cs) == [1e6] * 3 + [1e7] * 3
     expected = GridSearchCV(SVC(kernel="linear"), {"C": search.Cs}, cv=3).fit(X, y).cv_results_["mean_test_score"]
     assert_allclose(search.cv_results_["mean_test_score"], expected, atol=0.011)
+
+
+def test_the_folds_of_a_preprocessor_are_not_all_held_at_once():
+    X, y = task("SVC", 40, 20_000)
+    search = SVCCV(kernels=["linear"], Cs=[1], cache_size=40, preprocessor=StandardScaler(), cv=2).fit(X, y)
+    tracemalloc.start()
+    search.set_params(cv=KFold(40)).fit(X, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 15 * X.nbytes and search.n_splits_ == 40
 
 
 def test_a_preprocessor_may_take_text_and_give_each_fold_its_own_width():

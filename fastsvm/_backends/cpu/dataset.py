@@ -48,7 +48,7 @@ class HostDataset(Dataset):
     """A NumPy array, a memory map or a canonical CSR matrix."""
 
     in_this_process = True
-    _moments: tuple[int, Any] = -1, None  # a row, and the `dense_moments` of all the rows about its mean
+    _moments: tuple[int, Any, Any] = -1, None, None  # a row, its mean, and all the `dense_moments` about that
 
     def variance(self, weights: Vector) -> float:
         X = self.X
@@ -61,11 +61,12 @@ class HostDataset(Dataset):
                 zeros = (weights * (self.shape[1] - np.diff(X.indptr).astype(np.int64))).sum()
                 return float((((values - mean) ** 2 * each).sum() + zeros * mean**2) / count)
             # One row's mean is near enough to the mean of all for nothing to cancel. Folds often share that row.
-            row, (known, moments) = int(weights.argmax()), self._moments
+            row, (known, _, moments) = int(weights.argmax()), self._moments
             if known != row:
                 origin = np.full(X.shape[1], np.add.reduce(X[row], dtype=np.float64) / X.shape[1])
                 moments = np.array(Points(X).dense_moments(origin, arange(len(X))))
-                self._moments = (row, moments) if len(X) <= _MOST_KEPT_MOMENTS else (-1, None)
+                if len(X) <= _MOST_KEPT_MOMENTS:
+                    self._moments = row, origin, moments
             mean, mean_square = np.add.reduce(moments * weights, axis=1, where=weights > 0) / count
             return float(mean_square - mean * mean)
 
@@ -105,6 +106,11 @@ class HostDataset(Dataset):
         is_tiny = len(rows) <= SMALL_ROWS and math.prod(self.shape) < ALWAYS_DENSE and sp.issparse(self.X)
         points = Points(self.X.toarray(order="C")) if is_tiny else self._points(kernel, budget)
         if len(rows) <= SMALL_ROWS:  # all the rest is for float32 and the outer loop
+            _, origin, moments = self._moments
+            if kernel.by_distance and moments is not None and not points.sparse_width:
+                squares = np.zeros((2, self.shape[0]))  # in float64 any centre will do, and `variance` has measured one
+                squares[0, rows] = moments[1, rows]
+                return Prepared(points, KernelBounds(kernel, origin, squares[0], squares[1]))
             return Prepared(points, KernelBounds.measure(kernel, points, rows, centred, quantise=False))
         bounds = KernelBounds.measure(kernel, points, rows, centred).for_training(rows)
         firsts = first_copies(points, rows, labels)
