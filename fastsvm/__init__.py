@@ -25,15 +25,18 @@ __all__ = [  # noqa: F405
     "io",
     "kernels",
     "load",
+    "patch_sklearn",
     "permutation_test_score",
     "plot",
     "save",
+    "unpatch_sklearn",
 ]
 
 
 if _typing.TYPE_CHECKING:  # which must not see `__getattr__`, or it would accept any name
     from fastsvm import io, kernels, plot
     from fastsvm._api import *  # noqa: F403
+    from fastsvm._patch.switch import patch_sklearn, unpatch_sklearn
 else:
 
     def __getattr__(name: str) -> _typing.Any:
@@ -41,8 +44,19 @@ else:
         if name not in __all__:
             raise AttributeError(f"module 'fastsvm' has no attribute {name!r}")
         is_module = name in ("io", "kernels", "plot")
-        module = _importlib.import_module(f"fastsvm.{name if is_module else '_api'}")
+        home = name if is_module else "_patch.switch" if name.endswith("patch_sklearn") else "_api"
+        module = _importlib.import_module(f"fastsvm.{home}")
         return globals().setdefault(name, module if is_module else getattr(module, name))
+
+
+def load_ipython_extension(shell: object) -> None:
+    """IPython calls this for ``%load_ext fastsvm``."""
+    _importlib.import_module("fastsvm._patch.switch").patch_sklearn()
+
+
+def unload_ipython_extension(shell: object) -> None:
+    """IPython calls this for ``%unload_ext fastsvm``."""
+    _importlib.import_module("fastsvm._patch.switch").unpatch_sklearn()
 
 
 def __dir__() -> list[str]:

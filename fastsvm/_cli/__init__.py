@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
-from fastsvm._cli.arguments import UsageError, parse
+from fastsvm._cli.run import run
 
 # The module and the function of each command. They take seconds to import, so that waits until the options are read.
 _COMMANDS = {"compile": ("precompile", "run"), "demo": ("demo", "run")}
@@ -14,8 +14,14 @@ _COMMANDS |= {name: ("commands", name) for name in ("train", "predict", "tune")}
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return the exit status."""
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    if words[:1] == ["run"]:
+        run(words[1:])
+        return 0
+    from fastsvm._cli.arguments import UsageError, parse
+
     try:
-        options = parse(sys.argv[1:] if arguments is None else arguments)
+        options = parse(words)
         module, name = _COMMANDS[options.command]
         command = getattr(import_module(f"fastsvm._cli.{module}"), name)
         with warnings.catch_warnings():

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import fastsvm
+from fastsvm._cli.run import RUN_SUMMARY
 from fastsvm._tiles.kernel_spec import KINDS
 
 # The kernels and the first five types are in the order of svm-train's numbers.
@@ -96,6 +97,8 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     add("-v", "--folds", "--cv", type=_at_least(2), default=5, metavar="N", help="folds to score on (default: 5)")
     add("--prune", action=argparse.BooleanOptionalAction, help="finish only the leaders (default: on the default grid)")
     add("--scoring", help="the name of a scikit-learn scorer (default: accuracy, or r2 for regression)")
+
+    command("run", RUN_SUMMARY)  # only for the help, as it reads its own options
 
     add = command("compile", "Fill the compile cache, so that no later fit or prediction has to compile.")
     add("-q", "--quiet", action="store_true", help="print only errors")

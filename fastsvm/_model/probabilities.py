@@ -31,20 +31,28 @@ def pair_probabilities(scores: Array, A: Vector, B: Vector) -> Array:
 
 def pairwise_probabilities(scores: Array, A: Vector, B: Vector, as_libsvm: bool) -> Array:
     """`scores` has shape (rows, pairs), and is positive where the first class of a pair wins."""
-    first_wins = pair_probabilities(scores, A, B)
     if len(A) == 1:
+        first_wins = pair_probabilities(scores, A, B)
         return np.hstack([first_wins, 1 - first_wins])
+    Q = coupling_forms(scores, A, B)
+    if as_libsvm:
+        return couple_as_libsvm(Q)
+    p = np.maximum(np.linalg.solve(Q + 1, np.ones((*Q.shape[:2], 1)))[:, :, 0], np.finfo(float).tiny)
+    return p / p.sum(axis=1, keepdims=True)
+
+
+def coupling_forms(scores: Array, A: Vector, B: Vector) -> Array:
+    """For each row, the matrix Q such that the probabilities minimise p'Qp subject to sum(p) = 1.
+
+    With r[i, j] the probability that i beats j, p'Qp is the sum of (r[j, i] * p[i] - r[i, j] * p[j])**2.
+    """
+    first_wins = pair_probabilities(scores, A, B)
     count = math.isqrt(2 * len(A)) + 1
-    # With r[i, j] the probability that i beats j, minimise the sum of (r[j, i] * p[i] - r[i, j] * p[j])**2 subject to
-    # sum(p) = 1. That sum is p'Qp.
     pair_at, by_class = _layout(count)
     first_loses = 1 - first_wins
     Q = (-first_wins * first_loses).take(pair_at, axis=1)
     Q.reshape(len(Q), -1)[:, :: count + 1] = (by_class @ np.hstack([first_loses**2, first_wins**2]).T).T
-    if as_libsvm:
-        return _couple_as_libsvm(Q)
-    p = np.maximum(np.linalg.solve(Q + 1, np.ones((len(Q), count, 1)))[:, :, 0], np.finfo(float).tiny)
-    return p / p.sum(axis=1, keepdims=True)
+    return Q
 
 
 @lru_cache(maxsize=4)
@@ -57,7 +65,7 @@ def _layout(n_classes: int) -> tuple[Index, sp.csr_array]:
     return pair_at, sp.csr_array((np.ones(len(sides)), (sides, arange(len(sides)))))
 
 
-def _couple_as_libsvm(Q: Array) -> Array:
+def couple_as_libsvm(Q: Array) -> Array:
     """Minimise by coordinate descent, and stop as early as LIBSVM does, so that an imported model agrees with it."""
     count = Q.shape[1]
     p = np.full(Q.shape[:2], 1 / count)

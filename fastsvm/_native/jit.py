@@ -26,9 +26,8 @@ from fastsvm._native.machine import TARGET
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PACKAGE = Path(__file__).parent.parent
-# These are not in the digest.
-_ABOVE_COMPILED_CODE = {"_api.py", "_cli", "_estimators", "_explain.py", "_model", "_plot", "_resampling", "_search"}
-_ABOVE_COMPILED_CODE |= {"_training"}
+# No compiled function is in these or imports from them, so they are not in the digest.
+_ABOVE_COMPILED_CODE = "_api.py _cli _estimators _explain.py _model _patch _plot _resampling _search _training io/_export"
 
 
 def _digest(parts: Iterable[bytes]) -> str:
@@ -37,7 +36,8 @@ def _digest(parts: Iterable[bytes]) -> str:
 
 # Read at import, so that the digest describes the code in memory even if the files are upgraded later.
 _MODULES = (path for path in _PACKAGE.rglob("*.py") if path.stem.isidentifier())
-SOURCES = sorted(path for path in _MODULES if path.relative_to(_PACKAGE).parts[0] not in _ABOVE_COMPILED_CODE)
+_LEFT_OUT = {_PACKAGE / part for part in _ABOVE_COMPILED_CODE.split()}
+SOURCES = sorted(path for path in _MODULES if _LEFT_OUT.isdisjoint([path, *path.parents]))
 _SOURCE_MARK = f"s{_digest(path.read_bytes() for path in SOURCES)}"
 _TARGET = f"{TARGET},{numba.__version__},{np.__version__}"
 

@@ -67,9 +67,6 @@ class ClassPairs(Sequence[BinaryProblem]):
     def __getitem__(self, number: Any) -> Any:
         return ClassPair(*self.classes[number].tolist())
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, ClassPairs) and (self is other or np.array_equal(self.classes, other.classes))
-
 
 def some_of(problems: Sequence[BinaryProblem], numbers: Index) -> Sequence[BinaryProblem]:
     if isinstance(problems, ClassPairs):

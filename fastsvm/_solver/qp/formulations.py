@@ -210,6 +210,7 @@ class OneClass(Formulation):
 
     nu: float
     contamination: float | None = None  # the share of W that is to be outside the boundary, if nu does not decide that
+    keeps_boundary_inside: bool = True  # LIBSVM does not, so rounding decides the side of a row on the boundary
     sums_to_zero = False
     _has_own_size = True
 
@@ -229,6 +230,8 @@ class OneClass(Formulation):
         segments = data.segments
         alpha, gradient, _, upper, _ = solution.variables
         biases, tolerances = solution.biases[:, 0], solution.tolerances
+        if not self.keeps_boundary_inside:
+            return _models(data, problem, solution, alpha, biases, 1.0)
         furthest = np.clip(segments.maxima(np.where(alpha < upper, gradient, -np.inf)), biases, biases + tolerances)
         intercepts = np.maximum(biases + tolerances, furthest + tolerances / 2)
         solution = solution._replace(biases=intercepts[:, None])

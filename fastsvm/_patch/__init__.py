@@ -1,0 +1,1 @@
+"""Makes scikit-learn's own SVM classes run on our solvers."""
