@@ -27,7 +27,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PACKAGE = Path(__file__).parent.parent
 # No compiled function is in these or imports from them, so they are not in the digest.
-_ABOVE_COMPILED_CODE = "_api.py _cli _estimators _explain.py _model _patch _plot _resampling _search _training io/_export"
+_ABOVE_COMPILED = "_api.py _cli _estimators _explain.py _model _patch _plot _resampling _search _training io/_export"
 
 
 def _digest(parts: Iterable[bytes]) -> str:
@@ -36,7 +36,7 @@ def _digest(parts: Iterable[bytes]) -> str:
 
 # Read at import, so that the digest describes the code in memory even if the files are upgraded later.
 _MODULES = (path for path in _PACKAGE.rglob("*.py") if path.stem.isidentifier())
-_LEFT_OUT = {_PACKAGE / part for part in _ABOVE_COMPILED_CODE.split()}
+_LEFT_OUT = {_PACKAGE / part for part in _ABOVE_COMPILED.split()}
 SOURCES = sorted(path for path in _MODULES if _LEFT_OUT.isdisjoint([path, *path.parents]))
 _SOURCE_MARK = f"s{_digest(path.read_bytes() for path in SOURCES)}"
 _TARGET = f"{TARGET},{numba.__version__},{np.__version__}"

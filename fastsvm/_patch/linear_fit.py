@@ -13,7 +13,7 @@ from fastsvm._patch.inputs import converged_model, reduction_of, sparse_rows
 from fastsvm._training.linear.fit import LinearFit, Objective
 
 _HINGES, _L1 = (3, 13), 5  # among LIBLINEAR's solver types; the other losses are squared
-_GAP_PER_TOL = 1.0
+_LEAST_GAP = 1e-12
 
 
 def answer(call: Any) -> tuple[Array, Array]:
@@ -27,10 +27,12 @@ def answer(call: Any) -> tuple[Array, Array]:
         is_l1=call.solver_type == _L1,
         epsilon=0.0 if reduction.classes else _checks.number("epsilon", call.epsilon, least=0),
     )
-    stopping = Stopping(_GAP_PER_TOL * call.eps, call.max_iter - 1)  # scikit-learn warns if max_iter is reached
+    # LIBLINEAR's tol is on the gradient, and the duality gap goes as its square. scikit-learn warns at max_iter.
+    stopping = Stopping(max(call.eps**2, _LEAST_GAP), call.max_iter - 1)
     with ThreadPool(None) as pool:
         fit = LinearFit(HostDataset(_checks.matrix(X)), reduction, objective, stopping, pool)
-        model = converged_model(fit.train(None, [], None)[0])
+        fitted = fit.train(None, [], None)[0]
+    model = fitted.model if fitted.findings.solves.violation.max() <= call.eps else converged_model(fitted)
     weights = np.atleast_2d(model.function.coef)
     if call.bias > 0:
         weights = np.column_stack([weights, model.intercepts / call.bias])

@@ -5,6 +5,7 @@ solvers are imported by the first call that needs them, because Numba takes long
 """
 
 import inspect
+import math
 import sys
 from collections.abc import Callable
 from importlib import import_module
@@ -36,6 +37,7 @@ _LINEAR_CLASSES = dict.fromkeys(range(1, 6), "LinearSVC") | dict.fromkeys(range(
 _KERNEL_WORK = 32  # that a kernel value costs, besides its features
 _LINEAR_WORK = 250  # that LIBLINEAR spends on one value of X, in one binary problem
 _LEAST_WORK = 5e8  # less than this does not repay loading the solvers
+_LEAST_PAIR_WORK = 1e7  # nor does less for each pair of classes repay calibrating them one by one
 _LEAST_PREDICTED_WORK, _LEAST_PREDICTED_ROWS = 1e7, 64  # once they are loaded, less does not repay preparing a model
 _MOST_STEPS = 10_000_000  # that LIBSVM is given for a small fit
 _STATUS = 7  # the place of `fit_status` in what LIBSVM's fits return
@@ -89,13 +91,13 @@ def _fit_kernel(settings: Settings, call: Any, theirs: Callable[..., Any]) -> An
         return report.left(theirs, "this kernel is not positive definite, so two solvers can end at different optima")
     values = call.values.size if call.is_sparse else call.X.size
     work = rows * (rows * _KERNEL_WORK + values) * (5 if call.probability else 1)
-    reason = "always=True" if settings.always else "it is large enough to gain"
-    if work < _LEAST_WORK and not settings.always:
-        # Even a few rows can take LIBSVM hours if they are not scaled, and only trying shows that.
-        if not (result := theirs(max_iter=_MOST_STEPS))[_STATUS]:
-            return report.left(lambda: result, "it is too small to gain")
-        reason = f"LIBSVM had not finished after {_MOST_STEPS:,} steps"
-    return report.attempt("kernel_fit", call, theirs, reason)
+    calibrated_pairs = math.comb(len(call.class_weight), 2) if call.probability else 0
+    if settings.always or work >= max(_LEAST_WORK, calibrated_pairs * _LEAST_PAIR_WORK):
+        return report.attempt("kernel_fit", call, theirs)
+    # Even a few rows can take LIBSVM hours if they are not scaled, and only trying shows that.
+    if (result := theirs(max_iter=_MOST_STEPS))[_STATUS]:
+        return report.attempt("kernel_fit", call, theirs, f"LIBSVM had not finished after {_MOST_STEPS:,} steps")
+    return report.left(lambda: result, "it is too small to gain")
 
 
 def _fit_linear(settings: Settings, call: Any, theirs: Callable[..., Any]) -> Any:
@@ -109,7 +111,7 @@ def _fit_linear(settings: Settings, call: Any, theirs: Callable[..., Any]) -> An
     n_problems = len(call.class_weight) if len(call.class_weight) > 2 else 1
     if call.X.size * n_problems * _LINEAR_WORK < _LEAST_WORK and not settings.always:
         return report.left(theirs, "it is too small to gain")
-    return report.attempt("linear_fit", call, theirs, "always=True" if settings.always else "it is large enough to gain")
+    return report.attempt("linear_fit", call, theirs)
 
 
 def _predict(settings: Settings, call: Any, theirs: Callable[..., Any]) -> Any:
@@ -140,18 +142,19 @@ class _Report:
 
     def __init__(self, settings: Settings, name: str, rows: int) -> None:
         self._subject = f"fastsvm: {name} on {rows:,} rows" if settings.verbose else None
+        self._usual_reason = "always=True" if settings.always else "it is large enough to gain"
 
     def left(self, theirs: Callable[[], Any], reason: str) -> Any:
         self._say(f"is left to scikit-learn, because {reason}")
         return theirs()
 
-    def attempt(self, module: str, call: Any, theirs: Callable[[], Any], reason: str) -> Any:
+    def attempt(self, module: str, call: Any, theirs: Callable[[], Any], reason: str = "") -> Any:
         try:
             result = _ours(module, call)
         except _REFUSALS as error:
             refusal = f"fastsvm refuses it: {str(error).removesuffix('.')}"
         else:
-            self._say(f"was solved by fastsvm, because {reason}")
+            self._say(f"was solved by fastsvm, because {reason or self._usual_reason}")
             return result
         return self.left(theirs, refusal)
 

@@ -47,7 +47,13 @@ class HeldOutRows(NamedTuple):
 
 
 def fit_sigmoids(
-    scores: Vector, is_first: Array, rows: HeldOutRows, pair_of: Index, has_offset: Array
+    scores: Vector,
+    is_first: Array,
+    rows: HeldOutRows,
+    pair_of: Index,
+    has_offset: Array,
+    ridge: float = _RIDGE,
+    least_slope: float = _LEAST_SLOPE,
 ) -> tuple[Vector, Vector]:
     """For each pair of classes, A and B such that the first has probability 1 / (1 + exp(A * score + B)).
 
@@ -69,7 +75,7 @@ def fit_sigmoids(
     units = np.sqrt(sums(weights * (scores - means[sigmoid_of]) ** 2) / totals)
     units[units == 0] = 1.0
     x = (scores - means[sigmoid_of]) / units[sigmoid_of]
-    ridge = _RIDGE * min(1.0, weights.mean())
+    ridge *= min(1.0, weights.mean())
 
     def evaluate(slopes: Vector, offsets: Vector) -> tuple[Vector, Vector]:
         logits = slopes[sigmoid_of] * x + offsets[sigmoid_of]
@@ -86,7 +92,7 @@ def fit_sigmoids(
         curvature = p * (1 - p) * weights
         damping = ridge + 1e-12 * totals
         by_slope, by_offset = sums(residual * x) + ridge * slopes, is_free * (sums(residual) + ridge * offsets)
-        moves = (slopes > _LEAST_SLOPE) | (by_slope < 0)  # otherwise the slope is held at its bound
+        moves = (slopes > least_slope) | (by_slope < 0)  # otherwise the slope is held at its bound
         # Solve with the Hessian [[a, b], [b, c]] by elimination.
         a, b, c = sums(curvature * x**2) + damping, is_free * moves * sums(curvature * x), sums(curvature) + damping
         slope_steps = moves * (by_slope - b / c * by_offset) / (a - b / c * b)
@@ -96,7 +102,7 @@ def fit_sigmoids(
             break
         lengths = is_open.astype(float)
         for halvings in range(_MOST_HALVINGS + 1):
-            trial = np.maximum(slopes - lengths * slope_steps, _LEAST_SLOPE), offsets - lengths * offset_steps
+            trial = np.maximum(slopes - lengths * slope_steps, least_slope), offsets - lengths * offset_steps
             trial_losses, logits = evaluate(*trial)
             if not (is_worse := (lengths > 0) & ~(trial_losses < losses)).any():
                 break
