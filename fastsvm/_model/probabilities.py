@@ -14,7 +14,7 @@ from scipy.special import expit, softmax
 from fastsvm._model.pairs import class_pairs
 from fastsvm._native.arrays import Array, Index, Vector, arange
 
-_LEAST_PAIR_PROBABILITY = 1e-7
+LEAST_PAIR_PROBABILITY = 1e-7
 
 
 def softmax_probabilities(scores: Array, A: Array, B: Vector) -> Array:
@@ -26,7 +26,7 @@ def softmax_probabilities(scores: Array, A: Array, B: Vector) -> Array:
 
 def pair_probabilities(scores: Array, A: Vector, B: Vector) -> Array:
     """Platt's sigmoid of each column, which is kept away from 0 and 1."""
-    return np.clip(expit(-(A * scores + B)), _LEAST_PAIR_PROBABILITY, 1 - _LEAST_PAIR_PROBABILITY)
+    return np.clip(expit(-(A * scores + B)), LEAST_PAIR_PROBABILITY, 1 - LEAST_PAIR_PROBABILITY)
 
 
 def pairwise_probabilities(scores: Array, A: Vector, B: Vector, as_libsvm: bool) -> Array:

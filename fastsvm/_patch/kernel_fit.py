@@ -32,6 +32,8 @@ def answer(call: Any) -> tuple[Any, ...]:
     )[call.svm_type]
     if isinstance(formulation, formulations.NuRegression):
         _checks.number("C", call.C)
+    if (call.svm_type < 2) != (len(call.class_weight) > 0):  # only a program that calls LIBSVM itself does this
+        raise ValueError("The classes have not been numbered.")
     is_nu_svc = isinstance(formulation, formulations.NuClassification)
     class_weight = np.ones(len(call.class_weight)) if is_nu_svc else call.class_weight  # which LIBSVM ignores there
     reduction = reduction_of(call.Y, call.sample_weight, class_weight, "ovo")

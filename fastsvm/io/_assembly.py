@@ -65,7 +65,9 @@ def unwrapped(model: Any) -> tuple[list[Any], Any]:
     """The transformers that rows pass through, and the fitted fastsvm estimator that they reach."""
     if isinstance(model, Pipeline):
         inner, svm = unwrapped(model[-1])
-        return [step for _, step in model.steps[:-1] if step not in (None, "passthrough")] + inner, svm
+        # imbalanced-learn's samplers act only in a fit.
+        steps = (step for _, step in model.steps[:-1] if not hasattr(step, "fit_resample"))
+        return [step for step in steps if step not in (None, "passthrough")] + inner, svm
     if hasattr(model, "best_estimator_"):
         return unwrapped(model.best_estimator_)
     return [], plain_estimator(model)

@@ -25,7 +25,7 @@ _SHARED_UNLESS_ONE_VS_REST = ("class_weight", "decision_function_shape", "break_
 _KERNEL_FUNCTIONS = {"laplacian": laplacian_kernel, "chi2": chi2_kernel}
 _PROBED_ROWS = 64
 _SCORE_ERROR = 1e-5  # relative to the greatest score
-_PROBABILITY_ERROR = 0.02  # LIBSVM stops coupling at a residual of 0.005 / classes
+PROBABILITY_ERROR = 0.02  # LIBSVM stops coupling at a residual of 0.005 / classes
 
 
 def converted(estimator: Any) -> Any:
@@ -79,21 +79,21 @@ def with_inputs(result: Any, source: Any) -> Any:
 
 def _unfitted(name: str, estimator: Any, shared: tuple[str, ...]) -> Any:
     """scikit-learn's estimator of this name, with our estimator's kernel and the `shared` ones of its parameters."""
-    kernel = estimator._model.function.kernel
-    parameters = {key: copy.deepcopy(value) for key, value in estimator.get_params(deep=False).items() if key in shared}
+    parameters = {key: value for key, value in estimator.get_params(deep=False).items() if key in shared}
+    return getattr(svm, name)(**parameters, **kernel_parameters(estimator._model.function.kernel))
+
+
+def kernel_parameters(kernel: Any) -> dict[str, Any]:
+    """Those that give one of scikit-learn's SVMs this kernel."""
     if isinstance(kernel, KernelSpec) and kernel.is_general and kernel.name not in _KERNEL_FUNCTIONS:
         raise ValueError(
             f"scikit-learn has no {kernel.name} kernel. Keep the model with fastsvm.save, or fit it with "
             'kernel="precomputed" and export that.'
         )
     if kernel.name in _KERNEL_FUNCTIONS:
-        parameters["kernel"] = partial(_KERNEL_FUNCTIONS[kernel.name], gamma=kernel.parameters["gamma"])
-    else:
-        parameters |= kernel.parameters
-        parameters["kernel"] = parameters.pop("function", kernel.name)
-    if kernel.linear_constant:  # it has been moved into the intercepts
-        parameters["coef0"] = 0.0
-    return getattr(svm, name)(**parameters)
+        return {"kernel": partial(_KERNEL_FUNCTIONS[kernel.name], gamma=kernel.parameters["gamma"])}
+    parameters = kernel.parameters | ({"coef0": 0.0} if kernel.linear_constant else {})  # the intercepts take that
+    return {"kernel": parameters.pop("function", kernel.name), **parameters}
 
 
 def _one_vs_rest(estimator: Any, unfitted: Any, coef: sp.csr_array, intercepts: Vector) -> OneVsRestClassifier:
@@ -176,10 +176,15 @@ def _rows(estimator: Any, chosen: Index) -> Data:
 
 
 def probes(model: Any) -> Data:
-    if model._is_precomputed():
+    """Rows on which to check an export. Errors are greatest at the support vectors, if the model has them."""
+    if model._is_precomputed() or not hasattr(model, "support_"):
         return np.random.default_rng(0).random((8, model.n_features_in_))
     count = len(model.support_)
     return _rows(model, spaced(count, _PROBED_ROWS)) if count else np.zeros((1, model.n_features_in_))
+
+
+def allowed_error(model: Any, scores: Array) -> float:
+    return float(_SCORE_ERROR * np.abs(scores).max() + model._model.tolerance / 2)
 
 
 def _compare(model: Any, result: Any) -> None:
@@ -198,9 +203,8 @@ def _compare(model: Any, result: Any) -> None:
                 theirs = getattr(probed, method)(X)
             except (AttributeError, TypeError, ValueError) as error:
                 raise RuntimeError(f"{failure}: {error}") from error
-        allowed = _SCORE_ERROR * np.abs(ours).max() + model._model.tolerance / 2
         error_size = np.abs(ours - theirs).max() if ours.shape == theirs.shape else np.inf
-        if not error_size <= (_PROBABILITY_ERROR if method == "predict_proba" else allowed):
+        if not error_size <= (PROBABILITY_ERROR if method == "predict_proba" else allowed_error(model, ours)):
             raise RuntimeError(
                 f"{failure}: they differ by {error_size:.3g}. If the features are far from zero, centre them."
             )

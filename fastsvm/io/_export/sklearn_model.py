@@ -1,4 +1,4 @@
-"""Converts a fitted model, with any pipeline or search around it, into scikit-learn's own classes."""
+"""One estimator of ours as one of scikit-learn's, which may be a wrapper around several of its SVMs."""
 
 import copy
 import warnings
@@ -10,50 +10,38 @@ from sklearn.base import clone, is_classifier
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.dummy import DummyRegressor
 from sklearn.ensemble import StackingClassifier, VotingClassifier
-from sklearn.linear_model import LogisticRegression, SGDClassifier
+from sklearn.linear_model import LogisticRegression
 from sklearn.multioutput import MultiOutputClassifier, MultiOutputRegressor
-from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import LabelEncoder, MaxAbsScaler, MinMaxScaler
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, LabelEncoder
 
+from fastsvm import _checks
 from fastsvm._backends.function_rows import take_rows
-from fastsvm._estimators.table import TableEncoder
 from fastsvm._native.arrays import Array, arange, to_dense
 from fastsvm._native.caller import depth_of_caller
-from fastsvm.io._assembly import class_name, plain_estimator
-from fastsvm.io._scaling import RangeScaler
-from fastsvm.io._sklearn_svm import converted, is_calibrated, probes, scores_by_class, with_inputs
+from fastsvm.io._assembly import class_name
+from fastsvm.io._export.sklearn_svm import (
+    converted,
+    is_calibrated,
+    kernel_parameters,
+    probes,
+    scores_by_class,
+    with_inputs,
+)
+from fastsvm.kernels import _Kernel
+
+# For these values of parameters, scikit-learn keeps its own defaults.
+_OURS_ALONE = (
+    ("intercept_scaling", np.inf),
+    ("cache_size", "auto"),
+    ("epsilon", None),
+    ("max_iter", -1),
+    ("probability", False),
+)
 
 
-def to_sklearn(model: Any) -> Any:
-    """The equivalent in scikit-learn's classes, for tools such as skl2onnx. It needs no fastsvm to run.
-
-    A kernel model's scores are compared with the result's before it is returned.
-
-    Parameters
-    ----------
-    model : fitted estimator, or a pipeline or a search around one
-        Of a search, the best estimator is converted.
-
-    Returns
-    -------
-    estimator
-        A pipeline gives a pipeline. A model becomes the class of the same name in `sklearn.svm` or, if it has a kernel
-        and is one-vs-rest on three or more classes, a `OneVsRestClassifier`. One with many outputs becomes a
-        `MultiOutputClassifier` or a `MultiOutputRegressor`. A `QuantileSVR` becomes an `SVR` or, for a sequence
-        of quantiles, a `TransformedTargetRegressor` that sorts the predictions of a `MultiOutputRegressor`.
-
-        Those classes cannot predict the most probable class, and skl2onnx ignores their `break_ties`. So a classifier
-        with ``probability=True``, or with pairs and ``break_ties=True``, becomes a `StackingClassifier`, a
-        `VotingClassifier` or a `LogisticRegression` that predicts as it does.
-    """
-    if isinstance(model, Pipeline):
-        steps = [(key, _converted_step(step)) for key, step in model.steps[:-1]]
-        if isinstance(last := to_sklearn(model[-1]), svm.LinearSVC):  # skl2onnx 1.20 fails on it in a pipeline
-            last = _with_weights(SGDClassifier(loss="hinge"), last, last.coef_, last.intercept_)
-        return Pipeline([*steps, (model.steps[-1][0], last)])
-    if hasattr(model, "best_estimator_"):
-        return to_sklearn(model.best_estimator_)
-    estimator = plain_estimator(model)
+def equivalent(estimator: Any) -> Any:
+    """What predicts as this fitted estimator does."""
     is_linear = class_name(estimator).startswith("Linear")  # which refuses what cannot be exported
     if np.ndim(getattr(estimator, "quantile", 0)):
         return _sorted(_by_output(estimator))
@@ -62,46 +50,46 @@ def to_sklearn(model: Any) -> Any:
     classes = estimator._model.classes
     if is_calibrated(estimator) and classes.libsvm_order is None:  # an imported model predicts by votes even so
         return _coupled(estimator) if classes.pairwise else _logistic(estimator)
-    if classes is not None and classes.pairwise:
-        return _voting(estimator)
-    return _linear(estimator) if is_linear else converted(estimator)
-
-
-def _converted_step(step: Any) -> Any:
-    if isinstance(step, Pipeline):
-        return Pipeline([(name, _converted_step(each)) for name, each in step.steps])
-    if isinstance(step, TableEncoder):
-        raise ValueError(
-            'scikit-learn has no equivalent of TableEncoder, which preprocessor="auto" is. Keep the model with skops, '
-            "or prepare the table with scikit-learn's own transformers."
-        )
-    if not isinstance(step, RangeScaler):
-        return copy.deepcopy(step)
-    scale, shift = (np.array(to_dense(part)).ravel() for part in (step.scale_, step.shift_))
-    if shift.any():
-        result = MinMaxScaler((-1, 1))
-        result.scale_, result.min_ = scale, -shift
-    else:  # which keeps sparse rows sparse
-        result = MaxAbsScaler()
-        result.scale_ = result.max_abs_ = np.divide(1, scale, out=np.full(len(scale), np.inf), where=scale != 0)
-    return with_inputs(result, step)
-
-
-def _voting(estimator: Any) -> Any:
-    """Pairs that vote. skl2onnx ignores `break_ties`, so the best class score is then taken in a second step."""
-    result = converted(estimator)
-    if estimator.break_ties:
-        if is_calibrated(estimator):
-            raise ValueError("An imported model cannot keep both probability=True and break_ties=True. Turn one off.")
-        count = len(estimator.classes_)
-        return _stacked(estimator, result, SGDClassifier(loss="hinge"), np.eye(count), np.zeros(count))
-    if (order := estimator._classes().libsvm_order) is not None and (np.diff(order) < 0).any():
+    result = _linear(estimator) if is_linear else converted(estimator)
+    order = classes.libsvm_order if classes and classes.pairwise and not estimator.break_ties else None
+    if order is not None and (np.diff(order) < 0).any():
         warnings.warn(
             "scikit-learn gives a tied vote to the least label, where LIBSVM gives it to the first in its file. After "
             "set_params(break_ties=True), neither model has ties.",
             stacklevel=depth_of_caller(),
         )
     return result
+
+
+def equivalent_member(estimator: Any) -> Any:
+    """For an estimator inside a wrapper, which may call any of its methods, or read its `coef_`.
+
+    No class of scikit-learn's has both our scores and our probabilities, so the result borrows some of its methods.
+    A wrapper fits only clones of its members, and a clone has none of those.
+    """
+    result = equivalent(estimator)
+    if is_calibrated(estimator):
+        probable, result = result, equivalent(copy.copy(estimator).set_params(probability=False))
+        result.predict, result.predict_proba = probable.predict, probable.predict_proba
+        result.predict_log_proba = make_pipeline(*map(FunctionTransformer, (probable.predict_proba, np.log))).transform
+    if hasattr(estimator, "coef_") and not hasattr(result, "coef_"):
+        result.coef_ = estimator.coef_
+    return result
+
+
+def equivalent_template(estimator: Any) -> Any:
+    """For an unfitted estimator, which a wrapper keeps only to clone: the nearest class, with the shared parameters."""
+    nearest = "SVC" if is_classifier(estimator) else "SVR"
+    names = (kind.__name__ for kind in type(estimator).__mro__ if kind.__module__ == "fastsvm")
+    result = getattr(svm, next(names), getattr(svm, nearest))()
+    given = estimator.get_params(deep=False)
+    if isinstance(kernel := given.get("kernel"), _Kernel):
+        given |= kernel_parameters(kernel._spec())
+    elif kernel in ("laplacian", "chi2", "tanimoto"):
+        gamma = 1.0 if isinstance(given["gamma"], str) else given["gamma"]
+        given |= kernel_parameters(_checks.kernel_spec(kernel, gamma))
+    shared = {key: given[key] for key in result.get_params() if key in given and not np.ndim(given[key])}
+    return result.set_params(**{key: value for key, value in shared.items() if (key, value) not in _OURS_ALONE})
 
 
 def _coupled(estimator: Any) -> VotingClassifier:
@@ -126,27 +114,20 @@ def _logistic(estimator: Any) -> Any:
             LogisticRegression(), estimator, slopes @ estimator.coef_, offsets + slopes @ estimator.intercept_
         )
     slopes = slopes * [-1, 1] if len(classes.labels) == 2 else slopes
-    return _stacked(estimator, scores_by_class(estimator), LogisticRegression(), slopes, offsets)
-
-
-def _stacked(estimator: Any, member: Any, final: Any, coef: Array, intercepts: Array) -> StackingClassifier:
-    """The linear classifier `final`, with these weights, on the scores of `member`."""
-    result = StackingClassifier([("svm", member)], final, cv="prefit", stack_method="decision_function")
+    member = scores_by_class(estimator)
+    result = StackingClassifier([("svm", member)], LogisticRegression(), cv="prefit", stack_method="decision_function")
     # Fitting sets up the rest of its state. The coefficients that this finds are then replaced.
     rows = probes(estimator)
     some = arange(4 * len(estimator.classes_))
     with warnings.catch_warnings(action="ignore"):
         result.fit(take_rows(rows, some % rows.shape[0]), estimator.classes_[some // 4])
-    result.final_estimator_.coef_, result.final_estimator_.intercept_ = coef, intercepts
+    result.final_estimator_.coef_, result.final_estimator_.intercept_ = slopes, offsets
     return with_inputs(result, member)
 
 
 def _linear(estimator: Any) -> Any:
     """scikit-learn's linear estimator of the same name, which predicts from its public attributes alone."""
-    result = getattr(svm, class_name(estimator))()
-    ours = estimator.get_params(deep=False)
-    is_ours_alone = {"intercept_scaling": np.isinf(ours["intercept_scaling"]), "max_iter": ours["max_iter"] < 0}
-    result.set_params(**{key: copy.deepcopy(ours[key]) for key in result.get_params() if not is_ours_alone.get(key)})
+    result = equivalent_template(estimator)
     result.n_iter_ = copy.copy(estimator.n_iter_)
     return _with_weights(result, estimator, estimator.coef_, estimator.intercept_)
 
@@ -160,7 +141,7 @@ def _with_weights(result: Any, estimator: Any, coef: Array, intercepts: Array) -
 
 
 def _by_output(estimator: Any) -> Any:
-    members = [to_sklearn(_one_output(estimator, number)) for number in range(len(estimator.intercept_))]
+    members = [equivalent(_one_output(estimator, number)) for number in range(len(estimator.intercept_))]
     result = (MultiOutputClassifier if is_classifier(estimator) else MultiOutputRegressor)(clone(members[0]))
     result.estimators_ = members
     if is_classifier(estimator):
