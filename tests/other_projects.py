@@ -1,7 +1,7 @@
 """Run other projects' own tests with and without the patch, and list those that pass only without it.
 
-It needs `pip install nilearn numpydoc pytest-timeout`, and takes some minutes, so CI does not run it. It exits with 1 if under
-95% of a project's tests still pass. docs/existing-programs.md explains the failures that are expected.
+It needs `pip install nilearn numpydoc pytest-timeout`, and takes some minutes, so CI does not run it. It exits with 1
+if under 95% of a project's tests still pass. docs/existing-programs.md explains the failures that are expected.
 """
 
 import argparse

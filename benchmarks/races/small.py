@@ -15,7 +15,7 @@ def cell(job: str, data: str) -> str:
     runs = [partial(studies.JOBS[job], *library, *studies.load(data)) for library in libraries]
     runs[0]()  # compiles
     ours, theirs = (report.best_time(run, patience=3, most=50)[0] for run in runs)
-    return f"{report.seconds(ours)} (**{theirs / ours:.{int(theirs < 10 * ours)}f}x**)"
+    return report.with_lead(ours, theirs / ours)
 
 
 def main() -> None:

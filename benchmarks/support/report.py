@@ -30,6 +30,10 @@ def seconds(value: float) -> str:
     return f"{value:.0f} s" if value >= 100 else f"{value:#.3g} s" if value >= 1 else f"{value:#.2g} s"
 
 
+def with_lead(value: float, lead: float) -> str:
+    return f"{seconds(value)} (**{lead:.{int(lead < 10)}f}x**)"
+
+
 def megabytes(count: float) -> str:
     return f"{count / 2**20:,.{int(count < 10 * 2**20)}f} MB"
 

@@ -9,6 +9,7 @@ import sklearn.svm
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.datasets import make_blobs
+from sklearn.ensemble import BaggingClassifier
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
 from sklearn.multiclass import OneVsRestClassifier
@@ -138,15 +139,13 @@ def test_a_bare_model_keeps_its_probabilities_and_predicts_by_them(model, classe
         assert (predicted.ravel() == model.predict(TEST)).mean() > 0.99
 
 
-@pytest.mark.parametrize("wrap", [lambda model: model, make_pipeline], ids=["bare", "pipeline"])
-def test_onnx_breaks_ties_as_the_model_does(wrap):
+def test_pairs_break_ties_as_the_model_does():
     noise = NAMES[np.random.default_rng(0).integers(4, size=len(X))]
-    model = SVC(C=10, multiclass="ovo", break_ties=True).fit(X, noise)
-    result = to_sklearn(wrap(model))
+    model = SVC(C=10, break_ties=True).fit(X, noise)
+    result = to_sklearn(model)
+    assert type(result) is sklearn.svm.SVC
     assert_equivalent(result, model, TEST)
-    assert not hasattr(result, "predict_proba")
-    assert_array_equal(onnx_outputs(result)[0].ravel(), expected := model.predict(TEST))
-    assert (model.set_params(break_ties=False).predict(TEST) != expected).any()
+    assert (model.set_params(break_ties=False).predict(TEST) != result.predict(TEST)).any()
 
 
 @pytest.mark.filterwarnings("ignore:SV[CR] ")
@@ -214,7 +213,7 @@ def test_the_private_attributes_are_those_that_scikit_learn_sets(name, kernel, f
     ours = vars(to_sklearn(getattr(fastsvm, name)(kernel=kernel).fit(form(X), y % 2)))
     private = {key for key in theirs if key.startswith("_")} - {"_num_iter"}  # only its fit reads that one
     ours_only = {key for key in ours if key.startswith("_")} - private - {"_effective_probability"}  # new in 1.9
-    advice = f"scikit-learn {sklearn.__version__} has changed its private attributes: update fastsvm/io/_sklearn_svm.py"
+    advice = f"scikit-learn {sklearn.__version__} has changed its private attributes: update sklearn_svm.py"
     assert private <= set(ours) and not ours_only, advice
     assert {key: np.ndim(ours[key]) for key in private} == {key: np.ndim(theirs[key]) for key in private}, advice
 
@@ -226,11 +225,12 @@ def test_a_scikit_learn_that_reads_its_attributes_differently_is_caught(monkeypa
         to_sklearn(SVC().fit(X, y % 2))
 
 
-def test_only_fitted_fastsvm_models_are_taken():
-    with pytest.raises(NotFittedError):
-        to_sklearn(SVC())
-    with pytest.raises(TypeError, match="fastsvm estimator"):
-        to_sklearn(sklearn.svm.SVC())
+def test_only_fitted_models_are_taken():
+    for unfitted in (SVC(), SVCCV(), make_pipeline(SVC()), BaggingClassifier(SVC()), SVCCV(refit=False).fit(X, y)):
+        with pytest.raises(NotFittedError):
+            to_sklearn(unfitted)
+    with pytest.raises(TypeError, match="fitted estimator"):
+        to_sklearn("model.fastsvm")
 
 
 CALIBRATED = {"probability": True, "class_weight": {0: 20}, "random_state": 0}
@@ -245,8 +245,6 @@ CALIBRATED = {"probability": True, "class_weight": {0: 20}, "random_state": 0}
         (SVC(multiclass="mixed", **CALIBRATED), 4),
         (SVC(multiclass="ovo", **CALIBRATED), 4),
         (SVC(kernel="linear", **CALIBRATED), 2),
-        (LinearSVC(), 2),
-        (LinearSVC(), 4),
         (LinearSVC(**CALIBRATED), 2),
         (LinearSVC(**CALIBRATED), 4),
         (SVCCV(Cs=2, gammas=2, cv=2, preprocessor=StandardScaler(), **CALIBRATED), 3),

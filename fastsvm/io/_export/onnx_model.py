@@ -11,7 +11,6 @@ import onnxruntime
 from onnx import helper
 from sklearn.pipeline import make_pipeline
 
-import fastsvm
 from fastsvm._native.arrays import FLOAT32, FLOAT64, Array, Dtype, chunk_rows, to_dense
 from fastsvm.io._export import onnx_scores
 from fastsvm.io._export.onnx_graph import OPSETS, Graph
@@ -28,12 +27,14 @@ _METHODS = "predict", "predict_proba", "decision_function"
 
 def onnx_model(steps: list[Any], svm: Any, X: Any) -> onnx.ModelProto:
     """See `to_onnx`."""
+    _check_size(svm, FLOAT32)
+    count = min(_CHECKED_ROWS, chunk_rows(svm.n_features_in_))
     if X is not None:
-        X = X.iloc[:_CHECKED_ROWS] if hasattr(X, "iloc") else np.asarray(to_dense(X[:_CHECKED_ROWS]))
+        X = X.iloc[:count] if hasattr(X, "iloc") else np.asarray(to_dense(X[:count]))
     dtype = FLOAT64 if X is not None and np.asarray(X).dtype == np.float64 else FLOAT32
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # the probes have no feature names
         front, inputs, features = _checked_steps(steps, X) if steps else (None, [], X)
-        rows = to_dense(probes(svm))
+        rows = to_dense(probes(svm)[:count])
         if X is not None:
             svm.predict(features)  # for its errors
             rows = np.vstack([rows, to_dense(features)])
@@ -43,6 +44,14 @@ def onnx_model(steps: list[Any], svm: Any, X: Any) -> onnx.ModelProto:
     return model
 
 
+def _check_size(svm: Any, dtype: Dtype) -> None:
+    if (size := onnx_scores.stored_values(svm) * dtype.itemsize) > _MOST_BYTES:
+        raise ValueError(
+            f"An ONNX model holds 2 GB, and this one, whose arrays must be dense, would take {size / 1e9:,.1f} GB. "
+            "Use to_sklearn, which keeps sparse rows sparse, or a linear model."
+        )
+
+
 def _checked_svm(svm: Any, rows: Array) -> onnx.ModelProto:
     """It computes in the type of `rows`, or in float64 if float32 proves too coarse."""
     exact = copy.copy(svm).set_params(precision="float64") if hasattr(svm, "precision") else svm
@@ -50,11 +59,7 @@ def _checked_svm(svm: Any, rows: Array) -> onnx.ModelProto:
     scores = exact._map_scores(rows, np.asarray)
     allowed = allowed_error(svm, scores)
     for dtype in dict.fromkeys([rows.dtype, FLOAT64]):
-        if (size := onnx_scores.stored_values(svm) * dtype.itemsize) > _MOST_BYTES:
-            raise ValueError(
-                f"An ONNX model holds 2 GB, and this one, whose arrays must be dense, would take {size / 1e9:,.1f} GB. "
-                "Use to_sklearn, which keeps sparse rows sparse, or a linear model."
-            )
+        _check_size(svm, dtype)
         model = _svm_model(svm, rows, dtype, expected | {"scores": scores})
         *found, found_scores = _run(model, [rows])
         # The probes are only a sample, so float32 must have room to spare.
@@ -116,8 +121,7 @@ def _described(name: str, like: Array) -> onnx.ValueInfoProto:
 def _as_model(graph: onnx.GraphProto, opsets: dict[str, int]) -> onnx.ModelProto:
     """It asks for the oldest format that has these operators, so that older runtimes open it."""
     imports = [helper.make_opsetid(*opset) for opset in opsets.items()]
-    producer = {"producer_name": "fastsvm", "producer_version": fastsvm.__version__}
-    return helper.make_model_gen_version(graph, opset_imports=imports, **producer)
+    return helper.make_model_gen_version(graph, opset_imports=imports, producer_name="fastsvm")
 
 
 def _checked_steps(steps: list[Any], X: Any) -> tuple[onnx.ModelProto, list[Array], Any]:
