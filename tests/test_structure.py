@@ -15,8 +15,8 @@ import fastsvm
 PACKAGE = Path(fastsvm.__file__).parent
 MANUAL = (Path(__file__).parent.parent / "docs" / "solver.md").read_text("utf-8")
 # From the top down. A part may import only from the parts after it.
-LAYERS = """__main__ _cli __init__ _patch _api plot _plot _explain io _resampling _estimators _search kernels _training
-_model _backends _linear _solver _gram _checks _tiles _native _costs""".split()  # noqa: SIM905
+LAYERS = """__main__ _cli __init__ _patch _api plot _plot _explain io _resampling _estimators _search _tables kernels
+_training _model _backends _linear _solver _gram _checks _tiles _native _costs""".split()  # noqa: SIM905
 SOURCES = {path.relative_to(PACKAGE): path.read_text("utf-8") for path in PACKAGE.rglob("*.py")}
 
 

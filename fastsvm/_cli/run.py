@@ -5,10 +5,13 @@ It reads its own options, because those of the other commands need NumPy, which 
 
 import argparse
 import os
-import runpy
 import sys
 from collections.abc import Sequence
+from importlib.util import find_spec, module_from_spec
 from itertools import takewhile
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import Any
 
 from fastsvm._patch.switch import patch_sklearn
 
@@ -26,14 +29,31 @@ def run(words: Sequence[str]) -> None:
     options, program = parser.parse_args(own), words[len(own) :]
     if not program:
         parser.error("name a script, or a module after -m")
-    if not (options.m or os.path.exists(program[0])):
-        parser.error(f"there is no file {program[0]}")
-
     patch_sklearn(always=options.always, verbose=options.verbose)
     sys.argv[:] = program
     if not sys.flags.safe_path:  # Python has put a folder first on the path, for fastsvm and not for this program
         sys.path[0] = os.getcwd() if options.m else os.path.dirname(os.path.realpath(program[0]))
-    if options.m:
-        runpy.run_module(program[0], run_name="__main__", alter_sys=True)
-    else:
-        runpy.run_path(os.path.abspath(program[0]), run_name="__main__")
+    try:
+        main, code = _module(program[0]) if options.m else _script(program[0])
+    except (ModuleNotFoundError, OSError) as error:
+        parser.error(str(error))
+    # runpy would put our own __main__ back at the last line, and a thread or atexit could then not pickle the classes.
+    sys.modules["__main__"] = main
+    exec(code, vars(main))
+
+
+def _script(path: str) -> tuple[ModuleType, CodeType]:
+    main = ModuleType("__main__")
+    main.__file__ = os.path.abspath(path)
+    return main, compile(Path(path).read_bytes(), main.__file__, "exec")
+
+
+def _module(name: str) -> tuple[ModuleType, CodeType]:
+    spec: Any = find_spec(name)
+    if spec is None:
+        raise ModuleNotFoundError(f"No module named {name!r}")
+    if spec.submodule_search_locations is not None:
+        return _module(f"{name}.__main__")
+    main = module_from_spec(spec)
+    main.__name__, sys.argv[0] = "__main__", spec.origin
+    return main, spec.loader.get_code(name)

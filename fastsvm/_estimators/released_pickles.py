@@ -1,10 +1,11 @@
-"""Opens the pickles that release 0.1.0 wrote. Nothing else in the package knows their form.
+"""Opens the pickles of earlier releases whose form was different. Nothing else in the package knows those forms.
 
-They name two private classes that no longer exist, so importing this module registers stand-ins under the old module
-names. They also name the estimators and `RangeScaler` by the modules that define them. If one of those moves, add
-its old module to `_OLD_MODULES`. The fixtures in tests/fixtures/release-0.1.0 will show that it is needed.
+Those of 0.1.0 name two private classes that no longer exist, so importing this module registers stand-ins under the
+old module names. They also name the estimators and `RangeScaler` by the modules that define them. If one of those
+moves, add its old module to `_OLD_MODULES`. The fixtures in tests/fixtures/release-0.1.0 will show the need.
 """
 
+import math
 import sys
 from collections import namedtuple
 from types import ModuleType
@@ -44,3 +45,26 @@ def upgraded(state: dict[str, Any]) -> dict[str, Any]:
     }
     del state["_slot"]
     return state
+
+
+def upgraded_encoder(state: dict[str, Any]) -> dict[str, Any]:
+    """That of a `TableEncoder` of 0.3.0, whose numbers are only standardised, and whose words must match exactly."""
+    if "kinds" in state:
+        return state
+    parts = {"_parts": list(map(_upgraded_part, state["_parts"])), "_gap_words": []} if "_parts" in state else {}
+    return state | parts | {"kinds": None}
+
+
+def _upgraded_part(part: dict[str, Any]) -> dict[str, Any]:
+    if (encoder := part.get("encoder")) is None:
+        suffixes = ["", *(f"_{cycle}_{wave}" for cycle in part["cycles"] for wave in ("cos", "sin"))]
+        unchanged = {"limit": math.inf, "knots": [0.0], "ranks": [0.0], "is_flag": False, "marks_gaps": False}
+        return part | unchanged | {"form": None, "suffixes": suffixes}
+    rare = encoder.infrequent_categories_[0]
+    words = sorted(set(encoder.categories_[0]).difference(() if rare is None else rare))
+    return {
+        "exact": {word: place for place, word in enumerate(words)},
+        "folded": {},
+        "other": None if rare is None else len(words),
+        "suffixes": [f"_{word}" for word in words] + ["_infrequent_sklearn"] * (rare is not None),
+    }

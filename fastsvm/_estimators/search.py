@@ -28,6 +28,7 @@ from fastsvm._estimators.search_data import SearchData
 from fastsvm._estimators.searched import PlainLearner
 from fastsvm._native.arrays import Array, Vector
 from fastsvm._search.candidates import Candidate, as_list, family_of, is_default_range, make_candidates, rounded, spread
+from fastsvm._search.choosing import in_order, warn_of_missed_classes
 from fastsvm._search.edges import warn_if_on_edge
 from fastsvm._search.metrics import apply_scoring
 from fastsvm._search.pruning import Race, has_enough_rows, score_all
@@ -61,9 +62,11 @@ class _Search(BaseEstimator):
         in steps of 4.
     gammas : sequence, int or None, default=None
         The values of gamma, for those kernels that have one. An integer asks for that many from 1/64 to 16 times
-        ``gamma="scale"`` on a log scale. None asks for 6, which are in steps of 4, and leaves a kernel object its own.
-    kernels : sequence, default=("linear", "rbf")
-        Anything that the plain estimator's `kernel` takes. Of candidates that tie, the first wins.
+        ``gamma="scale"`` on a log scale, or for the Laplacian kernel times one over the mean distance between rows.
+        None asks for 6, which are in steps of 4, and leaves a kernel object its own.
+    kernels : sequence, default=("linear", "rbf", "laplacian")
+        Anything that the plain estimator's `kernel` takes. Of candidates that tie, the first wins. But if one of them
+        always predicts the same class, the one whose scores rank the rows best wins.
     param_grid : dict, list of dicts or None, default=None
         Values for other parameters of the plain estimator, as in ``{"class_weight": [None, "balanced"]}``, and
         for those of the preprocessor, as in ``{"preprocessor__k": [10, 100]}``. Each combination is crossed with every
@@ -89,7 +92,7 @@ class _Search(BaseEstimator):
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}  # as scikit-learn's group splitters do
     Cs: Any = None
     gammas: Any = None
-    kernels: Any = ("linear", "rbf")
+    kernels: Any = ("linear", "rbf", "laplacian")
     param_grid: Any = None
     preprocessor: Any = None
     prune: bool | str = "auto"
@@ -139,12 +142,20 @@ class _Search(BaseEstimator):
             others = [defaults | other for other in others]
             grids = list(self._grids(data, kernels, others, units))
             candidates = [dict(sorted((each | own).items())) for own, _, grid in grids for each in grid]
-            outcomes = self._score(data, grids, prunes, len(candidates) * len(data.splits))
             self.n_splits_ = len(data.splits)
-            self.cv_results_ = tabulate(candidates, outcomes, self.n_splits_)
-            self._choose_best(candidates)
+            with Progress(bool(self.verbose), len(candidates) * self.n_splits_, type(self).__name__, "fit") as progress:
+                outcomes = self._score(data, grids, prunes, progress)
+            self._choose_best(candidates, outcomes)
+            best_of_grid = self.best_index_
+            if rival := self._other_way(data):
+                own, plain = _apart(rival)
+                template = self._estimator(kernel=plain["kernel"], verbose=False)
+                outcomes += self._score(data, [(own, template, [plain])], False, Progress())
+                self._choose_best([*candidates, rival], outcomes)
+            warn_unless_converged(self, [fold.findings for outcome in outcomes for fold in outcome.folds.values()])
+            warn_of_missed_classes(type(self).__name__, outcomes[self.best_index_].discernments, data.held_out_labels)
             axes = [name for name, given in (("C", self.Cs), ("gamma", self.gammas)) if is_default_range(given)]
-            warn_if_on_edge(type(self).__name__, self.cv_results_, self._metric(), self.best_index_, axes)
+            warn_if_on_edge(type(self).__name__, self.cv_results_, self._metric(), best_of_grid, axes)
             if self.refit:
                 began = time.perf_counter()
                 own, plain = _apart(self.best_params_)
@@ -168,20 +179,26 @@ class _Search(BaseEstimator):
                     self._estimator(**candidate)  # which checks its parameters
                 yield own, template, grid
 
-    def _score(self, data: SearchData, grids: list[_Grid], prunes: bool, n_fits: int) -> list[Outcome]:
+    def _score(self, data: SearchData, grids: list[_Grid], prunes: bool, progress: Progress) -> list[Outcome]:
         outcomes = []
         metric = self.refit if isinstance(self.refit, str) else None
-        with Progress(bool(self.verbose), n_fits, type(self).__name__, "fit") as progress:
-            for own, template, grid in grids:
-                validation = CrossValidation(PlainLearner(template), grid, self.scoring)
-                folds = data.with_preprocessor(own).folds(template)
-                if prunes:
-                    outcomes += Race(validation, list(folds), metric, progress).run()
-                else:
-                    outcomes += score_all(validation, folds, progress)
-        findings = [fold.findings for outcome in outcomes for fold in outcome.folds.values()]
-        warn_unless_converged(self, findings)
+        for own, template, grid in grids:
+            validation = CrossValidation(PlainLearner(template), grid, self.scoring)
+            folds = data.with_preprocessor(own).folds(template)
+            if prunes:
+                outcomes += Race(validation, list(folds), metric, progress).run()
+            else:
+                outcomes += score_all(validation, folds, progress)
         return outcomes
+
+    def _other_way(self, data: SearchData) -> Candidate | None:
+        """For the default grid, the winner with the way of combining three or more classes that "auto" did not take."""
+        if self.Cs is not None or self.gammas is not None or "multiclass" in self.best_params_:
+            return None
+        own, plain = _apart(self.best_params_)
+        way = data.with_preprocessor(own).automatic_way(self._estimator(**plain))
+        other = {"ovo": "mixed", "mixed": "ovo"}.get(way or "")  # one-vs-rest alone is for too many classes for either
+        return dict(sorted((self.best_params_ | {"multiclass": other}).items())) if other else None
 
     def _prunes(self, is_large: bool) -> bool:
         if not isinstance(self.prune, str):
@@ -273,12 +290,14 @@ class _Search(BaseEstimator):
             return several[0]
         return _checks.option("With several metrics, refit", self.refit, several)
 
-    def _choose_best(self, candidates: list[dict[str, Any]]) -> None:
+    def _choose_best(self, candidates: list[Candidate], outcomes: list[Outcome]) -> None:
+        self.cv_results_ = tabulate(candidates, outcomes, self.n_splits_)
         means = self.cv_results_[f"mean_test_{self._metric()}"]
-        if np.isnan(means[~self.cv_results_["pruned"]]).all():
+        finished = np.flatnonzero(~self.cv_results_["pruned"]).tolist()
+        if np.isnan(means[finished]).all():
             raise ValueError("Every candidate scored NaN. Are the test folds too small for this scoring?")
-        ranks = self.cv_results_[f"rank_test_{self._metric()}"]
-        best = self.refit(self.cv_results_) if callable(self.refit) else ranks.argmin()
+        order = in_order({n: means[n] for n in finished}, {n: outcomes[n].discernments for n in finished})
+        best = self.refit(self.cv_results_) if callable(self.refit) else order[0]
         if not (isinstance(best, Integral) and 0 <= int(best) < len(candidates)):
             raise ValueError(f"refit must return the index of one of the {len(candidates)} candidates; got {best!r}.")
         self.best_index_ = int(best)
@@ -289,6 +308,9 @@ class _Search(BaseEstimator):
 @public_estimator(like=SVC)
 class SVCCV(ClassifierMixin, _Search):
     """`SVC` with its kernel, C and gamma chosen by cross-validation.
+
+    On the default grid, ``multiclass="auto"`` also tries the winner with the other way of combining three or more
+    classes, pairs or "mixed". A candidate whose scores are within `tol` of a constant wins only if all are so.
 
     Attributes
     ----------

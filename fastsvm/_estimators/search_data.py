@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -15,9 +15,15 @@ from fastsvm._backends.dataset import Dataset
 from fastsvm._backends.function_rows import take_rows
 from fastsvm._estimators.kernel import KernelSVM
 from fastsvm._estimators.kernel_choice import resolved_gamma
+from fastsvm._estimators.searched import PlainLearner
 from fastsvm._estimators.table import TableEncoder
-from fastsvm._native.arrays import Index, arange
+from fastsvm._native.arrays import Array, Index, Vector, arange, scattered, spaced
+from fastsvm._native.threads import ThreadPool
 from fastsvm._search.folds import Fold, HeldOut, TrainingData
+from fastsvm._training.multiclass import multiclass_way
+from fastsvm.kernels import Laplacian
+
+_MEASURED_ROWS = 256
 
 
 class SearchData:
@@ -68,8 +74,30 @@ class SearchData:
         return _features(self._first if self._preprocessor is None else self._on_all_rows[0])
 
     def gamma_resolver(self, template: KernelSVM) -> Callable[[Any, Any], float]:
-        """What turns a gamma into a number for a kernel, on all the rows."""
-        return partial(resolved_gamma, dataset=self._whole(template), weights=self.weights)
+        """What turns a gamma into a number for a kernel, on all the rows. None asks for the default grid's unit."""
+        dataset = self._whole(template)
+
+        def resolve(gamma: Any, kernel: Any) -> float:
+            if gamma is None and (kernel == "laplacian" or isinstance(kernel, Laplacian)):
+                return 1 / _mean_distance(dataset, self.weights)  # "scale" is in the units of a squared distance
+            return resolved_gamma("scale" if gamma is None else gamma, kernel, dataset, self.weights)
+
+        return resolve
+
+    def automatic_way(self, estimator: KernelSVM) -> str | None:
+        """How ``multiclass="auto"`` combines the classes of all the rows, if this estimator leaves that to it."""
+        if (reduction := estimator._reduction(self.targets, self.weights)).pending != "auto":
+            return None
+        with ThreadPool(1) as pool:
+            return multiclass_way(
+                PlainLearner(estimator).to_fit(self._whole(estimator), reduction, pool, estimator._budget())
+            )
+
+    @property
+    def held_out_labels(self) -> Array:
+        """Those of the rows with any weight that a split holds out."""
+        rows = np.concatenate([test for _, test in self.splits])
+        return self.labels[rows[self.weights[rows] > 0]]
 
     def _whole(self, template: KernelSVM) -> Dataset:
         if self._preprocessor is not None:
@@ -86,8 +114,11 @@ class SearchData:
             data = TrainingData(dataset, self.targets, self.weights, features)
             yield from (Fold(data, train, self._held_out(dataset, test, test)) for train, test in self.splits)
             return
+        unfitted = self._preprocessor
+        if isinstance(unfitted, TableEncoder):  # the rows of one fold may not show what a column is
+            unfitted = self._on_all_rows[0]._with_its_kinds(self._X)
         for train, test in self.splits:
-            preprocessor, checker = clone(self._preprocessor), clone(template)  # each fold may have its own features
+            preprocessor, checker = clone(unfitted), clone(template)  # each fold may have its own features
             own = checker._dataset(_fit_transform(preprocessor, take_rows(self._X, train), self.labels[train]))
             if own.shape[0] != len(train):
                 raise ValueError(f"preprocessor turned {len(train)} rows into {own.shape[0]}.")
@@ -109,6 +140,13 @@ class SearchData:
 
     def _held_out(self, X: Dataset | Any, rows: Index | None, test: Index) -> HeldOut:
         return HeldOut(X, rows, self.labels[test], None if self._sample_weight is None else self.weights[test])
+
+
+def _mean_distance(dataset: Dataset, weights: Vector) -> float:
+    """The L1 distance between two rows, on average over some pairs. It is 1 if they are all the same."""
+    used = np.flatnonzero(weights)
+    rows = dataset.take(used[spaced(len(used), _MEASURED_ROWS)])
+    return float(abs(rows - rows[scattered(rows.shape[0])]).sum()) / rows.shape[0] or 1.0
 
 
 def _fit_transform(transformer: Any, X: Any, y: Any) -> Any:

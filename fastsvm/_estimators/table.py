@@ -1,41 +1,46 @@
-"""The transformer behind ``preprocessor="auto"``. pandas is imported only when a table is given."""
+"""The transformer behind ``preprocessor="auto"``. pandas and skrub are imported only when a table is given."""
 
 import warnings
+from collections.abc import Mapping
+from importlib.util import find_spec
 from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
 from sklearn import get_config
-from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from fastsvm._native.arrays import Array, Data, Vector, to_dense
+from fastsvm._estimators import released_pickles
+from fastsvm._estimators.base import all_or_nothing
+from fastsvm._native.arrays import Array, Data
 from fastsvm._native.caller import depth_of_caller
 
-_NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}  # as pandas infers them
-_DATES = {"datetime64", "datetime", "date", "period"}
-_ISO_DATE = r"\s*\d{4}-\d\d-\d\d"
-_ZONE = r"(:\d\d(?:\.\d+)?)\s*(?:Z|UTC|[+-]\d\d:?\d\d)\s*$"
-_MOST_CODES = 20  # distinct numbers in a column of text that are still taken for categories
-_MOST_CATEGORIES, _LEAST_OF_CATEGORY = 200, 5
-_WIDEST_DENSE = 64
-_OUTLYING_SHARE = 0.005  # at each end of a column, which has no say in its scale
-_CYCLE_DAYS = {"year": 365.2425, "week": 7.0, "day": 1.0}
+_KINDS = "number", "date", "words", "text", "identifier"
+_WIDEST_DENSE = 64  # features of words and text
 
 
 class TableEncoder(TransformerMixin, BaseEstimator):
-    """Turns a raw table into features of one size. It is what ``preprocessor="auto"`` means.
+    """Turns a raw table into features of one size, as ``preprocessor="auto"`` does. It needs the extra `tables`.
 
-    - A number is standardised, and a flag becomes 0 or 1 less its mean. A gap gets the mean.
-    - Words get a feature each. Rare and unseen words share one.
-    - A date becomes its standardised time, and its place in the year, the week and the day.
+    - A number becomes the mean of its standardised rank and value, and a flag 0 or 1. Gaps get a flag of their own.
+    - Words get a feature each, in any case or spacing. Rare and unseen words share one.
+    - Free text becomes the tf-idf of its words.
+    - A date becomes its time, and its place in the year, the week and the day.
     - A column that only identifies the rows is left out, with a warning.
+
+    A column that could be read in two ways is refused by name. Later tables may have their columns in any order.
+
+    Parameters
+    ----------
+    kinds : dict or None, default=None
+        What some columns are, by their names or, if they have none, their positions: "number", "date", "words", "text",
+        "identifier", or a date's format such as "%d/%m/%Y". The other columns are judged by their cells.
 
     Attributes
     ----------
     kinds_ : list of str
-        What each column was taken for: "number", "date", "words" or "identifier".
+        What each column was taken for: "number", "date", "words", "text" or "identifier".
     n_features_in_, feature_names_in_
         As in scikit-learn.
 
@@ -43,65 +48,109 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     --------
     >>> import pandas as pd
     >>> from fastsvm import TableEncoder
-    >>> table = pd.DataFrame({"rooms": [2, 4, None, 3], "roof": ["tile", "slate", "tile", "slate"]})
+    >>> table = pd.DataFrame({"rooms": [2, 4, None, 3], "roof": ["tile", "slate", "Tile", "slate"]})
     >>> TableEncoder().fit(table).get_feature_names_out().tolist()
-    ['rooms', 'roof_slate', 'roof_tile']
+    ['rooms', 'rooms_missing', 'roof_slate', 'roof_tile']
     """
 
     __module__ = "fastsvm"  # so that pickles name the public class
 
+    def __init__(self, *, kinds: Mapping[Any, str] | None = None) -> None:
+        self.kinds = kinds
+
     def fit(self, X: Any, y: Any = None) -> Self:
         """Decide what each column is, and measure it."""
-        columns = self._columns(X, reset=True)
-        kinds = list(map(_kind_of, columns))
-        if kinds == ["identifier"] and columns[0].dtype.kind in "iu":  # there would be nothing else to learn from
-            kinds = ["number"]
-        if left_out := [column.name for column, kind in zip(columns, kinds, strict=True) if kind == "identifier"]:
-            warnings.warn(
-                f"The columns {left_out} are left out, because they seem only to identify the rows. If one holds "
-                "measurements or dates, convert it to floats or with pandas.to_datetime.",
-                stacklevel=depth_of_caller(),
+        if not find_spec("skrub"):
+            raise ImportError(
+                'TableEncoder needs the extra tables. In a clone of fastsvm, run: pip install ".[tables]"'
             )
-        self.kinds_ = kinds
-        self._parts = [_fitted_part(column, kind) for column, kind in zip(columns, kinds, strict=True)]
+        from fastsvm._tables.features import fitted_part
+        from fastsvm._tables.kinds import gap_words, kind_of
+
+        table = _as_table(X)
+        if table.shape[1] == 1 and (separators := set(str(table.columns[0])) & set(";\t|")):
+            raise ValueError(f"X has one column, {table.columns[0]!r}. Read its file with sep={separators.pop()!r}.")
+        stated = self._stated_kinds(table)
+        with all_or_nothing(self):
+            validate_data(self, table, skip_check_array=True)
+            self._gap_words, self._parts, self.kinds_ = list(gap_words()), [], []
+            for name, column in table.items():
+                kind = stated.get(name) or kind_of(column, self._gap_words)
+                if kind == "identifier" and table.shape[1] == 1 and column.dtype.kind in "iuf" and not stated:
+                    kind = "number"  # there would be nothing else to learn from
+                kind, form = ("date", kind) if "%" in kind else (kind, None)
+                self._parts.append(part := fitted_part(column, kind, form, self._gap_words))
+                self.kinds_.append("identifier" if kind == "text" and "vectorizer" not in part else kind)
+            self._report_identifiers(list(table.columns), stated)
         return self
 
+    def _stated_kinds(self, table: Any) -> Mapping[Any, str]:
+        if not isinstance(stated := {} if self.kinds is None else self.kinds, Mapping):
+            raise ValueError(f"kinds must be a dict from the name of a column to its kind; got {stated!r}.")
+        for name, kind in stated.items():
+            if name not in table.columns:
+                raise ValueError(f"kinds names {name!r}, which is not a column of X.")
+            if not (isinstance(kind, str) and (kind in _KINDS or "%" in kind)):
+                raise ValueError(f"The kind of {name!r} must be one of {_KINDS} or a date's format; got {kind!r}.")
+        return stated
+
+    def _report_identifiers(self, names: list[Any], stated: Mapping[Any, str]) -> None:
+        left_out = [name for name, kind in zip(names, self.kinds_, strict=True) if kind == "identifier"]
+        if judged := [name for name in left_out if name not in stated]:
+            message = (
+                f"The columns {judged} are left out, because they seem only to identify the rows. To keep one, say "
+                f"what it is, as in TableEncoder(kinds={{{judged[0]!r}: 'number'}})."
+            )
+            if len(left_out) == len(names):
+                raise ValueError(f"{message} There is no other column.")
+            warnings.warn(message, stacklevel=depth_of_caller())
+
     def transform(self, X: Any) -> Data:
-        """The features of each column in turn. They are sparse if there are many categories."""
+        """The features of each column in turn. They are sparse if there are many words."""
+        from fastsvm._tables.features import entries_of
+
         check_is_fitted(self)
-        pieces = list(map(_features, self._columns(X, reset=False), self.kinds_, self._parts))
-        n_categories = sum(piece.shape[1] for piece in pieces if sp.issparse(piece))
-        if n_categories > _WIDEST_DENSE and get_config()["transform_output"] == "default":
-            return sp.hstack(list(map(sp.csr_array, pieces)), "csr")
-        return np.hstack(list(map(to_dense, pieces)))
+        table, pieces, width, n_words = _as_table(X), [], 0, 0
+        for column, kind, part in zip(self._columns(table), self.kinds_, self._parts, strict=True):
+            rows, features, values = entries_of(column, kind, part, self._gap_words)
+            pieces.append((rows, features + width, values))
+            width += len(part["suffixes"])
+            n_words += len(part["suffixes"]) * (kind in ("words", "text"))
+        rows, features, values = map(np.concatenate, zip(*pieces, strict=True))
+        wanted = getattr(self, "_sklearn_output_config", {}).get("transform", get_config()["transform_output"])
+        if n_words > _WIDEST_DENSE and wanted == "default":
+            return sp.csr_array((values, (rows.astype(np.int32), features.astype(np.int32))), (len(table), width))
+        dense = np.zeros((len(table), width))
+        dense[rows, features] = values
+        return dense
+
+    def _columns(self, table: Any) -> list[Any]:
+        """Those that it was fitted on, by name if both tables have names. An identifier may be absent."""
+        names = table.columns.tolist()
+        columns = [column for _, column in table.items()]
+        if not (hasattr(self, "feature_names_in_") and isinstance(names[0], str)):
+            validate_data(self, table, reset=False, skip_check_array=True)
+            return columns
+        by_name = dict(zip(names, columns, strict=True))
+        needed = (name for name, kind in zip(self.feature_names_in_, self.kinds_, strict=True) if kind != "identifier")
+        if absent := [name for name in needed if name not in by_name]:
+            raise ValueError(f"X lacks the columns {absent}. It has {names}.")
+        return [by_name.get(name) for name in self.feature_names_in_]
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """The name of each feature, which begins with that of its column."""
-        return np.array([name for names in self._names_by_column(input_features) for name in names], object)
-
-    def _names_by_column(self, names: Any = None) -> list[list[str]]:
         check_is_fitted(self)
-        if names is None:
-            names = getattr(self, "feature_names_in_", [f"x{column}" for column in range(self.n_features_in_)])
-        return [
-            list(part["encoder"].get_feature_names_out([name]))
-            if "encoder" in part
-            else [name, *(f"{name}_{cycle}_{wave}" for cycle in part["cycles"] for wave in ("cos", "sin"))]
-            for name, part in zip(map(str, names), self._parts, strict=True)
-        ]
+        names = getattr(self, "feature_names_in_", [f"x{column}" for column in range(self.n_features_in_)])
+        names = zip(names if input_features is None else input_features, self._parts, strict=True)
+        return np.array([f"{name}{suffix}" for name, part in names for suffix in part["suffixes"]], object)
 
-    def _columns(self, X: Any, reset: bool) -> list[Any]:
-        import pandas as pd
+    def _with_its_kinds(self, X: Any) -> "TableEncoder":
+        """An unfitted encoder that takes the columns of X for what this one did, however few rows it is given."""
+        kinds = (part.get("form") or kind for kind, part in zip(self.kinds_, self._parts, strict=True))
+        return clone(self).set_params(kinds=dict(zip(_as_table(X).columns, kinds, strict=True)))
 
-        if sp.issparse(X) or hasattr(X, "dask"):
-            raise ValueError(f"TableEncoder takes a DataFrame or an array in memory; got {type(X).__name__}.")
-        if hasattr(X, "columns") and not hasattr(X, "iloc"):  # as from Polars
-            X = pd.DataFrame({name: list(X[name]) for name in X.columns})
-        table = pd.DataFrame(X)
-        if np.ndim(X) != 2 or not table.size:
-            raise ValueError(f"X must be a table with at least one row and one column; got shape {np.shape(X)}.")
-        validate_data(self, table, reset=reset, skip_check_array=True)
-        return [column for _, column in table.items()]
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(released_pickles.upgraded_encoder(state))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -109,99 +158,17 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         return tags
 
 
-def _kind_of(column: Any) -> str:
+def _as_table(X: Any) -> Any:
     import pandas as pd
 
-    known = column.dropna()
-    inferred = pd.api.types.infer_dtype(known)
-    if inferred == "integer" and known.is_unique and 20 * (int(known.max()) - int(known.min()) + 1) < len(known) ** 2:
-        return "identifier"  # so many measurements in so short a range would have about ten ties or more
-    if inferred in _NUMBERS or inferred.startswith("timedelta"):
-        return "number"
-    if inferred in _DATES:
-        return "date"
-    if inferred == "categorical":
-        return "words"
-    # A CSV file leaves dates as text, and numbers too if a gap was written as "?".
-    text = known.astype(str)
-    if len(distinct := text[text.str.contains(r"\d")].drop_duplicates()) > text.nunique() / 2:
-        if len(distinct) > _MOST_CODES and pd.to_numeric(distinct, errors="coerce").notna().all():
-            return "number"
-        if distinct.str.match(_ISO_DATE).all():
-            return "date"
-    is_rare = text.map(text.value_counts()) < _least_of_category(len(column))
-    return "identifier" if is_rare.mean() > 0.8 and text.nunique() > _MOST_CODES else "words"
-
-
-def _values(column: Any, kind: str) -> Vector:
-    """The column as numbers, in which a date or a duration is in days. A gap, or text without a digit, is NaN."""
-    import pandas as pd
-
-    if kind == "identifier" or column.isna().all():
-        return np.full(len(column), np.nan)
-    if kind == "date":
-        values = (_times(column).to_numpy("datetime64[s]") - np.datetime64(0, "s")) / np.timedelta64(1, "D")
-    elif pd.api.types.infer_dtype(column).startswith("timedelta"):
-        values = pd.to_timedelta(column).dt.total_seconds().to_numpy() / 86_400
-    else:
-        values = pd.to_numeric(column, errors="coerce").to_numpy(np.float64, na_value=np.nan)
-    unread = column[np.isnan(values)].dropna().astype(str)
-    if len(wrong := [*unread[unread.str.contains(r"\d")], *values[np.isinf(values)]]):
-        form = "as 2020-12-31 is" if kind == "date" else "as 1234.5 is, and finite"
-        raise ValueError(f"The column {column.name!r} holds {str(wrong[0])!r}, but a {kind} must be written {form}.")
-    return values
-
-
-def _times(column: Any) -> Any:
-    """On the clock of their own time zone, with a gap for each that cannot be read."""
-    import pandas as pd
-
-    if pd.api.types.infer_dtype(column) == "period":
-        return pd.PeriodIndex(column).to_timestamp()
-    if column.dtype.kind == "M":
-        return column.dt.tz_localize(None)
-    text = column.astype(str).str.replace(_ZONE, r"\1", regex=True)
-    return pd.to_datetime(text.where(text.str.match(_ISO_DATE, na=False)), errors="coerce", format="mixed")
-
-
-def _words(column: Any) -> Array:
-    """A gap is a word of its own. A number goes by its value, as pandas may read it as text in one file alone."""
-    import pandas as pd
-
-    words = column.astype(object).where(column.notna(), "").map(str)
-    numbers = pd.to_numeric(words, errors="coerce").astype(np.float64)
-    return words.where(numbers.isna(), numbers.map("{:.16g}".format)).to_numpy(object)[:, None]
-
-
-def _least_of_category(n_rows: int) -> int:
-    return int(np.clip(n_rows // 50, 2, _LEAST_OF_CATEGORY))
-
-
-def _fitted_part(column: Any, kind: str) -> dict[str, Any]:
-    """Plain values and scikit-learn's own classes, which skops and later releases can read."""
-    if kind == "words":
-        least = _least_of_category(len(column))
-        encoder = OneHotEncoder(
-            handle_unknown="infrequent_if_exist", min_frequency=least, max_categories=_MOST_CATEGORIES
-        )
-        return {"encoder": encoder.set_output(transform="default").fit(_words(column))}
-    values = _values(column, kind)
-    known = values[~np.isnan(values)]
-    if len(distinct := np.unique(known)) < 2:
-        return {"centre": 0.0, "factor": 0.0, "cycles": []}
-    if len(distinct) == 2:  # dividing a rare flag by its standard deviation would let it swamp every distance
-        centre, scale = known.mean(), np.ptp(known)
-    else:
-        usual = known.clip(*np.quantile(known, [_OUTLYING_SHARE, 1 - _OUTLYING_SHARE]))
-        centre, scale = usual.mean(), usual.std() if np.ptp(usual) else np.ptp(known)
-    cycles = [name for name, days in _CYCLE_DAYS.items() if np.ptp(known) > 2 * days and np.ptp(known % days) > 0.01]
-    return {"centre": float(centre), "factor": 1 / float(scale), "cycles": cycles * (kind == "date")}
-
-
-def _features(column: Any, kind: str, part: dict[str, Any]) -> Data:
-    if kind == "words":
-        return part["encoder"].transform(_words(column))
-    values = _values(column, kind if part["factor"] else "identifier")
-    angles = [2 * np.pi * values / _CYCLE_DAYS[name] for name in part["cycles"]]
-    waves = [wave(angle) for angle in angles for wave in (np.cos, np.sin)]
-    return np.nan_to_num(np.column_stack([(values - part["centre"]) * part["factor"], *waves]))
+    if not isinstance(X, pd.DataFrame):
+        if sp.issparse(X) or hasattr(type(X), "dask"):
+            raise ValueError(f"TableEncoder takes a DataFrame or an array in memory; got {type(X).__name__}.")
+        if len(np.shape(X)) != 2:
+            raise ValueError(f"X must be a table of rows and columns; got shape {np.shape(X)}.")
+        X = X.to_pandas() if hasattr(X, "to_pandas") else pd.DataFrame(X)  # the first is for Polars and Arrow
+    if not all(X.shape):
+        raise ValueError(f"X must be a table with at least one row and one column; got shape {X.shape}.")
+    if not X.columns.is_unique:
+        raise ValueError(f"X has several columns named {X.columns[X.columns.duplicated()][0]!r}. Rename them.")
+    return X

@@ -27,7 +27,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PACKAGE = Path(__file__).parent.parent
 # No compiled function is in these or imports from them, so they are not in the digest.
-_ABOVE_COMPILED = "_api.py _cli _estimators _explain.py _model _patch _plot _resampling _search _training io/_export"
+_ABOVE_COMPILED = """_api.py _cli _estimators _explain.py _model _patch _plot _resampling _search _tables _training
+io/_export"""
 
 
 def _digest(parts: Iterable[bytes]) -> str:

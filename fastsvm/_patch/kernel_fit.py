@@ -9,6 +9,8 @@ from sklearn import get_config
 from fastsvm import _checks
 from fastsvm._backends.cpu.dataset import HostDataset
 from fastsvm._gram.budget import MemoryBudget
+from fastsvm._model.model import Model
+from fastsvm._model.pairs import class_pairs
 from fastsvm._native.arrays import to_dense
 from fastsvm._native.threads import ThreadPool
 from fastsvm._patch.inputs import converged_model, reduction_of, sparse_rows
@@ -17,7 +19,10 @@ from fastsvm._solver.qp import formulations
 from fastsvm._solver.qp.problem import Options
 from fastsvm._training.driver import train
 from fastsvm._training.fit import Fit, Settings
-from fastsvm._training.reduction import check_nu_is_feasible
+from fastsvm._training.reduction import Reduction, check_nu_is_feasible
+
+_LEAST_SPAN = 100  # of regression targets, in units of tol
+_LEAST_MARGIN = 0.1  # LIBSVM divides a nu-SVC's scores, and so their errors, by its margin
 
 
 def answer(call: Any) -> tuple[Any, ...]:
@@ -38,12 +43,18 @@ def answer(call: Any) -> tuple[Any, ...]:
     class_weight = np.ones(len(call.class_weight)) if is_nu_svc else call.class_weight  # which LIBSVM ignores there
     reduction = reduction_of(call.Y, call.sample_weight, class_weight, "ovo")
     if is_nu_svc:
-        check_nu_is_feasible(reduction, call.nu)
+        check_nu_is_feasible(reduction, call.nu * (1 + 1e-9))  # at the very limit, LIBSVM finds no intercept
+    if isinstance(formulation, formulations.OneClass) and call.nu == 1:
+        raise ValueError("With nu=1, LIBSVM finds no intercept.")
+    if call.svm_type > 2 and np.ptp(call.Y) < _LEAST_SPAN * call.tol:
+        raise ValueError("y varies by so little beside tol that LIBSVM stops far short of the optimum.")
     kernel = _checks.kernel_spec(call.kernel, call.gamma, call.coef0, call.degree).without_linear_constant()
     settings = Settings(kernel, formulation, Options(float(call.tol), bool(call.shrinking)), allow_float32=True)
     with ThreadPool(None) as pool, MemoryBudget.for_cache_size(call.cache_size) as budget:
         fit = Fit(HostDataset(_checks.matrix(X)), reduction, settings, pool, budget)
         model = converged_model(train(fit))
+        if is_nu_svc and _least_margin(model, reduction, call.nu) < _LEAST_MARGIN:
+            raise ValueError("The margin is so narrow beside tol that LIBSVM stops far short of the optimum.")
         A, B = sigmoids(fit, call.random_seed) if call.probability else np.empty((2, 0))
 
     function = model.function
@@ -58,3 +69,10 @@ def answer(call: Any) -> tuple[Any, ...]:
     form = sp.csr_array if get_config().get("sparse_interface") == "sparray" else sp.csr_matrix
     vectors = form((vectors.data, vectors.indices.astype(np.int32), vectors.indptr.astype(np.int32)), vectors.shape)
     return support, vectors, coef.ravel(), intercepts, sizes, A, B, 0, steps
+
+
+def _least_margin(model: Model[Any], reduction: Reduction, nu: float) -> float:
+    """Before that division, the coefficients of a pair of classes add up to nu times the weight of its rows."""
+    totals = np.bincount(reduction.labels.astype(np.int64), reduction.weights)
+    sizes = abs(model.function.coefficients()).sum(axis=1)
+    return float((nu * totals[class_pairs(len(totals))].sum(axis=0) / sizes).min())

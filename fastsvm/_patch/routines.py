@@ -152,7 +152,7 @@ class _Report:
         try:
             result = _ours(module, call)
         except _REFUSALS as error:
-            refusal = f"fastsvm refuses it: {str(error).removesuffix('.')}"
+            refusal = f"fastsvm would not give its answer: {str(error).removesuffix('.')}"
         else:
             self._say(f"was solved by fastsvm, because {reason or self._usual_reason}")
             return result

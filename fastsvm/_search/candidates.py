@@ -27,14 +27,15 @@ def make_candidates(
 ) -> list[Candidate]:
     """Every combination of these with the `others`. `gamma_for` turns "scale" or "auto" into a number for a kernel.
 
-    `units` multiplies the default Cs. If it has a value for each column of y, so has each C.
+    Given None, it returns the unit of the default gammas. `units` multiplies the default Cs. If it has a value for each
+    column of y, so has each C.
     """
     candidates = []
     Cs = _grid("Cs", Cs, 8, units / 16, units * 1024)
     for kernel in kernels:
         grid = {"kernel": [kernel], "C": Cs}
         if kernel in KERNELS_WITH_GAMMA if isinstance(kernel, str) else gammas is not None and has_gamma(kernel):
-            unit = gamma_for("scale", kernel) if is_default_range(gammas) else 1.0
+            unit = gamma_for(None, kernel) if is_default_range(gammas) else 1.0
             grid["gamma"] = _grid("gammas", gammas, 6, unit / 64, unit * 16)
         for point in ParameterGrid(grid):
             if "gamma" in point and has_gamma(kernel):  # the estimator reads it only from the object

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 import sklearn
-from scipy.stats import rankdata
 from sklearn.base import RegressorMixin, is_classifier
 from sklearn.metrics import check_scoring, get_scorer
 
 from fastsvm._native.arrays import Array, Vector
 from fastsvm._native.segments import Segments
+from fastsvm._search.choosing import roc_areas
 from fastsvm._search.trials import Batched
 
 _MADE_SCORER = type(get_scorer("accuracy"))  # the class of all that `make_scorer` returns
@@ -92,13 +92,10 @@ def _balanced_accuracy(y: Array, predicted: Array, weights: Vector, fits: Segmen
 
 
 def _roc_auc(y: Array, scores: Array, weights: Vector, fits: Segments) -> Vector:
-    """From the sum of the ranks of the second of two classes."""
     classes, labels = np.unique(y, return_inverse=True)
     if len(classes) != 2 or scores.ndim != 1 or (weights != 1).any():
         raise ValueError("This is for the scorer.")
-    ranks = rankdata(fits.owners * (len(y) + 1.0) + rankdata(scores)) - fits.edges[fits.owners]
-    positives = fits.sums(labels)
-    return (fits.sums(ranks * labels) - positives * (positives + 1) / 2) / (positives * (fits.sizes - positives))
+    return roc_areas(labels == 1, scores, fits)
 
 
 def _r2(y: Array, predicted: Array, weights: Vector, fits: Segments) -> Vector:

@@ -6,7 +6,6 @@ so far until the leader's neighbours in C and gamma have all been tried. The lea
 the last of them drop out after each. A heat is one fold, or as many as it takes to hold out enough rows.
 """
 
-import math
 from collections.abc import Iterable, Iterator
 from itertools import chain, pairwise
 
@@ -14,6 +13,7 @@ import numpy as np
 
 from fastsvm._native.arrays import Array, mean_width
 from fastsvm._search.candidates import Lattice
+from fastsvm._search.choosing import in_order
 from fastsvm._search.folds import Fold
 from fastsvm._search.results import FoldScore, Outcome
 from fastsvm._search.validation import CrossValidation
@@ -143,11 +143,7 @@ class Race:
         return each[0]._replace(scores=means)
 
     def _ranked(self, numbers: Iterable[int], folds: list[Fold]) -> list[int]:
-        """From the best to the worst on these folds. Of those that tie, the first is the best."""
-
-        def loss(number: int) -> tuple[float, int]:
-            scores = self._pooled(number, folds).scores
-            score = scores.get(self._metric or "", next(iter(scores.values())))
-            return math.inf if math.isnan(score) else -score, number
-
-        return sorted(numbers, key=loss)
+        """From the best to the worst on these folds."""
+        pooled = {number: self._pooled(number, folds).scores for number in numbers}
+        scores = {number: own.get(self._metric or "", next(iter(own.values()))) for number, own in pooled.items()}
+        return in_order(scores, {n: [self._scores[fold][n].discernment for fold in folds] for n in scores})

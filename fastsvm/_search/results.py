@@ -7,6 +7,7 @@ import numpy as np
 from scipy.stats import rankdata
 
 from fastsvm._search.candidates import Candidate
+from fastsvm._search.choosing import Discernment
 from fastsvm._training.diagnosis import Findings
 
 
@@ -17,6 +18,7 @@ class FoldScore(NamedTuple):
     fit_time: float
     score_time: float
     findings: Findings
+    discernment: Discernment | None
 
 
 class Outcome(NamedTuple):
@@ -24,6 +26,10 @@ class Outcome(NamedTuple):
 
     folds: dict[int, FoldScore]  # by the number of the split
     on_sample: FoldScore | None = None  # on part of the first split's training rows
+
+    @property
+    def discernments(self) -> list[Discernment | None]:
+        return [fold.discernment for fold in self.folds.values()]
 
 
 def tabulate(candidates: list[Candidate], outcomes: list[Outcome], n_splits: int) -> dict[str, Any]:

@@ -19,8 +19,10 @@ import sklearn
 from sklearn.utils.parallel import Parallel, delayed
 
 from fastsvm._gram.budget import MemoryBudget
+from fastsvm._native.segments import Segments
 from fastsvm._native.threads import ThreadPool
 from fastsvm._search.candidates import Candidate, family_of
+from fastsvm._search.choosing import discern
 from fastsvm._search.folds import Fold
 from fastsvm._search.learner import Learner
 from fastsvm._search.metrics import apply_scoring, needs_only_predictions, score_batch
@@ -121,7 +123,10 @@ class CrossValidation:
 
         def measure(batch: Batched) -> Any:
             held_out = [walks[number].fold.held_out for number in batch.trials]
-            return score_batch(self.scoring, batch, [each.y for each in held_out], [each.weights for each in held_out])
+            ys = [each.y for each in held_out]
+            scores = score_batch(self.scoring, batch, ys, [each.weights for each in held_out])
+            seen = discern(batch.estimator, batch.scores, np.concatenate(ys), batch.fits)
+            return [own and (own, discernment) for own, discernment in zip(scores, seen, strict=True)]
 
         with self.learner.budget() as budget:
             largest = max((targets for _, targets in splits.values()), key=lambda targets: len(targets.labels))
@@ -130,9 +135,9 @@ class CrossValidation:
             with ThreadPool(n_threads) as pool:
                 results = Trials(pool, budget, progress).measure(trials, measure)
         return {
-            (number, walk.fold): FoldScore(scores, seconds, 0.0, Findings(solves))
+            (number, walk.fold): FoldScore(scores, seconds, 0.0, Findings(solves), discernment)
             for walk, own in zip(walks, results, strict=True)
-            for number, (scores, solves, seconds) in zip(walk.numbers, own, strict=False)
+            for number, ((scores, discernment), solves, seconds) in zip(walk.numbers, own, strict=False)
         }
 
     def _path_of(self, number: int) -> Any:
@@ -186,7 +191,8 @@ class CrossValidation:
             estimator = learner.to_estimator(model, fold.data.features)
             fitted = time.perf_counter()
             scores = apply_scoring(self.scoring, estimator, *held_out)
+            (discernment,) = discern(estimator, *held_out[:2], Segments([len(held_out[1])]))
             kept = [start._replace(known=None) for start in starts] if starts and self.keeps_starts else None
-            yield FoldScore(scores, fitted - began, time.perf_counter() - fitted, findings), kept
+            yield FoldScore(scores, fitted - began, time.perf_counter() - fitted, findings, discernment), kept
             progress.describe(", ".join(f"{name}={value}" for name, value in candidate.items()))
             progress.advance()

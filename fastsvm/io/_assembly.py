@@ -87,6 +87,10 @@ def problem_names(svm: Any) -> list[str]:
 
 def class_name(estimator: BaseSVM) -> str:
     """The name of the fastsvm class that an estimator is, or is derived from, for exporting it."""
+    for name in ("predict", "decision_function", "predict_proba"):
+        owner = next((kind for kind in type(estimator).__mro__ if name in vars(kind)), BaseSVM)
+        if owner.__module__.partition(".")[0] != "fastsvm":
+            raise ValueError(f"{owner.__name__} has a {name} of its own, which an export would lose. Use pickle.")
     if isinstance(estimator, QuantileSVR):  # which is the same sum of kernel values
         return "SVR"
     if isinstance(estimator, LocalSVC | LocalSVR):

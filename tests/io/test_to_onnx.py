@@ -1,5 +1,7 @@
 """Each export is run on rows that its own check has not seen."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,7 +13,9 @@ from sklearn.compose import make_column_transformer
 from sklearn.datasets import make_blobs
 from sklearn.decomposition import PCA
 from sklearn.exceptions import NotFittedError
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.feature_selection import RFE
+from sklearn.impute import SimpleImputer
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
@@ -78,7 +82,7 @@ def float_types(graph):
 @pytest.mark.parametrize(("model", "target"), MODELS)
 def test_every_method_is_reproduced(model, target, form, dtype):
     model = clone(model).fit(form(X), target)
-    graph = to_onnx(model, form(X.astype(dtype)) if dtype == np.float64 else None)
+    graph = to_onnx(model, form(X) if dtype == np.float64 else None, dtype=dtype)
     onnx.checker.check_model(graph, full_check=True)
     assert [opset.domain for opset in graph.opset_import] == [""]
     assert_same(run(graph, NEW.astype(dtype)), model, NEW)
@@ -150,22 +154,41 @@ def test_rows_far_from_zero_need_no_float64():
         GridSearchCV(make_pipeline(StandardScaler(), SVR()), {"svr__C": [1, 2]}, cv=2),
     ],
 )
-@pytest.mark.parametrize("dtype", [None, np.float64])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_pipelines_and_searches(model, dtype):
     model = clone(model).fit(X.astype(float), y)
-    graph = to_onnx(model, dtype and X.astype(dtype))
+    graph = to_onnx(model, dtype=dtype)
     onnx.checker.check_model(graph, full_check=True)
-    assert_same(run(graph, NEW.astype(dtype or np.float32)), model, NEW)
+    assert_same(run(graph, NEW.astype(dtype)), model, NEW)
 
 
 def test_each_column_of_a_table_becomes_an_input():
-    table = pd.DataFrame({"size in m": X[:, 0], "unused": X[:, 2], "kind": NOISE, "age": (9 * X[:, 1]).astype(int)})
-    prepare = make_column_transformer((OneHotEncoder(), ["kind"]), (StandardScaler(), ["size in m", "age"]))
-    model = make_pipeline(prepare, SVC()).fit(table[:150], y[:150])
+    table = pd.DataFrame(
+        {"size in m": X[:, 0].astype(float), "unused": X[:, 2], "kind": NOISE, "ward": y, "lift": y > 1}
+    )
+    table.loc[::9, "size in m"] = np.nan
+    numbers = make_pipeline(SimpleImputer(), StandardScaler())
+    prepare = make_column_transformer((OneHotEncoder(), ["kind", "ward"]), (numbers, ["size in m", "ward", "lift"]))
+    model = make_pipeline(prepare, SVR()).fit(table[:150], X[:150, 1])
     with pytest.raises(ValueError, match="give to_onnx some rows as X"):
         to_onnx(model)
-    columns = (column.to_numpy()[:, None] for _, column in table[150:].items())
+    columns = (each.to_numpy(object if name == "kind" else np.float32)[:, None] for name, each in table[150:].items())
     assert_same(run(to_onnx(model, table[:150]), *columns), model, table[150:])
+
+
+@pytest.mark.parametrize("form", [list, pd.Series])
+def test_a_pipeline_of_text(form):
+    texts = [" ".join(f"word{number}" for number in (3 * row).astype(int)) for row in rows]
+    model = make_pipeline(TfidfVectorizer(lowercase=False), LinearSVC()).fit(texts[:200], y)
+    assert_same(run(to_onnx(model, form(texts[:200])), np.array(texts[200:], object)), model, texts[200:])
+
+
+@pytest.mark.parametrize("wrap", [make_pipeline, partial(make_pipeline, StandardScaler())], ids=["bare", "scaled"])
+def test_rows_that_float32_cannot_hold_are_refused_with_the_remedy(wrap):
+    model = wrap(SVC(gamma=0.3)).fit(X.astype(float) + 1e8, y)
+    with pytest.raises((ValueError, RuntimeError), match='dtype="float64"'):
+        to_onnx(model)
+    assert_same(run(to_onnx(model, dtype="float64"), far := NEW.astype(float) + 1e8), model, far)
 
 
 @pytest.mark.parametrize(
@@ -198,7 +221,7 @@ def test_an_unfitted_model_and_one_too_large_are_refused():
     [
         ("onnx_scores.exported_intercepts", lambda model: model.intercepts + 0.01, "scores differ by 0.01"),
         ("onnx_methods.LEAST_PAIR_PROBABILITY", 0.4, "does not reproduce this model's predict"),
-        ("onnx_model.without_fastsvm", lambda steps: [StandardScaler().fit(NEW)], "gives other features"),
+        ("onnx_steps.without_fastsvm", lambda steps: [StandardScaler().fit(NEW)], "give other features"),
     ],
 )
 def test_a_wrong_graph_is_caught(name, wrong, cause, monkeypatch):

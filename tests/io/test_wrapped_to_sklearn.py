@@ -81,12 +81,18 @@ def test_a_pipeline_keeps_its_lambdas_and_its_linear_class():
     assert_allclose(result.decision_function(NEW), model.decision_function(NEW))
 
 
+class Clipped(LinearSVR):
+    def predict(self, X):
+        return super().predict(X).clip(0)
+
+
 @pytest.mark.parametrize(
     ("model", "name"),
     [
         (CalibratedClassifierCV(make_pipeline(TableEncoder(), SVC()), cv=2), "TableEncoder"),
         (ensemble.BaggingClassifier(LocalSVC(), 2), "LocalSVC"),
         (ensemble.BaggingClassifier(SVC(kernel="tanimoto"), 2), "tanimoto"),
+        (ensemble.BaggingRegressor(Clipped(), 2), "Clipped has a predict of its own"),
         (sklearn.svm.SVC(kernel=kernels.RBF(0.1)), "RBF"),
         (SVC(kernel=partial(kernels.Laplacian(0.1))), "Laplacian"),
     ],

@@ -30,7 +30,7 @@ KERNEL_MODELS = [
     (SVC(kernel="poly", degree=2, coef0=1.0, decision_function_shape="ovo", **TIGHT), y),
     (SVC(probability=True, random_state=3, class_weight={0: 3}, **TIGHT), y % 2),
     (SVC(probability=True, random_state=4, break_ties=True, **TIGHT), y),
-    (NuSVC(nu=0.3, class_weight={0: 9}, probability=True, random_state=5, **TIGHT), y),
+    (NuSVC(nu=0.373, class_weight={0: 9}, probability=True, random_state=5, **TIGHT), y),
     (SVR(C=3, **TIGHT), TARGET),
     (NuSVR(kernel="linear", coef0=5.0, **TIGHT), TARGET),
     (OneClassSVM(nu=0.2, **TIGHT), None),
@@ -148,6 +148,8 @@ def test_a_linear_fit_is_the_optimum_that_liblinear_approaches(model, target, fo
         (SVC(kernel="sigmoid"), None, "not positive definite"),
         (SVC(kernel="poly", coef0=-1.0), None, "not positive definite"),
         (SVC(kernel=lambda A, B: A @ B.T), None, "precomputed or a function"),
+        (NuSVC(nu=0.3, gamma=1e-4), None, "margin is so narrow"),
+        (SVR(tol=0.1), None, "y varies by so little"),
         (SVC(), 1.0 * (y < 3), "A class has no weight"),
         (LinearSVC(multi_class="crammer_singer", random_state=0), None, "crammer_singer"),
         (LinearSVC(max_iter=2, random_state=0), None, "max_iter"),
@@ -161,9 +163,17 @@ def test_what_we_would_answer_differently_is_left_alone(model, weights, reason, 
     assert_array_equal(ours.intercept_, model.fit(X, y, sample_weight=weights).intercept_)
 
 
-def test_the_errors_are_scikit_learns_own():
-    with patched(), pytest.raises(ValueError, match=r"^specified nu is infeasible$") as raised:
-        NuSVC(nu=0.99).fit(X, np.arange(200) < 20)
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (NuSVC(nu=0.99), "^specified nu is infeasible$"),
+        (NuSVC(nu=0.5), "not finite"),
+        (OneClassSVM(nu=1), "not finite"),
+    ],
+)
+def test_the_errors_are_scikit_learns_own(model, message):
+    with patched(), pytest.raises(ValueError, match=message) as raised:
+        model.fit(X, np.arange(200) < 50)
     assert raised.value.__context__ is None
 
 

@@ -10,13 +10,12 @@ import pytest
 from joblib.externals.loky import get_reusable_executor
 
 import fastsvm
-from fastsvm._cli import main
 
 FACTS = """
-import os, pickle, sys
-print("numpy" in sys.modules, __name__, sys.argv[1:], os.path.abspath(sys.path[0]), os.path.isabs(__file__))
+import atexit, os, pickle, sys
+print("numpy" in sys.modules, __name__, __package__, sys.argv, os.path.abspath(sys.path[0]), __file__)
 class Own: ...
-print(type(pickle.loads(pickle.dumps(Own()))) is Own)
+atexit.register(lambda: print(type(pickle.loads(pickle.dumps(Own()))) is Own))
 sys.exit(3)
 """
 TOY = """
@@ -39,10 +38,11 @@ def python(folder, *words):
     return subprocess.run([sys.executable, *words], cwd=folder, env=environment, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("program", [["study/facts.py"], ["-m", "study.facts"]], ids=["script", "module"])
+@pytest.mark.parametrize("program", [["study/facts.py"], ["-m", "study.facts"], ["-m", "study"]], ids=" ".join)
 def test_a_program_sees_what_python_would_show_it(program, tmp_path):
     (tmp_path / "study").mkdir()
-    (tmp_path / "study" / "facts.py").write_text(FACTS)
+    for name in ("facts.py", "__main__.py"):
+        (tmp_path / "study" / name).write_text(FACTS)
     words = [*program, "--help", "--", "--always", "-m", "-w1", "-1e-3"]
     plain, run = python(tmp_path, *words), python(tmp_path, "-m", "fastsvm", "run", *words)
     assert (run.returncode, run.stdout, run.stderr) == (3, plain.stdout, "")
@@ -56,12 +56,12 @@ def test_a_programs_errors_and_warnings_are_its_own(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("words", "cause"), [([], "name a script"), (["absent.py"], "no file absent.py"), (["--fast", "a.py"], "--fast")]
+    ("words", "cause"),
+    [("", "name a script"), ("absent.py", "'absent.py'"), ("-m absent", "No module named 'absent'"), ("-x a.py", "-x")],
 )
-def test_a_mistake_is_named(words, cause, capsys):
-    with pytest.raises(SystemExit, match="2"):
-        main(["run", *words])
-    assert cause in capsys.readouterr().err
+def test_a_mistake_is_named(words, cause, tmp_path):
+    result = python(tmp_path, "-m", "fastsvm", "run", *words.split())
+    assert result.returncode == 2 and cause in result.stderr.splitlines()[-1] and "Traceback" not in result.stderr
 
 
 @pytest.mark.slow

@@ -6,11 +6,14 @@ from itertools import count
 from typing import Any
 
 import numpy as np
+import onnx
+import onnxruntime
 from onnx import helper, numpy_helper
 
-from fastsvm._native.arrays import Dtype
+from fastsvm._native.arrays import Array, Dtype
 
 OPSETS = {"": 18, "ai.onnx.ml": 3}  # the second is only for the steps that skl2onnx converts
+_FORMAT = 8  # the oldest that has those, so that older runtimes open the model
 
 
 class Graph:
@@ -69,3 +72,18 @@ class Graph:
 
     def _divided_up(self, number: str, divisor: Any) -> str:
         return self.Div(self.Add(number, self.Sub(divisor, [1])), divisor)
+
+
+def as_model(graph: onnx.GraphProto, opsets: dict[str, int], functions: Any = ()) -> onnx.ModelProto:
+    imports = [helper.make_opsetid(*opset) for opset in opsets.items()]
+    return helper.make_model(
+        graph, opset_imports=imports, functions=functions, ir_version=_FORMAT, producer_name="fastsvm"
+    )
+
+
+def run(model: onnx.ModelProto, inputs: list[Array]) -> list[Array]:
+    try:
+        session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
+        return session.run(None, {each.name: values for each, values in zip(model.graph.input, inputs, strict=True)})
+    except Exception as error:  # its errors have no base class of their own
+        raise RuntimeError(f"onnxruntime cannot run the result. {error}") from error

@@ -1,47 +1,45 @@
-"""Assembles the ONNX model of an estimator and of the steps before it, and checks each against the original."""
+"""Assembles the ONNX model of an estimator, and checks it against the original."""
 
 import copy
 import warnings
-from functools import reduce
 from typing import Any
 
 import numpy as np
 import onnx
 import onnxruntime
+import scipy.sparse as sp
 from onnx import helper
-from sklearn.pipeline import make_pipeline
 
-from fastsvm._native.arrays import FLOAT32, FLOAT64, Array, Dtype, chunk_rows, to_dense
+from fastsvm._backends.function_rows import take_rows
+from fastsvm._native.arrays import FLOAT32, FLOAT64, Array, Dtype, chunk_rows, spaced, to_dense
 from fastsvm.io._export import onnx_scores
-from fastsvm.io._export.onnx_graph import OPSETS, Graph
+from fastsvm.io._export.onnx_graph import OPSETS, Graph, as_model, run
 from fastsvm.io._export.onnx_methods import methods
+from fastsvm.io._export.onnx_steps import Steps
 from fastsvm.io._export.sklearn_svm import PROBABILITY_ERROR, allowed_error, probes
-from fastsvm.io._export.to_sklearn import without_fastsvm
 
 _BLOCK_VALUES = 1 << 20  # in the largest temporary of a block of rows, unless one row needs more
 _MOST_BYTES = 2e9  # Protocol Buffers, in which ONNX is written, hold under 2 GiB
 _CHECKED_ROWS = 256
-_STEP_ERROR = 1e-3  # relative to the greatest feature
+_ROUNDING_ROOM = 20  # times the error that the graph itself is allowed
 _METHODS = "predict", "predict_proba", "decision_function"
 
 
-def onnx_model(steps: list[Any], svm: Any, X: Any) -> onnx.ModelProto:
+def onnx_model(steps: list[Any], svm: Any, X: Any, dtype: Dtype) -> onnx.ModelProto:
     """See `to_onnx`."""
     _check_size(svm, FLOAT32)
     count = min(_CHECKED_ROWS, chunk_rows(svm.n_features_in_))
+    rows = to_dense(probes(svm)[:count])
     if X is not None:
-        X = X.iloc[:count] if hasattr(X, "iloc") else np.asarray(to_dense(X[:count]))
-    dtype = FLOAT64 if X is not None and np.asarray(X).dtype == np.float64 else FLOAT32
+        X = take_rows(X.tocsr() if sp.issparse(X) else X, spaced(X.shape[0] if hasattr(X, "shape") else len(X), count))
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # the probes have no feature names
-        front, inputs, features = _checked_steps(steps, X) if steps else (None, [], X)
-        rows = to_dense(probes(svm)[:count])
+        front = Steps(steps, X, rows, dtype) if steps else None
         if X is not None:
+            features = X if front is None else front.features
             svm.predict(features)  # for its errors
             rows = np.vstack([rows, to_dense(features)])
-        model = _checked_svm(svm, rows.astype(dtype))
-    if front is not None:
-        _run(model := _joined(front, model), inputs)
-    return model
+        model = _checked_svm(svm, rows.astype(np.float64), dtype)
+    return model if front is None else front.before(model)
 
 
 def _check_size(svm: Any, dtype: Dtype) -> None:
@@ -52,16 +50,21 @@ def _check_size(svm: Any, dtype: Dtype) -> None:
         )
 
 
-def _checked_svm(svm: Any, rows: Array) -> onnx.ModelProto:
-    """It computes in the type of `rows`, or in float64 if float32 proves too coarse."""
+def _checked_svm(svm: Any, given: Array, outer_dtype: Dtype) -> onnx.ModelProto:
+    """It computes in the type of its input and outputs, or in float64 if float32 proves too coarse."""
     exact = copy.copy(svm).set_params(precision="float64") if hasattr(svm, "precision") else svm
+    rows = given.astype(outer_dtype)
     expected = {name: getattr(exact, name)(rows) for name in _METHODS if hasattr(exact, name)}
     scores = exact._map_scores(rows, np.asarray)
     allowed = allowed_error(svm, scores)
+    if (error := np.abs(exact._map_scores(given, np.asarray) - scores).max()) > _ROUNDING_ROOM * allowed:
+        raise ValueError(
+            f'Rounding the rows to float32 moves this model\'s scores by {error:.3g}. Pass dtype="float64".'
+        )
     for dtype in dict.fromkeys([rows.dtype, FLOAT64]):
         _check_size(svm, dtype)
         model = _svm_model(svm, rows, dtype, expected | {"scores": scores})
-        *found, found_scores = _run(model, [rows])
+        *found, found_scores = run(model, [rows])
         # The probes are only a sample, so float32 must have room to spare.
         if (error := np.abs(found_scores - scores).max()) <= allowed / (4 if dtype == FLOAT32 else 1):
             break
@@ -104,7 +107,7 @@ def _svm_model(svm: Any, rows: Array, dtype: Dtype, expected: dict[str, Array]) 
         g.Identity(values, outputs=[name])
         outputs.append(_described(name, like))
     graph = helper.make_graph(g.nodes, type(svm).__name__, [_described("X", rows)], outputs, g.constants)
-    return _as_model(graph, {"": OPSETS[""]})
+    return as_model(graph, {"": OPSETS[""]})
 
 
 def _labels(classes: Array) -> Array:
@@ -116,45 +119,3 @@ def _labels(classes: Array) -> Array:
 
 def _described(name: str, like: Array) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(like.dtype), [None, *like.shape[1:]])
-
-
-def _as_model(graph: onnx.GraphProto, opsets: dict[str, int]) -> onnx.ModelProto:
-    """It asks for the oldest format that has these operators, so that older runtimes open it."""
-    imports = [helper.make_opsetid(*opset) for opset in opsets.items()]
-    return helper.make_model_gen_version(graph, opset_imports=imports, producer_name="fastsvm")
-
-
-def _checked_steps(steps: list[Any], X: Any) -> tuple[onnx.ModelProto, list[Array], Any]:
-    """skl2onnx's model of the steps, X as the inputs of that, and the features that the steps make of X."""
-    from skl2onnx import to_onnx
-
-    pipeline = make_pipeline(*without_fastsvm(steps))
-    names = ", ".join(type(step).__name__ for step in steps)
-    hint = " If they take anything but a matrix of floats, give to_onnx some rows as X." * (X is None)
-    try:
-        if X is None:
-            X = np.random.default_rng(0).random((_CHECKED_ROWS, steps[0].n_features_in_), np.float32)
-        features = reduce(lambda rows, step: step.transform(rows), steps, X)
-        model = to_onnx(pipeline, X[:1], target_opset=OPSETS)
-    except (AttributeError, RuntimeError, TypeError, ValueError) as error:
-        raise ValueError(f"The steps before the SVM ({names}) cannot be converted.{hint} {error}") from error
-    inputs = [column.to_numpy()[:, None] for _, column in X.items()] if hasattr(X, "iloc") else [X]
-    expected, found = np.asarray(to_dense(features), np.float64), _run(model, inputs)[0]
-    if not (found.shape == expected.shape and np.abs(found - expected).max() <= _STEP_ERROR * np.abs(expected).max()):
-        raise RuntimeError(f"skl2onnx's model of the steps before the SVM ({names}) gives other features than they do.")
-    return model, inputs, features
-
-
-def _joined(front: onnx.ModelProto, back: onnx.ModelProto) -> onnx.ModelProto:
-    """`onnx.compose` would insist on equal versions, where skl2onnx names the oldest that has its operators."""
-    graph = front.graph
-    back.graph.node[0].input[0] = graph.output[0].name  # which casts them
-    del graph.output[:]
-    graph.MergeFrom(onnx.GraphProto(node=back.graph.node, initializer=back.graph.initializer, output=back.graph.output))
-    graph.name = back.graph.name
-    return _as_model(graph, {opset.domain: opset.version for opset in front.opset_import} | OPSETS)
-
-
-def _run(model: onnx.ModelProto, inputs: list[Array]) -> list[Array]:
-    session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
-    return session.run(None, {each.name: values for each, values in zip(model.graph.input, inputs, strict=True)})

@@ -107,9 +107,9 @@ def _replacement(estimator: BaseEstimator) -> Any:
 def _refuse_if_ours(kind: Any) -> None:
     bases = kind.__mro__ if isinstance(kind, type) else [kind]
     if any(str(base.__module__).partition(".")[0] == "fastsvm" for base in bases):
-        name = f"fastsvm's {kind.__name__}" + ', which preprocessor="auto" is' * (kind is TableEncoder)
+        name = kind.__name__ + ', which preprocessor="auto" is' * (kind is TableEncoder)
         raise ValueError(
-            f"scikit-learn has no equivalent of {name}. Keep the model with skops or pickle, or put a class of "
+            f"Other libraries have no equivalent of {name}. Keep the model with skops or pickle, or put a class of "
             "scikit-learn's own in that place and fit again."
         )
 

@@ -1,0 +1,145 @@
+"""How much each column counts in a distance: the features that it becomes.
+
+What is learnt of a column is a *part*, which is a dict of plain values and scikit-learn's classes. Pickles hold these,
+so their keys must not be renamed.
+"""
+
+from collections import Counter
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from sklearn.feature_extraction.text import TfidfVectorizer
+
+from fastsvm._native.arrays import Array, Index, Vector, arange
+from fastsvm._tables.cells import each, folded, spelling, values_of
+
+Part = dict[str, Any]
+
+# docs/tables.md states each of these.
+_LEAST_OF_WORD, _MOST_WORDS = 2, 2000
+_LONGEST_CASED = 2  # letters in a code such as Aa or mW, whose case may be what tells it from another
+_KNOTS = 256
+_LIMIT = 4.0  # standard deviations, which a squashed value approaches
+_CYCLE_DAYS = {"year": 365.2425, "week": 7.0, "day": 1.0}
+WORD, FLAG, GAP, WAVE, RANK = 1.0, 1.0, 1.0, 1.0, 0.5
+
+
+class Entries(NamedTuple):
+    """Those of a (rows, features) matrix."""
+
+    rows: Index
+    features: Index
+    values: Vector
+
+
+def fitted_part(column: pd.Series, kind: str, form: str | None, gaps: Collection[str]) -> Part:
+    """Every part has `suffixes`, which follow the column's name in those of its features."""
+    if kind == "words":
+        return _words_part(column, gaps)
+    if kind == "text":
+        return _text_part(column)
+    if kind == "identifier":
+        return {"suffixes": [""]}  # a feature of zeros, so that every column has its place in an explanation
+    values = values_of(column, kind, form, gaps)
+    known = values[~np.isnan(values)]
+    cycles = _cycles(known) if kind == "date" and len(known) else []
+    marks_gaps = 0 < len(known) < len(values)
+    suffixes = ["", *(f"_{cycle}_{wave}" for cycle in cycles for wave in ("cos", "sin")), *["_missing"] * marks_gaps]
+    return _scale(known) | {"form": form, "cycles": cycles, "marks_gaps": marks_gaps, "suffixes": suffixes}
+
+
+def linear_scale(centre: float, factor: float, is_flag: bool = False) -> Part:
+    return {"centre": centre, "factor": factor, "limit": np.inf, "knots": [0.0], "ranks": [0.0], "is_flag": is_flag}
+
+
+def _scale(known: Vector) -> Part:
+    """The mean of the standardised rank and the standardised value, which is squashed.
+
+    The rank keeps the bulk of a column apart beside a long tail or a -999, and the value keeps the tail apart.
+    """
+    distinct, counts = np.unique(known, return_counts=True)
+    if len(distinct) < 2:
+        return linear_scale(0.0, 0.0)
+    if len(distinct) == 2:  # dividing a rare flag by its standard deviation would let it swamp every distance
+        return linear_scale(float(known.mean()), FLAG / float(np.ptp(known)), distinct.tolist() == [0, 1])
+    ranks = counts.cumsum() - counts / 2 - len(known) / 2
+    ranks *= RANK / np.sqrt(np.average(ranks**2, weights=counts))
+    quantiles = counts.cumsum().searchsorted(np.linspace(0, len(known), _KNOTS))
+    kept = np.unique(quantiles) if len(distinct) > _KNOTS else slice(None)
+    size = np.abs(distinct).max()  # so that the squares neither overflow nor underflow
+    squashed = linear_scale(float((known / size).mean() * size), (1 - RANK) / float((known / size).std() * size))
+    return squashed | {"limit": _LIMIT * (1 - RANK), "knots": distinct[kept], "ranks": ranks[kept]}
+
+
+def _cycles(days: Vector) -> list[str]:
+    return [name for name, length in _CYCLE_DAYS.items() if np.ptp(days) > 2 * length and np.ptp(days % length) > 0.01]
+
+
+def _words_part(column: pd.Series, gaps: Collection[str]) -> Part:
+    """`exact` and `folded` give the feature of a word by its spelling, and `other` is that of any other word."""
+    counts: Counter[str] = Counter()
+    spellings = Counter(each(spelling, column))
+    short = Counter(folded(text) for text in spellings if len(text) <= _LONGEST_CASED and text.isalpha())
+    for text, count in spellings.items():
+        word = folded(text)
+        counts["" if word in gaps else text if short[word] > 1 and len(text) <= _LONGEST_CASED else word] += count
+    by_count = sorted(counts, key=lambda word: (-counts[word], word))
+    words = sorted(word for word in by_count[:_MOST_WORDS] if counts[word] >= _LEAST_OF_WORD)
+    places = {word: place for place, word in enumerate(words)}
+    any_case = {folded(word): places[word] for word in by_count[::-1] if word in places}
+    other = len(words) if len(words) < len(counts) else None
+    return {
+        "exact": places,
+        "folded": any_case | dict.fromkeys(gaps if "" in places else (), places.get("")),
+        "other": other,
+        "suffixes": [f"_{word}" for word in words] + ["_other words"] * (other is not None),
+    }
+
+
+def _text_part(column: pd.Series) -> Part:
+    """It is that of an identifier if no word tells some rows from others."""
+    vectorizer = TfidfVectorizer(min_df=_LEAST_OF_WORD, max_df=0.99, max_features=_MOST_WORDS, sublinear_tf=True)
+    try:
+        words = vectorizer.fit(_texts(column)).get_feature_names_out()
+    except ValueError:
+        return {"suffixes": [""]}
+    return {"vectorizer": vectorizer, "suffixes": [f"_{word}" for word in words]}
+
+
+def _texts(column: pd.Series) -> list[str]:
+    return each(lambda cell: folded(spelling(cell)), column)
+
+
+def entries_of(column: pd.Series, kind: str, part: Part, gaps: Collection[str]) -> Entries:
+    if "vectorizer" in part:
+        matrix = part["vectorizer"].transform(_texts(column)).tocoo()
+        return Entries(matrix.row, matrix.col, matrix.data)
+    if kind == "words":
+
+        def place_of(cell: Any) -> int:
+            place = part["exact"].get(text := spelling(cell))
+            place = part["folded"].get(folded(text), part["other"]) if place is None else place
+            return -1 if place is None else place
+
+        places = np.array(each(place_of, column), np.int64)
+        rows = np.flatnonzero(places >= 0)
+        return Entries(rows, places[rows], np.full(len(rows), WORD))
+    if not (part.get("factor") or part.get("marks_gaps")):
+        return Entries(arange(0), arange(0), np.zeros(0))
+    features = _of_values(values_of(column, kind, part["form"], gaps, part["is_flag"]), part)
+    rows, places = features.nonzero()
+    return Entries(rows, places, features[rows, places])
+
+
+def _of_values(values: Vector, part: Part) -> Array:
+    """A gap gets zeros, which are the means."""
+    scaled = (values - part["centre"]) * part["factor"]
+    features = [scaled / np.hypot(1, scaled / part["limit"]) + np.interp(values, part["knots"], part["ranks"])]
+    for name in part["cycles"]:
+        angles = 2 * np.pi * values / _CYCLE_DAYS[name]
+        features += WAVE * np.cos(angles), WAVE * np.sin(angles)
+    is_gap = np.isnan(values)
+    filled = np.where(is_gap, 0.0, features)
+    return (np.vstack([filled, GAP * is_gap]) if part["marks_gaps"] else filled).T
