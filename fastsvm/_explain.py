@@ -1,6 +1,7 @@
 """`explain`: finds the score function inside a model, and names what its Shapley values belong to."""
 
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -56,8 +57,9 @@ def explain(model: Any, X: Any, background: Any, *, verbose: bool = False) -> An
     explanation
         `values` has the shape (n_samples, n_features), or (n_samples, n_features, n_scores) with the `output_names`.
         `base_values` is the background's mean score for each row, so that adding a row's values gives its score.
-        `data` has the features, and `feature_names` their names. If shap has been imported, this is a
-        `shap.Explanation`, which shap's plots insist on.
+        `data` has the features, as they were given wherever the earlier steps keep a column, and `feature_names` their
+        names. If shap has been imported, this is a `shap.Explanation`, which shap's plots insist on. They also need
+        numbers, so a table's words are then numbered in `data`, its dates are in years, and `display_data` has both.
 
     Examples
     --------
@@ -80,7 +82,7 @@ def explain(model: Any, X: Any, background: Any, *, verbose: bool = False) -> An
     scores = svm._map(svm._model.function.predictor(0.0, False), others, np.asarray)
     svm._map(svm._predictor(), rows, lambda own: own[:, :0])  # which refuses rows that the kernel cannot take
 
-    players, names, data = _players(X, rows, steps, svm)
+    players, names, numbers, cells = _players(X, rows, steps, svm)
     found = ShapleyValues(rows, others, players, np.zeros((rows.shape[0], len(players), n_outputs)))
     if isinstance(function, WeightVectors):
         found.add_linear(np.atleast_2d(to_dense(function.coef)))
@@ -100,8 +102,10 @@ def explain(model: Any, X: Any, background: Any, *, verbose: bool = False) -> An
     outputs = problem_names(svm) if n_outputs > 1 or np.ndim(getattr(svm, "quantile", 0)) else None
     if outputs is None:
         values, base_values = values.sum(axis=2), base_values.sum(axis=1)
-    kind = getattr(sys.modules.get("shap"), "Explanation", Explanation)
-    return kind(values=values, base_values=base_values, data=data, feature_names=names, output_names=outputs)
+    fields = {"values": values, "base_values": base_values, "feature_names": names, "output_names": outputs}
+    if shap_class := getattr(sys.modules.get("shap"), "Explanation", None):
+        return shap_class(data=numbers, display_data=cells, **fields)
+    return Explanation(data=numbers if cells is None else cells, **fields)  # type: ignore[arg-type]
 
 
 def _without_cells(svm: Any) -> Any:
@@ -125,25 +129,45 @@ def _features(name: str, X: Any, steps: list[Any], svm: Any) -> Data:
         raise ValueError(f"{name} must be rows that the model can predict. {error}") from error
 
 
-def _players(X: Any, rows: Data, steps: list[Any], svm: Any) -> tuple[Index, list[str], Array]:
-    """The first feature of each thing that gets a value, its name, and what it is in each row."""
-    if not (steps and isinstance(steps[-1], TableEncoder)):
-        return arange(rows.shape[1]), _names(X, steps, svm), np.array(to_dense(rows), np.float64)
-    names = _names(X, steps[:-1], steps[-1])
-    for step in steps[:-1]:
-        X = step.transform(X)
-    sizes = np.array(list(map(len, steps[-1]._names_by_column())), np.int64)
-    return sizes.cumsum() - sizes, names, np.array(X, object)
+def _players(X: Any, rows: Data, steps: list[Any], svm: Any) -> tuple[Index, list[str], Array, Array | None]:
+    """The first feature of each thing that gets a value, its name, and what it is in each row.
+
+    That is a number, and for a table also the cell as it was given.
+    """
+    if steps and isinstance(encoder := steps[-1], TableEncoder):
+        for step in steps[:-1]:
+            X = step.transform(X)
+        sizes = np.array([len(part["suffixes"]) for part in encoder._parts], np.int64)
+        return sizes.cumsum() - sizes, _names(X, [], encoder) or _numbered(len(sizes)), *encoder._numbers_and_cells(X)
+    names, data = _names(X, steps, svm), np.array(to_dense(rows), np.float64)
+    if names and steps and len(getattr(X, "shape", ())) == 2:
+        _show_as_given(data, names, X)
+    return arange(rows.shape[1]), names or _numbered(rows.shape[1]), data, None
 
 
-def _names(X: Any, steps: list[Any], last: Any) -> list[str]:
+def _show_as_given(data: Array, names: list[str], X: Any) -> None:
+    """Put in the columns of X for the features that have kept their names, perhaps after a `ColumnTransformer`'s."""
+    given = list(map(str, X.columns)) if hasattr(X, "columns") else _numbered(X.shape[1])
+    places = {name: place for place, name in enumerate(given)}
+    values = np.asarray(to_dense(X))
+    for feature, name in enumerate(names):
+        if (place := places.get(name, places.get(name.partition("__")[2]))) is not None:
+            with suppress(TypeError, ValueError):  # words keep the numbers that a step gave them
+                data[:, feature] = values[:, place].astype(np.float64)
+
+
+def _names(X: Any, steps: list[Any], last: Any) -> list[str] | None:
     """Those of the features that `last` takes. Each step makes its names from those that it is given, if it can."""
     names = getattr(last, "feature_names_in_", None)
     if names is None:
         names = list(map(str, X.columns)) if hasattr(X, "columns") else None
-        for step in steps:
-            try:
+        try:
+            for step in steps:
                 names = step.get_feature_names_out(getattr(step, "feature_names_in_", names))
-            except AttributeError:
-                names = None
-    return [f"x{column}" for column in range(last.n_features_in_)] if names is None else list(map(str, names))
+        except AttributeError:
+            return None
+    return None if names is None else list(map(str, names))
+
+
+def _numbered(count: int) -> list[str]:
+    return [f"x{column}" for column in range(count)]

@@ -91,11 +91,12 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     add = command("tune", "Choose the kernel, C and gamma by cross-validation, and save the best model.")
     _add_fitting(add, epsilon="a tenth of the spread of the targets")
     kernels = _list_of(_named(_KERNELS))
-    add("-t", "--kernels", "--kernel", type=kernels, metavar="K,K", help="kernels to try (default: linear,rbf)")
+    add("-t", "--kernels", "--kernel", type=kernels, metavar="K,K", help="those to try (default: linear,rbf,laplacian)")
     add("-g", "--gammas", "--gamma", type=_list_of(_gamma), metavar="G,G", help="gammas to try (default: a grid)")
     add("-c", "--costs", "--cost", dest="Cs", type=_list_of(float), metavar="C,C", help="Cs to try (default: a grid)")
     add("-v", "--folds", "--cv", type=_at_least(2), default=5, metavar="N", help="folds to score on (default: 5)")
     add("--prune", action=argparse.BooleanOptionalAction, help="finish only the leaders (default: on the default grid)")
+    add("--libsvm", action="store_true", help="write LIBSVM's format, and try only the models that it can hold")
     add("--scoring", help="the name of a scikit-learn scorer (default: accuracy, or r2 for regression)")
 
     command("run", RUN_SUMMARY)  # only for the help, as it reads its own options

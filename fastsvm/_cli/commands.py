@@ -17,13 +17,14 @@ import fastsvm
 from fastsvm._cli import advice, files
 from fastsvm._cli.arguments import TYPES, UsageError
 from fastsvm._estimators.inputs import output_targets
+from fastsvm._tiles.kernel_spec import KERNELS
 from fastsvm.io._assembly import plain_estimator
 from fastsvm.io._atomic import atomic_write
 from fastsvm.io._multilabel import label_words
 from fastsvm.io._scaling import RangeScaler, split_scaler, with_scaler
 
 _SEARCHES = {"c-svc": fastsvm.SVCCV, "epsilon-svr": fastsvm.SVRCV}
-_NOT_PARAMETERS = {"data", "model", "type", "scale", "test", "folds", "zero_based", "multilabel", "quiet"}
+_NOT_PARAMETERS = {"data", "model", "type", "scale", "test", "folds", "zero_based", "multilabel", "quiet", "libsvm"}
 _WITH_GAMMA = {"rbf", "poly", "sigmoid", "laplacian", "chi2"}
 _KERNELS_THAT_USE = {"degree": {"poly"}, "coef0": {"poly", "sigmoid"}, "gamma": _WITH_GAMMA, "gammas": _WITH_GAMMA}
 
@@ -66,6 +67,8 @@ def train(options: Namespace) -> None:
 def tune(options: Namespace) -> None:
     if options.type not in _SEARCHES:
         raise UsageError("tune searches over C, so its type must be c-svc (-s 0) or epsilon-svr (-s 3)")
+    if options.libsvm:
+        _keep_to_libsvm(options)
     search = _estimator(_SEARCHES[options.type], options)
     path = _model_path(options)
     data = _read_training(options, search, "precomputed" in search.kernels)
@@ -80,6 +83,18 @@ def tune(options: Namespace) -> None:
     best = " ".join(f"{name}={value}" for name, value in search.best_params_.items())
     print(f"Best: {best}, with cross-validated {metric} {search.best_score_:.4f}")
     _save_and_test(options, path, scaler, search, data)
+
+
+def _keep_to_libsvm(options: Namespace) -> None:
+    """Refuse before the search what LIBSVM's format cannot hold, and leave the same out of the defaults."""
+    options.kernels = options.kernels or ["linear", "rbf"]
+    lacked = [f"-t {name}" for name in options.kernels if name in KERNELS and not KERNELS[name].in_libsvm]
+    lacked += [f"--multiclass {options.multiclass}"] * (options.multiclass in ("ovr", "mixed"))
+    lacked += [f"--{name}" for name in ("scale", "multilabel") if getattr(options, name)]
+    if lacked:
+        raise UsageError(f"LIBSVM's format has no place for {lacked[0]}, so that cannot be used with --libsvm")
+    if options.type == "c-svc":
+        options.multiclass = "ovo"
 
 
 def predict(options: Namespace) -> None:
@@ -234,7 +249,10 @@ def _save_and_test(options: Namespace, path: str, scaler: RangeScaler | None, mo
         model.support_ = data.columns[model.support_]
         model.n_features_in_ = int(data.columns.max()) + 1
     model._zero_based_ = data.zero_based
-    fastsvm.save(with_scaler(scaler, model), path)
+    if getattr(options, "libsvm", False):
+        fastsvm.io.save_libsvm_model(model, path, zero_based=data.zero_based)
+    else:
+        fastsvm.save(with_scaler(scaler, model), path)
     _say(options, f"Saved {path}")
     if data.test is not None:
         advice.compare_with_model(plain_estimator(model), *data.test, options.test)

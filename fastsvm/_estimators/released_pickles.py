@@ -65,6 +65,7 @@ def _upgraded_part(part: dict[str, Any]) -> dict[str, Any]:
     return {
         "exact": {word: place for place, word in enumerate(words)},
         "folded": {},
+        "size": 1.0,
         "other": None if rare is None else len(words),
         "suffixes": [f"_{word}" for word in words] + ["_infrequent_sklearn"] * (rare is not None),
     }

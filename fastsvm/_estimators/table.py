@@ -144,6 +144,19 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         names = zip(names if input_features is None else input_features, self._parts, strict=True)
         return np.array([f"{name}{suffix}" for name, part in names for suffix in part["suffixes"]], object)
 
+    def _numbers_and_cells(self, X: Any) -> tuple[Array, Array]:
+        """For an explanation: its columns as numbers that can be drawn, and as they were given."""
+        from fastsvm._tables.cells import numbers_to_draw
+
+        table = _as_table(X)
+        numbers = np.full((len(table), self.n_features_in_), np.nan)
+        cells = numbers.astype(object)
+        for place, (column, kind, part) in enumerate(zip(self._columns(table), self.kinds_, self._parts, strict=True)):
+            if column is not None:
+                cells[:, place] = column.to_numpy(object)
+                numbers[:, place] = numbers_to_draw(column, kind, part.get("form"))
+        return numbers, cells
+
     def _with_its_kinds(self, X: Any) -> "TableEncoder":
         """An unfitted encoder that takes the columns of X for what this one did, however few rows it is given."""
         kinds = (part.get("form") or kind for kind, part in zip(self.kinds_, self._parts, strict=True))

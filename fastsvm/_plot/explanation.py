@@ -38,7 +38,9 @@ def explanation(explained: Any, row: int | None = None, *, output: Any = None, a
     """
     if not hasattr(explained, "base_values"):
         raise TypeError(f"Expected the result of fastsvm.explain; got {type(explained).__name__}.")
-    values, bases, data = (np.asarray(each) for each in (explained.values, explained.base_values, explained.data))
+    cells = getattr(explained, "display_data", None)  # where shap's class has a table's words and dates
+    given = explained.values, explained.base_values, explained.data if cells is None else cells
+    values, bases, data = map(np.asarray, given)
     if data.ndim == 1:  # shap's class has been indexed by a row
         values, bases, data = values[None], bases[None], data[None]
     if row is not None:

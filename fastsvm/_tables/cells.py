@@ -106,3 +106,11 @@ def _remedy(name: Any, kind: str, form: str | None) -> str:
         "but a number must be finite, and written as 1234.5 is. Use read_csv's decimal, thousands and na_values, or "
         f"pandas.to_numeric. If it holds no measurements, use TableEncoder(kinds={{{name!r}: 'words'}})."
     )
+
+
+def numbers_to_draw(column: pd.Series, kind: str, form: str | None) -> Vector:
+    """Numbers as they are, dates in years, and anything else numbered in alphabetical order."""
+    texts = each(spelling, column)
+    if kind == "date":
+        return 1970 + np.array([time_of(text, form) for text in texts]) / 365.2425
+    return np.array(list(map(number_of, texts))) if kind == "number" else pd.factorize(np.array(texts, object), True)[0]

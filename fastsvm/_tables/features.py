@@ -23,7 +23,7 @@ _LONGEST_CASED = 2  # letters in a code such as Aa or mW, whose case may be what
 _KNOTS = 256
 _LIMIT = 4.0  # standard deviations, which a squashed value approaches
 _CYCLE_DAYS = {"year": 365.2425, "week": 7.0, "day": 1.0}
-WORD, FLAG, GAP, WAVE, RANK = 1.0, 1.0, 1.0, 1.0, 0.5
+_WORD_SIZE = 0.5  # so that two words lie as far apart in L1 as the values of a flag, or as two typical numbers
 
 
 class Entries(NamedTuple):
@@ -50,7 +50,7 @@ def fitted_part(column: pd.Series, kind: str, form: str | None, gaps: Collection
     return _scale(known) | {"form": form, "cycles": cycles, "marks_gaps": marks_gaps, "suffixes": suffixes}
 
 
-def linear_scale(centre: float, factor: float, is_flag: bool = False) -> Part:
+def _linear_scale(centre: float, factor: float, is_flag: bool = False) -> Part:
     return {"centre": centre, "factor": factor, "limit": np.inf, "knots": [0.0], "ranks": [0.0], "is_flag": is_flag}
 
 
@@ -61,16 +61,16 @@ def _scale(known: Vector) -> Part:
     """
     distinct, counts = np.unique(known, return_counts=True)
     if len(distinct) < 2:
-        return linear_scale(0.0, 0.0)
+        return _linear_scale(0.0, 0.0)
     if len(distinct) == 2:  # dividing a rare flag by its standard deviation would let it swamp every distance
-        return linear_scale(float(known.mean()), FLAG / float(np.ptp(known)), distinct.tolist() == [0, 1])
+        return _linear_scale(float(known.mean()), 1 / float(np.ptp(known)), distinct.tolist() == [0, 1])
     ranks = counts.cumsum() - counts / 2 - len(known) / 2
-    ranks *= RANK / np.sqrt(np.average(ranks**2, weights=counts))
+    ranks /= 2 * np.sqrt(np.average(ranks**2, weights=counts))
     quantiles = counts.cumsum().searchsorted(np.linspace(0, len(known), _KNOTS))
     kept = np.unique(quantiles) if len(distinct) > _KNOTS else slice(None)
     size = np.abs(distinct).max()  # so that the squares neither overflow nor underflow
-    squashed = linear_scale(float((known / size).mean() * size), (1 - RANK) / float((known / size).std() * size))
-    return squashed | {"limit": _LIMIT * (1 - RANK), "knots": distinct[kept], "ranks": ranks[kept]}
+    squashed = _linear_scale(float((known / size).mean() * size), 0.5 / float((known / size).std() * size))
+    return squashed | {"limit": _LIMIT / 2, "knots": distinct[kept], "ranks": ranks[kept]}
 
 
 def _cycles(days: Vector) -> list[str]:
@@ -94,6 +94,7 @@ def _words_part(column: pd.Series, gaps: Collection[str]) -> Part:
         "exact": places,
         "folded": any_case | dict.fromkeys(gaps if "" in places else (), places.get("")),
         "other": other,
+        "size": _WORD_SIZE,
         "suffixes": [f"_{word}" for word in words] + ["_other words"] * (other is not None),
     }
 
@@ -125,7 +126,7 @@ def entries_of(column: pd.Series, kind: str, part: Part, gaps: Collection[str]) 
 
         places = np.array(each(place_of, column), np.int64)
         rows = np.flatnonzero(places >= 0)
-        return Entries(rows, places[rows], np.full(len(rows), WORD))
+        return Entries(rows, places[rows], np.full(len(rows), part["size"], np.float64))
     if not (part.get("factor") or part.get("marks_gaps")):
         return Entries(arange(0), arange(0), np.zeros(0))
     features = _of_values(values_of(column, kind, part["form"], gaps, part["is_flag"]), part)
@@ -139,7 +140,7 @@ def _of_values(values: Vector, part: Part) -> Array:
     features = [scaled / np.hypot(1, scaled / part["limit"]) + np.interp(values, part["knots"], part["ranks"])]
     for name in part["cycles"]:
         angles = 2 * np.pi * values / _CYCLE_DAYS[name]
-        features += WAVE * np.cos(angles), WAVE * np.sin(angles)
+        features += np.cos(angles), np.sin(angles)
     is_gap = np.isnan(values)
     filled = np.where(is_gap, 0.0, features)
-    return (np.vstack([filled, GAP * is_gap]) if part["marks_gaps"] else filled).T
+    return (np.vstack([filled, is_gap]) if part["marks_gaps"] else filled).T

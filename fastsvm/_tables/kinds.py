@@ -77,7 +77,7 @@ def _seem_numbers(texts: list[str], is_read: np.ndarray) -> bool:
 
 def _dates(name: object, texts: list[str], n_distinct: int, is_varied: bool) -> str | None:
     """The kind or the format that reads most of these, if that is most of a column's distinct values."""
-    sample = [texts[place] for place in spaced(len(texts), _TRIED)]
+    sample = [text for place in spaced(len(texts), _TRIED) if np.isnan(time_of(text := texts[place], None))]
     with warnings.catch_warnings(action="ignore"):  # that a date does not have its day first
         guessed = [text.strip() for text in sample[:: 1 + len(sample) // _GUESSED] if len(text) < 50]
         forms = {guess_datetime_format(text, dayfirst=first) for text in guessed for first in (False, True)}
@@ -86,9 +86,9 @@ def _dates(name: object, texts: list[str], n_distinct: int, is_varied: bool) -> 
     def times(some: list[str], form: str | None) -> np.ndarray:
         return np.array([time_of(text, form) for text in some])
 
-    plausible = (form for form in (None, *sorted(forms), *_SHORT_FORMS) if np.isfinite(times(sample, form)).any())
-    readings = {form: times(texts, form) for form in plausible}
-    most = max((np.isfinite(each).sum() for each in readings.values()), default=0)
+    plausible = (form for form in (*sorted(forms), *_SHORT_FORMS) if np.isfinite(times(sample, form)).any())
+    readings = {form: times(texts, form) for form in (None, *plausible)}
+    most = max(np.isfinite(each).sum() for each in readings.values())
     if 2 * most <= n_distinct or (most < len(texts) and not is_varied):
         return None
     first, *rivals = (form for form, each in readings.items() if np.isfinite(each).sum() == most)
