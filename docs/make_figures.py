@@ -173,7 +173,7 @@ def boundaries():
 def heatmap():
     X, y = make_moons(2000, noise=0.25, random_state=0)
     figure, ax = panels(1, height=3.8, width=6)
-    plot.search_heatmap(SVCCV(prune=False).fit(X, y), ax=ax)
+    plot.search_heatmap(SVCCV(kernels=["linear", "rbf"], prune=False).fit(X, y), ax=ax)
     return figure
 
 

@@ -104,7 +104,7 @@ def explain(model: Any, X: Any, background: Any, *, verbose: bool = False) -> An
         values, base_values = values.sum(axis=2), base_values.sum(axis=1)
     fields = {"values": values, "base_values": base_values, "feature_names": names, "output_names": outputs}
     if shap_class := getattr(sys.modules.get("shap"), "Explanation", None):
-        return shap_class(data=numbers, display_data=cells, **fields)
+        return shap_class(data=numbers, **fields, **({} if cells is None else {"display_data": cells}))
     return Explanation(data=numbers if cells is None else cells, **fields)  # type: ignore[arg-type]
 
 

@@ -51,7 +51,7 @@ def upgraded_encoder(state: dict[str, Any]) -> dict[str, Any]:
     """That of a `TableEncoder` of 0.3.0, whose numbers are only standardised, and whose words must match exactly."""
     if "kinds" in state:
         return state
-    parts = {"_parts": list(map(_upgraded_part, state["_parts"])), "_gap_words": []} if "_parts" in state else {}
+    parts = {"_parts": list(map(_upgraded_part, state["_parts"])), "_gap_words": ["?"]} if "_parts" in state else {}
     return state | parts | {"kinds": None}
 
 

@@ -101,7 +101,7 @@ def values_of(
 
 def _remedy(name: Any, kind: str, form: str | None) -> str:
     if kind == "date":
-        return f"but its dates must be written as {form or '2020-12-31'} is. Convert it with pandas.to_datetime."
+        return f"but a date must be written as {form or '2020-12-31'} is. Convert it with pandas.to_datetime."
     return (
         "but a number must be finite, and written as 1234.5 is. Use read_csv's decimal, thousands and na_values, or "
         f"pandas.to_numeric. If it holds no measurements, use TableEncoder(kinds={{{name!r}: 'words'}})."

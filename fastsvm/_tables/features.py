@@ -20,7 +20,8 @@ Part = dict[str, Any]
 # docs/tables.md states each of these.
 _LEAST_OF_WORD, _MOST_WORDS = 2, 2000
 _LONGEST_CASED = 2  # letters in a code such as Aa or mW, whose case may be what tells it from another
-_KNOTS = 256
+_KNOTS = 256  # between which a rank is interpolated
+_OUTLYING_SHARE = 0.005  # at each end of a column, which has no say in its standard deviation
 _LIMIT = 4.0  # standard deviations, which a squashed value approaches
 _CYCLE_DAYS = {"year": 365.2425, "week": 7.0, "day": 1.0}
 _WORD_SIZE = 0.5  # so that two words lie as far apart in L1 as the values of a flag, or as two typical numbers
@@ -68,8 +69,10 @@ def _scale(known: Vector) -> Part:
     ranks /= 2 * np.sqrt(np.average(ranks**2, weights=counts))
     quantiles = counts.cumsum().searchsorted(np.linspace(0, len(known), _KNOTS))
     kept = np.unique(quantiles) if len(distinct) > _KNOTS else slice(None)
-    size = np.abs(distinct).max()  # so that the squares neither overflow nor underflow
-    squashed = _linear_scale(float((known / size).mean() * size), 0.5 / float((known / size).std() * size))
+    usual = known.clip(*np.quantile(known, [_OUTLYING_SHARE, 1 - _OUTLYING_SHARE]))
+    usual = usual if np.ptp(usual) else known
+    size = np.abs(usual).max()  # so that the squares neither overflow nor underflow
+    squashed = _linear_scale(float((usual / size).mean() * size), 0.5 / float((usual / size).std() * size))
     return squashed | {"limit": _LIMIT / 2, "knots": distinct[kept], "ranks": ranks[kept]}
 
 

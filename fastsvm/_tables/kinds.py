@@ -42,7 +42,7 @@ def kind_of(column: pd.Series, gaps: Collection[str]) -> str:
     counts = Counter({text: count for text, count in counts.items() if folded(text) not in gaps})
     texts, n_known = list(counts), counts.total()
     is_varied = len(texts) > min(_MOST_CODES, n_known / 2)
-    if not isinstance(column.dtype, pd.CategoricalDtype):
+    if column.dtype.type is not pd.CategoricalDtype.type:  # which Arrow's dictionaries have too
         numbers = np.array(list(map(number_of, texts)))
         if not np.isnan(numbers).any():
             return "identifier" if len(texts) == n_known and _number_the_rows(numbers) else "number"

@@ -428,7 +428,7 @@ def test_text_labels_are_written_as_they_are(options, run):
         ("train -s linear-svc -m 40", "-m"),
         ("train -s local-svc --device cuda", "--device"),
         ("tune -c 1 -t 0 -g 1", "-g"),
-        ("tune -c 1 -g 1 -d 2", "linear or rbf kernel has no use for -d"),
+        ("tune -c 1 -g 1 -d 2", "rbf or laplacian kernel has no use for -d"),
         ("tune -c 1 -g 1 -p 1", "-p"),
     ],
 )
@@ -552,3 +552,13 @@ finally:
     text = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True, env=environment)
     options = re.split(r"\n  (?=-)", text.stdout.partition("options:")[2])[1:]
     assert options and all(re.search(r"\s\s+[^\s(]\S* \S", option) for option in options)
+
+
+def test_tune_keeps_to_what_libsvm_can_read_only_if_it_writes_that_format(run, capsys):
+    save_libsvm_data(X, np.digitize(X[:, 0], [-0.5, 0.5]), "three")
+    assert "Tried 105 candidates" in run("tune three").out
+    assert "Tried 56 candidates" in run("tune --libsvm three for-libsvm").out
+    labels, rows = svmutil.svm_read_problem("three")
+    assert svmutil.svm_predict(labels, rows, svmutil.svm_load_model("for-libsvm"), "-q")[1][0] > 90
+    for option in ("-t laplacian", "--multiclass mixed", "--scale"):
+        assert main(f"tune --libsvm {option} three".split()) == 2 and option in capsys.readouterr().err

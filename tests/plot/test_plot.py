@@ -135,7 +135,7 @@ def test_what_cannot_be_drawn_is_named_and_opens_no_figure():
 
 
 def test_heatmap_squares_are_the_scores(ax):
-    search = SVCCV(Cs=[10, 0.1, 1], gammas=[2, 0.5], cv=2).fit(X, y)
+    search = SVCCV(Cs=[10, 0.1, 1], gammas=[2, 0.5], kernels=["linear", "rbf"], cv=2).fit(X, y)
     assert search_heatmap(search, ax=ax) is ax
     results = zip(search.cv_results_["params"], search.cv_results_["mean_test_score"], strict=True)
     score = {(params["C"], params.get("gamma")): value for params, value in results}

@@ -133,11 +133,11 @@ def test_the_default_grid_is_in_steps_of_four_around_the_plain_defaults():
     X, y = task("SVC", 80)
     search = SVCCV(cv=2).fit(10 * X, y)
     results = search.cv_results_
-    assert set(results["param_kernel"]) == {"linear", "rbf"} and len(results["params"]) == 8 + 8 * 6
+    assert results["param_kernel"].tolist()[:104] == ["linear"] * 8 + ["rbf"] * 48 + ["laplacian"] * 48
     assert_allclose(np.unique(results["param_C"]), 4.0 ** np.arange(-2, 6))
-    gammas = np.unique(results["param_gamma"].compressed())
+    gammas = np.unique(results["param_gamma"][:56].compressed())
     assert_allclose(gammas * 5 * (10 * X).var(), 4.0 ** np.arange(-3, 3), rtol=1e-3)
-    assert search.best_params_["kernel"] == "rbf" and type(search.best_estimator_) is SVC
+    assert search.best_params_["kernel"] != "linear" and type(search.best_estimator_) is SVC
     assert_array_equal(pickle.loads(pickle.dumps(search)).decision_function(X), search.decision_function(X))
 
 
@@ -221,7 +221,7 @@ def test_only_verbose_prints(capfd):
     SVCCV(**SMALL).fit(X, y)
     assert capfd.readouterr() == ("", "")
     SVCCV(**SMALL, verbose=True).fit(X, y)
-    assert "12/12" in capfd.readouterr().err
+    assert "18/18" in capfd.readouterr().err
 
 
 def mean_scores(search, names):
