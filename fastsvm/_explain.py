@@ -3,6 +3,7 @@
 import sys
 from contextlib import suppress
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -104,8 +105,14 @@ def explain(model: Any, X: Any, background: Any, *, verbose: bool = False) -> An
         values, base_values = values.sum(axis=2), base_values.sum(axis=1)
     fields = {"values": values, "base_values": base_values, "feature_names": names, "output_names": outputs}
     if shap_class := getattr(sys.modules.get("shap"), "Explanation", None):
-        return shap_class(data=numbers, **fields, **({} if cells is None else {"display_data": cells}))
+        shown = {} if cells is None else {"display_data": np.frompyfunc(_printable, 1, 1)(cells)}
+        return shap_class(data=numbers, **fields, **shown)
     return Explanation(data=numbers if cells is None else cells, **fields)  # type: ignore[arg-type]
+
+
+def _printable(cell: Any) -> float | str:
+    """shap's plots take no other types."""
+    return float(cell) if isinstance(cell, Real) else str(cell)
 
 
 def _without_cells(svm: Any) -> Any:
@@ -140,33 +147,41 @@ def _players(X: Any, rows: Data, steps: list[Any], svm: Any) -> tuple[Index, lis
         sizes = np.array([len(part["suffixes"]) for part in encoder._parts], np.int64)
         return sizes.cumsum() - sizes, _names(X, [], encoder) or _numbered(len(sizes)), *encoder._numbers_and_cells(X)
     names, data = _names(X, steps, svm), np.array(to_dense(rows), np.float64)
-    if names and steps and len(getattr(X, "shape", ())) == 2:
+    if names and steps:
         _show_as_given(data, names, X)
     return arange(rows.shape[1]), names or _numbered(rows.shape[1]), data, None
 
 
 def _show_as_given(data: Array, names: list[str], X: Any) -> None:
     """Put in the columns of X for the features that have kept their names, perhaps after a `ColumnTransformer`'s."""
-    given = list(map(str, X.columns)) if hasattr(X, "columns") else _numbered(X.shape[1])
-    places = {name: place for place, name in enumerate(given)}
-    values = np.asarray(to_dense(X))
+    if not hasattr(X, "shape"):
+        X = np.array(X, object)
+    if len(shape := X.shape) != 2:  # as with texts
+        return
+    places = {name: place for place, name in enumerate(_column_names(X) or _numbered(shape[1]))}
+    values = X.tocsc() if sp.issparse(X) else np.asarray(X)
     for feature, name in enumerate(names):
         if (place := places.get(name, places.get(name.partition("__")[2]))) is not None:
             with suppress(TypeError, ValueError):  # words keep the numbers that a step gave them
-                data[:, feature] = values[:, place].astype(np.float64)
+                data[:, [feature]] = to_dense(values[:, [place]]).astype(np.float64)
 
 
 def _names(X: Any, steps: list[Any], last: Any) -> list[str] | None:
     """Those of the features that `last` takes. Each step makes its names from those that it is given, if it can."""
     names = getattr(last, "feature_names_in_", None)
     if names is None:
-        names = list(map(str, X.columns)) if hasattr(X, "columns") else None
+        names = _column_names(X)
         try:
             for step in steps:
                 names = step.get_feature_names_out(getattr(step, "feature_names_in_", names))
         except AttributeError:
             return None
     return None if names is None else list(map(str, names))
+
+
+def _column_names(X: Any) -> list[str] | None:
+    """Arrow's `columns` are the columns themselves."""
+    return list(map(str, getattr(X, "column_names", getattr(X, "columns", ())))) or None
 
 
 def _numbered(count: int) -> list[str]:

@@ -40,7 +40,7 @@ class BaseLinear(BaseSVM):
         Whether the scores have a constant term.
     intercept_scaling : float, default=1.0
         The intercept is this times one more weight, which is penalised like the others. ``float("inf")`` leaves it
-        unpenalised, as it is in `SVC` and `SVR`.
+        unpenalised, as it is in `SVC` and `SVR`. Use that if the features or the targets are far from zero.
     dual : "auto" or bool, default="auto"
         It has no effect, because the solver is chosen from the data.
     max_iter : int, default=1000

@@ -51,8 +51,11 @@ def upgraded_encoder(state: dict[str, Any]) -> dict[str, Any]:
     """That of a `TableEncoder` of 0.3.0, whose numbers are only standardised, and whose words must match exactly."""
     if "kinds" in state:
         return state
-    parts = {"_parts": list(map(_upgraded_part, state["_parts"])), "_gap_words": ["?"]} if "_parts" in state else {}
-    return state | parts | {"kinds": None}
+    if "_parts" not in state:
+        return state | {"kinds": None}
+    names = list(state.get("feature_names_in_", range(state["n_features_in_"])))
+    parts = list(map(_upgraded_part, state["_parts"]))
+    return state | {"kinds": None, "_names": names, "_parts": parts, "_gap_words": ["?"]}
 
 
 def _upgraded_part(part: dict[str, Any]) -> dict[str, Any]:

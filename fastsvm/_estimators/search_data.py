@@ -116,7 +116,7 @@ class SearchData:
             return
         unfitted = self._preprocessor
         if isinstance(unfitted, TableEncoder):  # the rows of one fold may not show what a column is
-            unfitted = self._on_all_rows[0]._with_its_kinds(self._X)
+            unfitted = self._on_all_rows[0]._with_its_kinds()
         for train, test in self.splits:
             preprocessor, checker = clone(unfitted), clone(template)  # each fold may have its own features
             own = checker._dataset(_fit_transform(preprocessor, take_rows(self._X, train), self.labels[train]))

@@ -16,7 +16,7 @@ from fastsvm._estimators.base import all_or_nothing
 from fastsvm._native.arrays import Array, Data
 from fastsvm._native.caller import depth_of_caller
 
-_KINDS = "number", "date", "words", "text", "identifier"
+_KINDS = "number", "date", "words", "text", "identifier", "day first", "month first"
 _WIDEST_DENSE = 64  # features of words and text
 
 
@@ -35,7 +35,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     ----------
     kinds : dict or None, default=None
         What some columns are, by their names or, if they have none, their positions: "number", "date", "words", "text",
-        "identifier", or a date's format such as "%d/%m/%Y". The other columns are judged by their cells.
+        "identifier" or, for dates, "day first", "month first" or a format such as "%Y%m%d". The other columns are
+        judged by their cells.
 
     Attributes
     ----------
@@ -65,23 +66,26 @@ class TableEncoder(TransformerMixin, BaseEstimator):
                 'TableEncoder needs the extra tables. In a clone of fastsvm, run: pip install ".[tables]"'
             )
         from fastsvm._tables.features import fitted_part
-        from fastsvm._tables.kinds import gap_words, kind_of
+        from fastsvm._tables.kinds import gap_words, kind_of, stated_dates
 
         table = _as_table(X)
         if table.shape[1] == 1 and (separators := set(str(table.columns[0])) & set(";\t|")):
             raise ValueError(f"X has one column, {table.columns[0]!r}. Read its file with sep={separators.pop()!r}.")
         stated = self._stated_kinds(table)
         with all_or_nothing(self):
-            validate_data(self, table, skip_check_array=True)
+            self._names, self.n_features_in_ = table.columns.tolist(), table.shape[1]
+            if all(isinstance(name, str) for name in self._names):
+                self.feature_names_in_ = np.array(self._names, object)
             self._gap_words, self._parts, self.kinds_ = list(gap_words()), [], []
             for name, column in table.items():
                 kind = stated.get(name) or kind_of(column, self._gap_words)
                 if kind == "identifier" and table.shape[1] == 1 and column.dtype.kind in "iuf" and not stated:
                     kind = "number"  # there would be nothing else to learn from
-                kind, form = ("date", kind) if "%" in kind else (kind, None)
+                kind = stated_dates(column) if stated.get(name) == "date" else kind
+                kind, form = ("date", kind) if "%" in kind or kind.endswith("first") else (kind, None)
                 self._parts.append(part := fitted_part(column, kind, form, self._gap_words))
                 self.kinds_.append("identifier" if kind == "text" and "vectorizer" not in part else kind)
-            self._report_identifiers(list(table.columns), stated)
+            self._report_identifiers(stated)
         return self
 
     def _stated_kinds(self, table: Any) -> Mapping[Any, str]:
@@ -94,14 +98,14 @@ class TableEncoder(TransformerMixin, BaseEstimator):
                 raise ValueError(f"The kind of {name!r} must be one of {_KINDS} or a date's format; got {kind!r}.")
         return stated
 
-    def _report_identifiers(self, names: list[Any], stated: Mapping[Any, str]) -> None:
-        left_out = [name for name, kind in zip(names, self.kinds_, strict=True) if kind == "identifier"]
-        if judged := [name for name in left_out if name not in stated]:
+    def _report_identifiers(self, stated: Mapping[Any, str]) -> None:
+        left_out = [name for name, kind in zip(self._names, self.kinds_, strict=True) if kind == "identifier"]
+        if judged := [name for name in left_out if stated.get(name) != "identifier"]:
             message = (
                 f"The columns {judged} are left out, because they seem only to identify the rows. To keep one, say "
                 f"what it is, as in TableEncoder(kinds={{{judged[0]!r}: 'number'}})."
             )
-            if len(left_out) == len(names):
+            if len(left_out) == len(self._names):
                 raise ValueError(f"{message} There is no other column.")
             warnings.warn(message, stacklevel=depth_of_caller())
 
@@ -125,17 +129,17 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         return dense
 
     def _columns(self, table: Any) -> list[Any]:
-        """Those that it was fitted on, by name if both tables have names. An identifier may be absent."""
-        names = table.columns.tolist()
-        columns = [column for _, column in table.items()]
-        if not (hasattr(self, "feature_names_in_") and isinstance(names[0], str)):
-            validate_data(self, table, reset=False, skip_check_array=True)
-            return columns
-        by_name = dict(zip(names, columns, strict=True))
-        needed = (name for name, kind in zip(self.feature_names_in_, self.kinds_, strict=True) if kind != "identifier")
-        if absent := [name for name in needed if name not in by_name]:
-            raise ValueError(f"X lacks the columns {absent}. It has {names}.")
-        return [by_name.get(name) for name in self.feature_names_in_]
+        """Those that it was fitted on, by name unless one of the two tables has none. An identifier may be absent."""
+        by_name = dict(table.items())
+        needed = (name for name, kind in zip(self._names, self.kinds_, strict=True) if kind != "identifier")
+        absent = [name for name in needed if name not in by_name]
+        is_unnamed = [names == list(range(len(names))) for names in (self._names, list(by_name))]
+        if not (absent or all(is_unnamed)):
+            return [by_name.get(name) for name in self._names]
+        if not any(is_unnamed):
+            raise ValueError(f"X lacks the columns {absent}. It has {list(by_name)}.")
+        validate_data(self, table, reset=False, skip_check_array=True)
+        return list(by_name.values())
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """The name of each feature, which begins with that of its column."""
@@ -157,10 +161,10 @@ class TableEncoder(TransformerMixin, BaseEstimator):
                 numbers[:, place] = numbers_to_draw(column, kind, part.get("form"))
         return numbers, cells
 
-    def _with_its_kinds(self, X: Any) -> "TableEncoder":
-        """An unfitted encoder that takes the columns of X for what this one did, however few rows it is given."""
+    def _with_its_kinds(self) -> "TableEncoder":
+        """An unfitted encoder that takes each column for what this one did, however few rows it is given."""
         kinds = (part.get("form") or kind for kind, part in zip(self.kinds_, self._parts, strict=True))
-        return clone(self).set_params(kinds=dict(zip(_as_table(X).columns, kinds, strict=True)))
+        return clone(self).set_params(kinds=dict(zip(self._names, kinds, strict=True)))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(released_pickles.upgraded_encoder(state))

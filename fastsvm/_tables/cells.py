@@ -1,7 +1,7 @@
 """Reads the cells of a column as numbers, times or words, whatever type the file or the library gave them."""
 
-import datetime
 import math
+import re
 import unicodedata
 import warnings
 from collections.abc import Callable, Collection
@@ -14,9 +14,10 @@ import pandas as pd
 
 from fastsvm._native.arrays import Vector
 from fastsvm._native.caller import depth_of_caller
+from fastsvm._tables.times import time_of
 
 _FLAGS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
-_EPOCH, _DAY = datetime.datetime(1970, 1, 1), datetime.timedelta(1)
+_DURATION = re.compile(r"-?\d+ days?|(-?\d+ days?,? \+?)?\d+:\d\d:\d\d(\.\d+)?")  # as Python and pandas write one
 
 
 def each(read: Callable[[Any], Any], column: pd.Series) -> list[Any]:
@@ -32,7 +33,9 @@ def spelling(cell: Any) -> str:
     if not isinstance(cell, str) and pd.isna(cell):
         return ""
     text = str(cell.start_time if isinstance(cell, pd.Period) else cell)
-    return text if math.isnan(value := _decimal(text)) else f"{value:.16g}"
+    value = _decimal(text)
+    is_long_code = abs(value) >= 2**53 and text.isdigit()  # whose last digits a float would lose
+    return text if math.isnan(value) or is_long_code else f"{value:.16g}"
 
 
 def folded(text: str) -> str:
@@ -52,22 +55,10 @@ def _decimal(text: str) -> float:
 
 def number_of(text: str) -> float:
     """NaN if it cannot be read. A flag is 0 or 1, and a duration is in days."""
-    if text.count(":") == 2 or ("day" in text and has_digit(text)):
+    if _DURATION.fullmatch(text):
         with suppress(ValueError, OverflowError):
-            return pd.Timedelta(text) / _DAY
+            return pd.Timedelta(text).total_seconds() / 86_400
     return _FLAGS.get(text.strip().lower(), _decimal(text))
-
-
-def time_of(text: str, form: str | None) -> float:
-    """Days since 1970 on the clock of its own time zone, or NaN. One that begins with its year needs no `form`."""
-    text = text.strip()
-    if form:
-        with suppress(ValueError):
-            return (datetime.datetime.strptime(text, form).replace(tzinfo=None) - _EPOCH) / _DAY
-    if text[:4].isdigit() and text[4:5] in ("-", "/", "Q"):
-        with suppress(ValueError, OverflowError):
-            return (pd.Timestamp(text).to_pydatetime(warn=False).replace(tzinfo=None) - _EPOCH) / _DAY
-    return math.nan
 
 
 def values_of(
@@ -101,10 +92,13 @@ def values_of(
 
 def _remedy(name: Any, kind: str, form: str | None) -> str:
     if kind == "date":
-        return f"but a date must be written as {form or '2020-12-31'} is. Convert it with pandas.to_datetime."
+        return (
+            f"but a date must be in the form {form or '2020-12-31'!r}, with its century if that is in doubt. Use "
+            f"pandas.to_datetime, or state its format, as in TableEncoder(kinds={{{name!r}: '%d/%m/%y'}})."
+        )
     return (
         "but a number must be finite, and written as 1234.5 is. Use read_csv's decimal, thousands and na_values, or "
-        f"pandas.to_numeric. If it holds no measurements, use TableEncoder(kinds={{{name!r}: 'words'}})."
+        f"pandas.to_numeric. If it holds something else, say what, as in TableEncoder(kinds={{{name!r}: 'words'}})."
     )
 
 

@@ -4,6 +4,7 @@ What is learnt of a column is a *part*, which is a dict of plain values and scik
 so their keys must not be renamed.
 """
 
+import warnings
 from collections import Counter
 from collections.abc import Collection
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ import pandas as pd
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from fastsvm._native.arrays import Array, Index, Vector, arange
+from fastsvm._native.caller import depth_of_caller
 from fastsvm._tables.cells import each, folded, spelling, values_of
 
 Part = dict[str, Any]
@@ -20,6 +22,7 @@ Part = dict[str, Any]
 # docs/tables.md states each of these.
 _LEAST_OF_WORD, _MOST_WORDS = 2, 2000
 _LONGEST_CASED = 2  # letters in a code such as Aa or mW, whose case may be what tells it from another
+_LEAST_UNSEEN = 20  # rows
 _KNOTS = 256  # between which a rank is interpolated
 _OUTLYING_SHARE = 0.005  # at each end of a column, which has no say in its standard deviation
 _LIMIT = 4.0  # standard deviations, which a squashed value approaches
@@ -62,7 +65,7 @@ def _scale(known: Vector) -> Part:
     """
     distinct, counts = np.unique(known, return_counts=True)
     if len(distinct) < 2:
-        return _linear_scale(0.0, 0.0)
+        return _linear_scale(0.0, 0.0, is_flag=distinct.tolist() == [1])
     if len(distinct) == 2:  # dividing a rare flag by its standard deviation would let it swamp every distance
         return _linear_scale(float(known.mean()), 1 / float(np.ptp(known)), distinct.tolist() == [0, 1])
     ranks = counts.cumsum() - counts / 2 - len(known) / 2
@@ -128,6 +131,7 @@ def entries_of(column: pd.Series, kind: str, part: Part, gaps: Collection[str]) 
             return -1 if place is None else place
 
         places = np.array(each(place_of, column), np.int64)
+        _warn_if_all_unseen(column, places, part)
         rows = np.flatnonzero(places >= 0)
         return Entries(rows, places[rows], np.full(len(rows), part["size"], np.float64))
     if not (part.get("factor") or part.get("marks_gaps")):
@@ -137,6 +141,19 @@ def entries_of(column: pd.Series, kind: str, part: Part, gaps: Collection[str]) 
     return Entries(rows, places, features[rows, places])
 
 
+def _warn_if_all_unseen(column: pd.Series, places: Index, part: Part) -> None:
+    """A few new words are to be expected. Nothing but new ones, or flags and numbers for words, is another spelling."""
+    is_unseen = places == (-1 if part["other"] is None else part["other"])
+    is_blank = places == part["exact"].get("", -2)
+    least = 1 if column.dtype.kind in "bf" and part["other"] is None else _LEAST_UNSEEN
+    if is_unseen.sum() >= least and (is_unseen | is_blank).all() and any(part["exact"]) and column.notna().any():
+        warnings.warn(
+            f"The column {column.name!r} holds none of the words that it was fitted on, such as "
+            f"{[word for word in part['exact'] if word][:3]}, so it counts for nothing. Is it written in another way?",
+            stacklevel=depth_of_caller(),
+        )
+
+
 def _of_values(values: Vector, part: Part) -> Array:
     """A gap gets zeros, which are the means."""
     scaled = (values - part["centre"]) * part["factor"]
@@ -144,6 +161,7 @@ def _of_values(values: Vector, part: Part) -> Array:
     for name in part["cycles"]:
         angles = 2 * np.pi * values / _CYCLE_DAYS[name]
         features += np.cos(angles), np.sin(angles)
-    is_gap = np.isnan(values)
+    is_tick = part["is_flag"] and not part["factor"]  # it was 1 or nothing, so a later 0 means nothing too
+    is_gap = values != 1 if is_tick else np.isnan(values)
     filled = np.where(is_gap, 0.0, features)
     return (np.vstack([filled, is_gap]) if part["marks_gaps"] else filled).T

@@ -1,27 +1,24 @@
 """Decides what a column is, from its cells alone."""
 
 import re
-import warnings
 from collections import Counter
 from collections.abc import Collection
 from functools import cache
 
 import numpy as np
 import pandas as pd
-from pandas.tseries.api import guess_datetime_format
 
 from fastsvm._native.arrays import spaced
-from fastsvm._tables.cells import each, folded, has_digit, number_of, spelling, time_of
+from fastsvm._tables.cells import each, folded, has_digit, number_of, spelling
+from fastsvm._tables.times import ORDERS, time_of
 
 # docs/tables.md states each of these.
 _MOST_CODES = 20  # distinct values that are simply categories, whatever they look like
 _YEARS = 1500, 2200
-# One number with a currency, a unit or separators. It is never read, as 1,234 has two meanings, but only refused.
-_DRESSED_NUMBER = re.compile(r"(\W*|\D+(?=\d+[.,]\d))\d[\d.,' ]*\W?[^\d ]{0,6}")
-# Spreadsheets write these, and pandas does not guess them.
-_SHORT_DATES = "%m/%d/%y", "%d/%m/%y", "%y/%m/%d", "%d.%m.%y", "%d-%b-%y", "%b-%y"
-_SHORT_FORMS = *_SHORT_DATES, *(f"{date} %H:%M" for date in _SHORT_DATES), "%H:%M", "%I:%M %p"
-_GUESSED, _TRIED = 8, 50  # values of a column
+# One number with a symbol or separators. It is never read, as 1,234 has two meanings, but only refused.
+_DRESSED_NUMBER = re.compile(r"(\W*|\w{1,3}[$€£¥] ?|\D+(?=\d+[.,]\d))\d[\d.,' ]*\W?")
+_LEAST_COUNTS = 5  # distinct numbers, beside which one word is taken for a gap
+_TRIED = 50  # values of a column, of which some must be dates before the rest are read
 
 
 @cache
@@ -34,7 +31,7 @@ def gap_words() -> list[str]:
 
 
 def kind_of(column: pd.Series, gaps: Collection[str]) -> str:
-    """One of `TableEncoder`'s kinds or, for dates that do not begin with their year, their format."""
+    """One of `TableEncoder`'s kinds or, for dates such as 31/12/2020, one of `ORDERS`."""
     if column.dtype.kind in "biuf":
         is_whole = column.dtype.kind in "iu" or (column.dtype.kind == "f" and column.hasnans)  # a gap makes floats
         return "identifier" if is_whole and _number_the_rows(column.dropna().to_numpy(float)) else "number"
@@ -46,15 +43,15 @@ def kind_of(column: pd.Series, gaps: Collection[str]) -> str:
         numbers = np.array(list(map(number_of, texts)))
         if not np.isnan(numbers).any():
             return "identifier" if len(texts) == n_known and _number_the_rows(numbers) else "number"
-        if dates := _dates(column.name, [text for text in texts if has_digit(text)], len(texts), is_varied):
+        if dates := _dates(column.name, texts, is_varied):
             return dates
-        if is_varied and _seem_numbers(texts, ~np.isnan(numbers)):
+        if _seem_numbers(texts, ~np.isnan(numbers), is_varied):
             return "number"  # so that what cannot be read is refused
     counts = Counter(map(folded, counts.elements()))
     singles = [text for text, count in counts.items() if count == 1]
     if len(singles) <= max(_MOST_CODES, n_known / 2):
         return "words"
-    if 2 * sum(" " in text for text in singles) > len(singles):
+    if 2 * sum(" " in text or "," in text for text in singles) > len(singles):
         return "text"
     return "identifier" if len(singles) > 0.9 * n_known else "words"
 
@@ -67,35 +64,39 @@ def _number_the_rows(values: np.ndarray) -> bool:
     return bool(20 * (np.ptp(values) + 1) < len(values) ** 2) and not are_years
 
 
-def _seem_numbers(texts: list[str], is_read: np.ndarray) -> bool:
-    """Whether most are numbers, and hardly any are codes such as V57."""
+def _seem_numbers(texts: list[str], is_read: np.ndarray, is_varied: bool) -> bool:
+    """Whether most are numbers, with or without a unit, and hardly any are codes such as V57."""
     unread = [folded(text) for text, read in zip(texts, is_read, strict=True) if not read]
+    if not is_varied:
+        return len(unread) == 1 and not has_digit(unread[0]) and is_read.sum() >= _LEAST_COUNTS
     others = [text for text in unread if len(text) > 40 or not _DRESSED_NUMBER.fullmatch(text)]
+    units = Counter("".join(filter(str.isalpha, text)) for text in others if not text[0].isalpha())
+    n_with_unit = max((count for unit, count in units.items() if unit), default=0)
     n_codes = sum(text[0].isalpha() and has_digit(text) for text in others)
-    return 2 * len(others) < len(texts) and 10 * n_codes <= len(texts)
+    return 2 * (len(others) - n_with_unit) < len(texts) and 10 * n_codes <= len(texts)
 
 
-def _dates(name: object, texts: list[str], n_distinct: int, is_varied: bool) -> str | None:
-    """The kind or the format that reads most of these, if that is most of a column's distinct values."""
-    sample = [text for place in spaced(len(texts), _TRIED) if np.isnan(time_of(text := texts[place], None))]
-    with warnings.catch_warnings(action="ignore"):  # that a date does not have its day first
-        guessed = [text.strip() for text in sample[:: 1 + len(sample) // _GUESSED] if len(text) < 50]
-        forms = {guess_datetime_format(text, dayfirst=first) for text in guessed for first in (False, True)}
-    forms = {form for form in forms if form and not re.match("%Y.?%d", form)}  # nobody writes that
+def stated_dates(column: pd.Series) -> str:
+    """`kind_of`, for a column that the user has said to hold dates."""
+    return _dates(column.name, sorted(set(each(spelling, column))), True) or "date"
 
-    def times(some: list[str], form: str | None) -> np.ndarray:
-        return np.array([time_of(text, form) for text in some])
 
-    plausible = (form for form in (*sorted(forms), *_SHORT_FORMS) if np.isfinite(times(sample, form)).any())
-    readings = {form: times(texts, form) for form in (None, *plausible)}
-    most = max(np.isfinite(each).sum() for each in readings.values())
-    if 2 * most <= n_distinct or (most < len(texts) and not is_varied):
+def _dates(name: object, distinct: list[str], is_varied: bool) -> str | None:
+    """The kind or the order that reads most of these, if over a quarter are dates. A few categories must all be."""
+    texts = list(filter(has_digit, distinct))
+    sample = [texts[place] for place in spaced(len(texts), _TRIED)]
+    if not any(np.isfinite(time_of(text, order)) for text in sample for order in ORDERS):
         return None
-    first, *rivals = (form for form, each in readings.items() if np.isfinite(each).sum() == most)
-    for rival in rivals if most == len(texts) else ():
-        if (differs := readings[first] != readings[rival]).any():
-            raise ValueError(
-                f"The dates in the column {name!r}, such as {texts[differs.argmax()]!r}, may be written as {first} or "
-                f"as {rival}. Say which, as in TableEncoder(kinds={{{name!r}: {rival!r}}})."
-            )
-    return first or "date"
+    plain = np.array([time_of(text, None) for text in texts])
+    rest = [text for text, time in zip(texts, plain, strict=True) if np.isnan(time)]
+    readings = np.array([[time_of(text, order) for text in rest] for order in ORDERS])
+    n_read = np.isfinite(readings).sum(axis=1)
+    n_unread = len(rest) - n_read.max()
+    if 4 * (len(texts) - n_unread) <= len(distinct) or (n_unread and not is_varied):
+        return None
+    if (n_read == len(rest)).all() and (differs := readings[0] != readings[1]).any():
+        raise ValueError(
+            f"The dates in the column {name!r}, such as {rest[differs.argmax()]!r}, have two readings. Say which is "
+            f"meant, with TableEncoder(kinds={{{name!r}: 'day first'}}) or 'month first'."
+        )
+    return ORDERS[n_read.argmax()] if n_read.any() else "date"

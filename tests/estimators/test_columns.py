@@ -69,17 +69,35 @@ def test_a_flag_is_the_same_however_it_is_written():
         features(ticks, ["oui"])
 
 
+def test_a_later_no_is_the_absence_of_a_tick():
+    assert_array_equal(
+        features(["yes", None] * 5, ["no", 0, False, "Yes"]), features(["yes", None] * 5, [None] * 3 + [1])
+    )
+
+
+@pytest.mark.parametrize("later", [[True], ["Yes", "No"] * 10])
+def test_words_that_are_all_written_in_another_way_get_a_warning(later):
+    with pytest.warns(UserWarning, match=r"'it' holds none of the words .* \['n', 'y'\]"):
+        features(["Y", "N"] * 5, later)
+    features(["Y", "N"] * 5, ["maybe"])
+
+
+def test_long_codes_stay_apart():
+    assert features([1234567890123456701, 1234567890123456702] * 2, kinds={"it": "words"}).shape == (4, 2)
+
+
 def test_an_unknown_word_among_numbers_is_a_gap_with_a_warning():
     with pytest.warns(UserWarning, match=r"'it' holds numbers, so its words \['unknown'\]"):
         assert_allclose(features(["unknown", *map(str, amounts[1:])]), features([None, *amounts[1:]]))
 
 
+@pytest.mark.parametrize("time", ["", " %H:%M:%S CET", " %I:%M %p"])
 @pytest.mark.parametrize(
     "form",
-    ["%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d %b %Y", "%B %d, %Y", "%m/%d/%y %H:%M", "%d-%b-%y", "%Y/%m/%d", "%Y.%m.%d"],
+    "%d/%m/%Y;%m/%d/%Y;%d.%m.%Y;%d %b %Y;%B %d, %Y;%m/%d/%y;%d-%m-%y;%d-%b-%y;%d%b%y;%Y/%m/%d;%Y.%m.%d".split(";"),  # noqa: SIM905
 )
-def test_dates_as_text(form):
-    assert_allclose(features(days.dt.strftime(form).where(ticks, "n/a")), features(days.where(ticks)), atol=1e-9)
+def test_dates_as_text(form, time):
+    assert_allclose(features(days.dt.strftime(form + time).where(ticks, "n/a")), features(days.where(ticks)), atol=1e-9)
 
 
 def test_offsets_that_change_keep_each_date_on_its_own_clock():
@@ -88,10 +106,19 @@ def test_offsets_that_change_keep_each_date_on_its_own_clock():
 
 def test_dates_with_two_readings_are_refused_until_their_format_is_stated():
     early = days[days.dt.day <= 12]
-    with pytest.raises(ValueError, match=r"column 'it'.*%d/%m/%Y or as %m/%d/%Y.*kinds="):
+    with pytest.raises(ValueError, match=r"column 'it'.*two readings.*kinds="):
         features(early.dt.strftime("%d/%m/%Y"))
-    assert_allclose(features(early.dt.strftime("%d/%m/%Y"), kinds={"it": "%d/%m/%Y"}), features(early))
-    assert_allclose(features(days.dt.strftime("%Y%m%d").astype(int), kinds={"it": "%Y%m%d"}), features(days))
+    assert_allclose(features(early.dt.strftime("%d/%m/%Y"), kinds={"it": "day first"}), features(early))
+    assert_allclose(features(days.dt.strftime("%m%d%Y").astype(int), kinds={"it": "%m%d%Y"}), features(days))
+    assert_allclose(features(days.dt.strftime("%d/%m/%Y"), kinds={"it": "date"}), features(days))
+
+
+@pytest.mark.parametrize(
+    ("period", "form"), [("M", "%b %Y"), ("M", "%Y %b"), ("M", "%m/%Y"), ("M", "%Y-%m"), ("Q", "%Y Q%q")]
+)
+def test_months_and_quarters_as_text(period, form):
+    periods = days.dt.to_period(period)
+    assert_allclose(features(periods.dt.strftime(form)), features(periods.dt.start_time))
 
 
 def test_the_folds_of_a_search_read_a_column_as_all_the_rows_show_it_to_be():
@@ -110,6 +137,8 @@ def test_the_folds_of_a_search_read_a_column_as_all_the_rows_show_it_to_be():
         [str(each).replace(".", ",") for each in amounts[:6]],
         *([odd, *map(str, amounts[1:])] for odd in ("#DIV/0!", "<0.2", "1_000", "inf")),
         [*days.dt.strftime("%d/%m/%Y")[1:], "12/31/2020"],
+        *([form.format(each) for each in amounts] for form in ("R${:.0f}", "{:.0f} sq ft", "{:.0f} minutes")),
+        [f"06/15/{year}" for year in range(40, 100)],
         [[1, 2]] * 3,
     ],
     ids=lambda column: str(column[0]),
@@ -129,7 +158,11 @@ def test_what_cannot_be_read_is_refused_by_name(column):
         ([f"L{number}" for number in range(300)], "identifier"),
         ([f"order {number}" for number in range(300)], "identifier"),
         ([f"shop {number % 150}" for number in range(300)], "words"),
-        ([f"{number % 90} High Street" for number in range(300)], "words"),
+        ([f"{number % 90} {'ABC'[number % 3]}ell Street" for number in range(300)], "words"),
+        ([f"red,size{number % 17},lot{number % 19}" for number in range(300)], "text"),
+        (["1-30 days", "31-60 days", "90+ days"] * 9, "words"),
+        ([f"{4 + number % 3}-{number % 12}" for number in range(300)], "words"),
+        (["unknown", *map(str, range(9))] * 9, "number"),
         ([f"{'V' * (number % 4 == 0)}{number % 100}" for number in range(300)], "words"),
         (["18-25", "26-40", "65+"] * 9, "words"),
         (["$5", "$10", "$20"] * 9, "words"),
@@ -185,6 +218,8 @@ def test_columns_are_found_by_name():
     assert_array_equal(encoder.transform(X[["tick", "amount"]].assign(target=1)), encoder.transform(X))
     with pytest.raises(ValueError, match=r"lacks the columns \['tick'\]"):
         encoder.transform(X.rename(columns={"tick": "Tick"}))
+    years = pd.DataFrame({2019: amounts, 2020: ticks})
+    assert_array_equal(TableEncoder().fit(years).transform(years[[2020, 2019]]), TableEncoder().fit_transform(years))
 
 
 def test_many_words_are_dense_for_a_table_as_output():

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import scipy.sparse as sp
 import sklearn
@@ -204,7 +205,7 @@ def test_shaps_class_gets_numbers_to_draw_and_the_cells_to_show(monkeypatch):
     assert_allclose(found.data[:, [0, 2]], table[["area", "garden"]].to_numpy(float))
     assert_allclose(found.data[:, 3], table.listed.dt.year + table.listed.dt.day_of_year / 365, atol=0.01)
     assert (found.data[:, 1] == 1).tolist() == (table.roof == "slate").tolist()
-    assert found.display_data[1, :4].tolist() == table.iloc[1, :4].tolist()
+    assert found.display_data[1, :4].tolist() == [*table.iloc[1, :3], str(table.listed[1])]
 
 
 class Sampler(BaseEstimator):
@@ -214,7 +215,7 @@ class Sampler(BaseEstimator):
         return X, y
 
 
-@pytest.mark.parametrize("form", [pd.DataFrame, np.asarray])
+@pytest.mark.parametrize("form", [pd.DataFrame, np.asarray, pa.table, lambda table: table.to_numpy().tolist()])
 def test_explain_shows_what_was_given_wherever_a_step_keeps_a_column(form):
     X = form(pd.DataFrame(np.random.default_rng(0).normal(50, 9, (60, 4)), columns=list("abcd")))
     given = np.asarray(X)
