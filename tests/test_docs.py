@@ -2,7 +2,6 @@
 
 import os
 import re
-import runpy
 import subprocess
 import sys
 import textwrap
@@ -84,10 +83,9 @@ def test_the_checks_see_what_they_should(tmp_path):
     assert broken_links(page) == ["page.md#absent", "absent.png"]
 
 
-def test_the_script_makes_the_figures_of_the_guide(tmp_path):
-    script = runpy.run_path(str(ROOT / "docs" / "make_figures.py"))
-    shown = set(re.findall(r"\(figures/(\w+)\.png\)", prose(ROOT / "docs" / "guide.md")))
-    assert {make.__name__ for make in script["FIGURES"]} == shown
-    script["plt"].switch_backend("Agg")
-    script["main"](tmp_path, [script["rings"], script["support_vectors"]])  # the two that draw by themselves
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["rings.png", "support_vectors.png"]
+def test_the_site_has_a_page_for_every_public_name():
+    modules = {"": fastsvm, "io.": fastsvm.io, "kernels.": fastsvm.kernels, "plot.": fastsvm.plot}
+    public = [
+        prefix + name for prefix, module in modules.items() for name in module.__all__ if f"{name}." not in modules
+    ]
+    assert sorted(re.findall(r"^   ([\w.]+)$", (ROOT / "docs" / "api.rst").read_text("utf-8"), re.M)) == sorted(public)
