@@ -50,7 +50,8 @@ print(search.best_params_)
 # Judge it on new rows
 # --------------------
 #
-# The second panel shows how much each column of the table moves the score of each customer.
+# The second panel shows how much each column of the table moves the score of each customer. That score is
+# ``decision_function``, and not a probability.
 
 _, (roc, why) = plt.subplots(1, 2, figsize=(10, 4), layout="constrained")
 RocCurveDisplay.from_estimator(search, table[2000:], left[2000:], ax=roc)

@@ -19,6 +19,7 @@ price = (3 * area[:, 0] + 60 * np.sin(area[:, 0] / 25)) * random.lognormal(0, 0.
 # With ``quantile``, the search chooses the kernel, C and gamma of a ``QuantileSVR``, and ``predict`` has a column for
 # each quantile. Check the coverage on rows that you have held out, because a model that overfits promises more than
 # it covers.
+# If it falls short, use a smaller C or gamma, or ask for quantiles that lie further out.
 
 search = fastsvm.SVRCV(quantile=[0.05, 0.5, 0.95], kernels=["rbf"]).fit(area[:2000], price[:2000])
 low, _, high = search.predict(area[2000:]).T

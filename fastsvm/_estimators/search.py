@@ -310,7 +310,7 @@ class SVCCV(ClassifierMixin, _Search):
     """`SVC` with its kernel, C and gamma chosen by cross-validation.
 
     On the default grid, ``multiclass="auto"`` also tries the winner with the other way of combining three or more
-    classes, pairs or "mixed". A candidate whose scores are within `tol` of a constant wins only if all are so.
+    classes, pairs or "mixed". The search passes over a candidate that gives every row the same score, to within `tol`.
 
     Attributes
     ----------

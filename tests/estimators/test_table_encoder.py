@@ -87,8 +87,9 @@ def test_a_table_gives_the_same_features_however_it_was_stored(change):
 def test_integers_that_number_the_rows_are_left_out_with_a_warning():
     table, y = listings()
     table = table.iloc[np.argsort(y)].assign(row=range(600), price=np.random.default_rng(0).integers(10**6, size=600))
-    with pytest.warns(UserWarning, match=r"\['reference', 'row'\] are left out"):
-        encoder = TableEncoder().fit(table)
+    with pytest.warns(UserWarning, match=r"\['reference', 'row'\] are left out") as caught:
+        (encoder := TableEncoder()).fit_transform(table)
+    assert caught[0].filename == __file__
     assert encoder.kinds_[-2:] == ["identifier", "number"]
     assert_array_equal(encoder.transform(table.assign(row=0, reference="new")), encoder.transform(table))
 
