@@ -57,6 +57,11 @@ MODELS = [
 ]
 
 
+@pytest.fixture
+def skl2onnx():
+    pytest.importorskip("skl2onnx", exc_type=ImportError)  # which it raises if scikit-learn is too new for it
+
+
 def run(graph, *inputs):
     session = onnxruntime.InferenceSession(graph.SerializeToString(), providers=["CPUExecutionProvider"])
     found = session.run(None, {each.name: values for each, values in zip(session.get_inputs(), inputs, strict=True)})
@@ -155,14 +160,14 @@ def test_rows_far_from_zero_need_no_float64():
     ],
 )
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_pipelines_and_searches(model, dtype):
+def test_pipelines_and_searches(model, dtype, skl2onnx):
     model = clone(model).fit(X.astype(float), y)
     graph = to_onnx(model, dtype=dtype)
     onnx.checker.check_model(graph, full_check=True)
     assert_same(run(graph, NEW.astype(dtype)), model, NEW)
 
 
-def test_each_column_of_a_table_becomes_an_input():
+def test_each_column_of_a_table_becomes_an_input(skl2onnx):
     table = pd.DataFrame(
         {"size in m": X[:, 0].astype(float), "unused": X[:, 2], "kind": NOISE, "ward": y, "lift": y > 1}
     )
@@ -177,14 +182,14 @@ def test_each_column_of_a_table_becomes_an_input():
 
 
 @pytest.mark.parametrize("form", [list, pd.Series])
-def test_a_pipeline_of_text(form):
+def test_a_pipeline_of_text(form, skl2onnx):
     texts = [" ".join(f"word{number}" for number in (3 * row).astype(int)) for row in rows]
     model = make_pipeline(TfidfVectorizer(lowercase=False), LinearSVC()).fit(texts[:200], y)
     assert_same(run(to_onnx(model, form(texts[:200])), np.array(texts[200:], object)), model, texts[200:])
 
 
 @pytest.mark.parametrize("wrap", [make_pipeline, partial(make_pipeline, StandardScaler())], ids=["bare", "scaled"])
-def test_rows_that_float32_cannot_hold_are_refused_with_the_remedy(wrap):
+def test_rows_that_float32_cannot_hold_are_refused_with_the_remedy(wrap, skl2onnx):
     model = wrap(SVC(gamma=0.3)).fit(X.astype(float) + 1e8, y)
     with pytest.raises((ValueError, RuntimeError), match='dtype="float64"'):
         to_onnx(model)
@@ -202,7 +207,7 @@ def test_rows_that_float32_cannot_hold_are_refused_with_the_remedy(wrap):
         (CalibratedClassifierCV(SVC()), y, TypeError, "CalibratedClassifierCV"),
     ],
 )
-def test_what_onnx_cannot_hold_is_refused_by_name(model, target, error, cause):
+def test_what_onnx_cannot_hold_is_refused_by_name(model, target, error, cause, skl2onnx):
     model = clone(model).fit(X, target)
     with pytest.raises(error, match=cause):
         to_onnx(model)
@@ -224,7 +229,7 @@ def test_an_unfitted_model_and_one_too_large_are_refused():
         ("onnx_steps.without_fastsvm", lambda steps: [StandardScaler().fit(NEW)], "give other features"),
     ],
 )
-def test_a_wrong_graph_is_caught(name, wrong, cause, monkeypatch):
+def test_a_wrong_graph_is_caught(name, wrong, cause, monkeypatch, skl2onnx):
     model = make_pipeline(StandardScaler(), SVC(**CALIBRATED)).fit(X, y)
     monkeypatch.setattr(f"fastsvm.io._export.{name}", wrong)
     with pytest.raises(RuntimeError, match=cause):

@@ -58,7 +58,7 @@ def assert_equivalent(result, model, test):
 
 
 def onnx_outputs(result, **options):
-    onnxruntime, skl2onnx = pytest.importorskip("onnxruntime"), pytest.importorskip("skl2onnx")
+    onnxruntime, skl2onnx = pytest.importorskip("onnxruntime"), pytest.importorskip("skl2onnx", exc_type=ImportError)
     graph = skl2onnx.to_onnx(
         result, TEST[:1], options={id(result): {"zipmap": False, **options}} if is_classifier(result) else None
     )
