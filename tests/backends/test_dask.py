@@ -278,15 +278,16 @@ def test_ctrl_c_leaves_no_thread_and_a_usable_cluster(client):
     assert_optimal(model.fit(spread(X[:300]), y[:300]), X[:300], y[:300])
 
 
-def killer(client, killed):
-    """Kills, at the second product, the worker that holds most. Its nanny starts another."""
+def killer(client, killed, count=1):
+    """Kills, at the second product, the workers that hold most. Their nannies start others."""
 
     def kill(asked):
         if products(asked) == 2 and not killed:
             held = client.has_what()
-            victim = max(held, key=lambda worker: len(held[worker]))
-            killed.append(next(n for n in client.cluster.workers.values() if n.worker_address == victim).pid)
-            os.kill(killed[0], 9)
+            victims = sorted(held, key=lambda worker: -len(held[worker]))[:count]
+            killed.extend(nanny.pid for nanny in client.cluster.workers.values() if nanny.worker_address in victims)
+            for pid in killed:
+                os.kill(pid, 9)
 
     return kill
 
@@ -331,7 +332,8 @@ def test_a_limited_fit_falls_back_on_a_sample(client):
 def test_scattered_rows_that_die_with_their_worker_are_an_error(client):
     X, y = task("SVC", 2 * LARGE)
     scattered, model = da.from_delayed(client.scatter(X), X.shape, X.dtype), SVC()
-    with watching(killer(client, [])), pytest.raises(RuntimeError, match="lost rows"):
+    # Both are killed, because Dask may have made the fit's chunk on the worker that was not given the rows.
+    with watching(killer(client, [], count=2)), pytest.raises(RuntimeError, match="lost rows"):
         model.fit(scattered, y)
     assert not hasattr(model, "support_")
 
