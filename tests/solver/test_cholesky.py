@@ -8,7 +8,7 @@ from samples import rows
 
 from fastsvm._native.threads import ThreadPool
 from fastsvm._solver.newton.cholesky import Cholesky
-from fastsvm._solver.newton.pinned import PinnedSystem
+from fastsvm._solver.newton.proximal import PinnedSystem
 
 RIDGE = 1e-4
 
