@@ -1,7 +1,7 @@
 """The decomposition method. The numbered steps are those of the pseudocode in docs/solver.md."""
 
 from fastsvm._gram.seam import Gram, Solving
-from fastsvm._native.arrays import FLOAT32, Vector
+from fastsvm._native.arrays import FLOAT32
 from fastsvm._solver.controller import Controller
 from fastsvm._solver.newton.proximal import ProximalNewton
 from fastsvm._solver.qp.kkt import check_kkt
@@ -16,18 +16,15 @@ from fastsvm._solver.stopping import StoppingRule
 from fastsvm._solver.subproblem import solve_subproblems
 
 
-def outer_loop(
-    problem: Problem, alpha: Vector, gram: Gram, options: Options, monitor: Monitor, max_growth: float = 1.0
-) -> Solving[QPSolution | None]:
-    """Solve `problem` from the feasible `alpha`, which is updated in place.
+def outer_loop(problem: Problem, gram: Gram, options: Options, monitor: Monitor) -> Solving[QPSolution | None]:
+    """Solve from `problem.start`, which is updated in place.
 
-    If `gram` is float32 and that proves too coarse, return None. The caller can then go on from `alpha` in float64.
-    At the start, `alpha` may be scaled up by a factor of at most `max_growth`.
+    If `gram` is float32 and that proves too coarse, return None. The caller can then go on from there in float64.
 
     The loop is Python around short compiled calls, which is what lets Ctrl-C, progress bars and time limits work.
     It yields the products of steps 1 and 4, so that problems in lockstep can share them.
     """
-    outermost, rounding = yield from initialise(problem, alpha, gram, monitor, max_growth)  # 1
+    outermost, rounding = yield from initialise(problem, gram, monitor)  # 1
     shrinker = Shrinker(options.shrinking, problem.n_groups, monitor)
     stopping = StoppingRule(problem, outermost, rounding, options, monitor)
     controller = Controller(monitor)
@@ -39,7 +36,8 @@ def outer_loop(
         active: ActiveSet | None = shrinker.first_active_set(outermost, stopping.begin_pass(), is_cold)  # 2
         while active is not None:
             kkt = check_kkt(active.variables, problem.n_groups)  # 3
-            if stopped is not None or shrinker.is_finished(active, kkt, rounding):  # 4
+            resolution = rounding.resolution(kkt.biases)
+            if stopped is not None or shrinker.is_finished(active, kkt.violation, resolution):  # 4
                 if active.parent is not None:
                     proximal.forget_factor()  # other problems may need its memory while this one waits for a sweep
                 active = yield from shrinker.unshrink(active)
@@ -58,7 +56,7 @@ def outer_loop(
                 update = proximal.solve(active, kkt, n_violators)  # 9
             else:
                 working_sets = selector.select(active, kkt, n_violators, plan)  # 10
-                update = solve_subproblems(active, working_sets, kkt, plan, rounding, monitor)
+                update = solve_subproblems(active, working_sets, kkt, plan, resolution, monitor)
             update, improvement, best_step_size = active.apply(update, kkt.biases)  # 11
             monitor.record(update)  # 12
             rounding.record(update, active)

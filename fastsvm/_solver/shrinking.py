@@ -14,7 +14,6 @@ from fastsvm._native.arrays import Array, Index, spaced
 from fastsvm._solver.qp.kkt import KKT, check_kkt
 from fastsvm._solver.state.active_set import ActiveSet
 from fastsvm._solver.state.monitor import Monitor
-from fastsvm._solver.state.rounding import RoundingErrors
 
 # To measure these again: python -m benchmarks.tuning core large wide
 REDUCTION = 0.25  # a child reduces the violation by at least this factor before its parent checks again
@@ -53,16 +52,14 @@ class Shrinker:
         is_cold &= not outermost.gram.traits.costs.reads_whole_rows  # whose working sets make few temporary ones
         while self.enabled and is_cold and active.size >= _SAMPLED_SIZE:
             violation = check_kkt(active.variables, self.n_groups).violation
-            active = active.subset(
-                sample_of(active.variables.upper > 0, _SAMPLE_RATIO), max(tolerance, REDUCTION * violation)
-            )
+            sample = sample_of(active.variables.upper > 0, _SAMPLE_RATIO)
+            active = active.subset(sample, max(tolerance, REDUCTION * violation))
         return active
 
-    def is_finished(self, active: ActiveSet, kkt: KKT, rounding: RoundingErrors) -> bool:
+    def is_finished(self, active: ActiveSet, violation: float, resolution: float) -> bool:
         """Whether an active set is solved, or has done enough that its parent should check the other variables."""
-        if kkt.violation <= max(active.tolerance, rounding.resolution(kkt.biases)):
-            return True
-        return kkt.violation <= active.return_violation and self.monitor.work_ns >= active.return_ns
+        is_due = violation <= active.return_violation and self.monitor.work_ns >= active.return_ns
+        return is_due or violation <= max(active.tolerance, resolution)
 
     def recall(self, active: ActiveSet, least_size: int) -> bool:
         """Make a child due for its parent's check if it is far too small, and has done the work to pay for one."""

@@ -12,7 +12,6 @@ import numpy as np
 
 from fastsvm._costs import Storage, smo_ns
 from fastsvm._gram.seam import Gram, Solving
-from fastsvm._native.arrays import Vector
 from fastsvm._native.segments import Segments
 from fastsvm._solver.outer_loop import outer_loop
 from fastsvm._solver.qp.problem import KnownProduct, Options, Problem, QPSolution, Status, snap_to_bounds
@@ -32,30 +31,30 @@ _SCREENED_PASSES = 16
 
 
 def solve(problem: Problem, gram: Gram, options: Options, monitor: Monitor) -> Solving[QPSolution]:
-    alpha = problem.start.copy()
-    max_growth = problem.max_growth
+    start = problem.start
+    problem = replace(problem, start=start.copy())  # the functions below each move its start on, in place
     is_small = gram.traits.costs.storage is Storage.BLOCK
     needs_stages = problem.relative_C > _EASY_RELATIVE_C and (problem.unbounded or not is_small)
     if gram.matrix is not None and not problem.unbounded and problem.variables_per_row == 1:
-        problem, is_solved = _try_whole(problem, alpha, gram, options, monitor)
+        is_solved = _try_whole(problem, gram, options, monitor)
         # Stages begin afresh, so they are worth it only if `max_iter` leaves as many steps as have been taken.
         needs_stages &= not is_solved and 2 * monitor.steps <= monitor.max_steps
-        max_growth = 1.0
+        problem.max_growth = 1.0
     if needs_stages:
-        rough = replace(options, tol=max(options.tol, _STAGE_TOL))
-        alpha, gram, max_growth = yield from _run_stages(problem, gram, rough, monitor)
-    return (yield from _solve_in_safe_dtype(problem, alpha, gram, options, monitor, max_growth))
+        problem.start, problem.max_growth = start, 1.0
+        gram = yield from _run_stages(problem, gram, replace(options, tol=max(options.tol, _STAGE_TOL)), monitor)
+    return (yield from _solve_in_safe_dtype(problem, gram, options, monitor))
 
 
-def _try_whole(problem: Problem, alpha: Vector, gram: Gram, options: Options, monitor: Monitor) -> tuple[Problem, bool]:
-    """Improve `alpha` in place by SMO on `gram.matrix`. Return the problem with a `known` product, and if it is solved.
+def _try_whole(problem: Problem, gram: Gram, options: Options, monitor: Monitor) -> bool:
+    """Improve `problem.start` by SMO on `gram.matrix`, and set its `known` product. Return whether it is solved.
 
     It takes at most as many steps as there are rows, or several times that if it is screened, as shrinking would then
     gain little.
     """
     assert gram.matrix is not None
     passes, margin = (_SCREENED_PASSES, _SCREENED_MARGIN) if options.is_screened else (1, _MARGIN)
-    segments, size = Segments([len(alpha)]), len(gram.indices)
+    segments, size = Segments([len(problem.start)]), len(gram.indices)
     steps, work_ns = monitor.steps, monitor.work_ns
 
     def may_go_on(results: Results) -> bool:
@@ -63,41 +62,34 @@ def _try_whole(problem: Problem, alpha: Vector, gram: Gram, options: Options, mo
         monitor.work_ns = work_ns + smo_ns(int(results.records["steps"][0]), size, gram.dtype.itemsize)
         return monitor.has_time_for(0.0)
 
-    batch = Batch(replace(problem, start=alpha), segments, [gram.matrix[:size]], [1])
-    results = solve_stored(
-        batch, margin * options.tol, monitor.pool, monitor.max_steps - steps, may_go_on, passes * size
-    )
+    batch, tol = Batch(problem, segments, [gram.matrix[:size]], [1]), margin * options.tol
+    results = solve_stored(batch, tol, monitor.pool, monitor.max_steps - steps, may_go_on, passes * size)
     may_go_on(results)  # which counts the last steps
     if np.isfinite((record := results.records[0])["violation"]):
         errors = results.error_bounds(gram.traits.error_factors[gram.indices[problem.rows]], segments)
-        known = KnownProduct(alpha.copy(), problem.linear - results.variables.gradient, errors)
-        problem = replace(problem, known=known)
-    return problem, bool(record["violation"] <= record["tolerance"])
+        problem.known = KnownProduct(problem.start.copy(), problem.linear - results.variables.gradient, errors)
+    return bool(record["violation"] <= record["tolerance"])
 
 
-def _solve_in_safe_dtype(
-    problem: Problem, alpha: Vector, gram: Gram, options: Options, monitor: Monitor, max_growth: float
-) -> Solving[QPSolution]:
-    while (solution := (yield from outer_loop(problem, alpha, gram, options, monitor, max_growth))) is None:
+def _solve_in_safe_dtype(problem: Problem, gram: Gram, options: Options, monitor: Monitor) -> Solving[QPSolution]:
+    while (solution := (yield from outer_loop(problem, gram, options, monitor))) is None:
         gram = gram.in_float64(cached=True)  # in which there is always a solution
-        max_growth = 1.0
+        problem.max_growth = 1.0
     return solution
 
 
-def _run_stages(
-    problem: Problem, gram: Gram, options: Options, monitor: Monitor
-) -> Solving[tuple[Vector, Gram, float]]:
-    """Solve with ever wider bounds. Return a feasible alpha for `problem`, the Gram matrix to use, and `max_growth`."""
+def _run_stages(problem: Problem, gram: Gram, options: Options, monitor: Monitor) -> Solving[Gram]:
+    """Solve with ever wider bounds, to set `problem.start` and its `max_growth`. Return the Gram matrix to use."""
     n_stages = math.ceil(min(_MOST_STAGES, math.log(problem.relative_C / _EASY_RELATIVE_C, _RATIO)))
     alpha = problem.start * _RATIO**-n_stages
-    max_growth = 1.0
     last_at_bounds = np.inf
     for remaining in range(n_stages, 0, -1):
-        stage = replace(problem, lower=problem.lower * _RATIO**-remaining, upper=problem.upper * _RATIO**-remaining)
-        last_alpha, alpha = alpha, snap_to_bounds(alpha, stage.lower, stage.upper)
-        solution = yield from _solve_in_safe_dtype(stage, alpha, gram, options, monitor, max_growth)
+        lower, upper = problem.lower * _RATIO**-remaining, problem.upper * _RATIO**-remaining
+        last_alpha, alpha = alpha, snap_to_bounds(alpha, lower, upper)
+        stage = replace(problem, lower=lower, upper=upper, start=alpha)
+        solution = yield from _solve_in_safe_dtype(stage, gram, options, monitor)
         gram = solution.gram
-        max_growth = 1.0
+        problem.max_growth = 1.0
         solved = solution.status == Status.CONVERGED
         if problem.n_groups > 1:  # each group's sum grows with the bounds, so alpha must grow by exactly as much
             alpha = alpha * _RATIO ** (1 if solved else remaining)
@@ -105,17 +97,19 @@ def _run_stages(
                 continue
         if problem.unbounded and solution.status in (Status.UNBOUNDED, Status.AT_ROUNDING_LIMIT):
             monitor.stop(Status.UNBOUNDED)
-            return last_alpha, gram, 1.0
-        at_bounds = int(np.count_nonzero((alpha != 0) & ((alpha == stage.lower) | (alpha == stage.upper))))
+            problem.start = last_alpha
+            return gram
+        at_bounds = int(np.count_nonzero((alpha != 0) & ((alpha == lower) | (alpha == upper))))
         # Limit the work on a hard margin while its stages suggest that there is none.
         if problem.unbounded and solved and at_bounds and remaining == 1:
             monitor.stop(Status.UNBOUNDED)
         elif problem.unbounded and solved and at_bounds > _OVERLAP * last_at_bounds:
             monitor.limit_work(Status.UNBOUNDED)
         else:
-            monitor.remove_work_limit()
+            monitor.work_limit = None
         if not solved or not at_bounds or (problem.unbounded and remaining == 1):
             break
-        max_growth = _RATIO
+        problem.max_growth = _RATIO
         last_at_bounds = at_bounds
-    return snap_to_bounds(alpha, problem.lower, problem.upper), gram, max_growth
+    problem.start = snap_to_bounds(alpha, problem.lower, problem.upper)
+    return gram

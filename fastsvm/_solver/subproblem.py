@@ -10,7 +10,6 @@ from fastsvm._solver.shrinking import REDUCTION
 from fastsvm._solver.smo.steps import smo
 from fastsvm._solver.state.active_set import ActiveSet
 from fastsvm._solver.state.monitor import Monitor
-from fastsvm._solver.state.rounding import RoundingErrors
 from fastsvm._solver.state.rounds import RoundPlan, Update
 
 # To measure these again: python -m benchmarks.tuning core wide
@@ -21,29 +20,21 @@ _GREATEST_REDUCTION = 1e-4  # and never to less than this share
 
 
 def solve_subproblems(
-    active: ActiveSet, sets: list[Index], kkt: KKT, plan: RoundPlan, rounding: RoundingErrors, monitor: Monitor
+    active: ActiveSet, sets: list[Index], kkt: KKT, plan: RoundPlan, resolution: float, monitor: Monitor
 ) -> Update:
     """Solve disjoint working sets side by side, each as if the others stayed fixed, and join their updates."""
-    tolerance = max(_tolerance(active, sets, kkt, plan), rounding.resolution(kkt.biases))
+    tolerance = max(_tolerance(active, sets, kkt, plan), resolution)
     if len(sets) == 1:
         return _solve(active, sets[0], kkt, plan, tolerance, monitor)
     found: dict[int, Update] = {}
     monitor.pool.run(lambda n: found.update({n: _solve(active, sets[n], kkt, plan, tolerance, monitor)}), len(sets))
     updates = [found[number] for number in range(len(sets))]
-    if monitor.steps + sum(update.steps for update in updates) > monitor.max_steps:
+    changed, before, after, sizes, steps, kernel_ns, other_ns, solved, n_switched, _ = zip(*updates, strict=True)
+    if monitor.steps + sum(steps) > monitor.max_steps:
         return updates[0]
-    return Update(
-        changed=np.concatenate([update.changed for update in updates]),
-        before=np.concatenate([update.before for update in updates]),
-        after=np.concatenate([update.after for update in updates]),
-        size=sum(update.size for update in updates),
-        steps=sum(update.steps for update in updates),
-        kernel_ns=sum(update.kernel_ns for update in updates),
-        other_ns=sum(update.other_ns for update in updates),
-        solved=all(update.solved for update in updates),
-        n_switched=sum(update.n_switched for update in updates),
-        n_sets=len(sets),
-    )
+    moves = np.concatenate(changed), np.concatenate(before), np.concatenate(after)
+    work = sum(sizes), sum(steps), sum(kernel_ns), sum(other_ns)
+    return Update(*moves, *work, all(solved), sum(n_switched), len(sets))
 
 
 def _tolerance(active: ActiveSet, sets: list[Index], kkt: KKT, plan: RoundPlan) -> float:
@@ -67,19 +58,20 @@ def _solve(active: ActiveSet, chosen: Index, kkt: KKT, plan: RoundPlan, toleranc
     variables = active.variables.take(chosen)
     before = variables.alpha.copy()
     was_free = variables.are_free()
+    steps_left = monitor.max_steps - monitor.steps
 
     def may_go_on() -> bool:
         return not monitor.limit_reached(active)
 
-    if not plan.by_smo:
-        block = (gram if gram.dtype == FLOAT64 else gram.in_float64()).block(active.rows[chosen])
-        max_steps = monitor.steps_left(4 * size + 64)
-        steps, solver_ns = newton(block, variables, len(kkt.biases), tolerance, max_steps, plan.budget_ns, may_go_on)
-        solved = False
-    else:
-        max_steps = monitor.steps_left(1000 + (12 if plan.takes_all_free else 4) * size)
+    if plan.by_smo:
+        max_steps = int(min(1000 + (12 if plan.takes_all_free else 4) * size, steps_left))
         steps, solved = smo(gram.block(active.rows[chosen]), variables, kkt.biases, kkt.violation, tolerance, max_steps)
         solver_ns = smo_ns(steps, size, gram.dtype.itemsize)
+    else:
+        block = (gram if gram.dtype == FLOAT64 else gram.in_float64()).block(active.rows[chosen])
+        max_steps = int(min(4 * size + 64, steps_left))
+        steps, solver_ns = newton(block, variables, len(kkt.biases), tolerance, max_steps, plan.budget_ns, may_go_on)
+        solved = False
     moved = np.flatnonzero(variables.alpha != before)
     before, after = before[moved], variables.alpha[moved]
     kernel_ns = gram.traits.costs.round_ns(len(gram.indices), size, len(moved))

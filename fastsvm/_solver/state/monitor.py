@@ -26,7 +26,7 @@ class Monitor:
     work_ns: float = 0.0  # modelled and not timed, so that decisions that rest on it are repeatable
     closing_ns: float = 0.0  # the work that the caller must still do once the solver has stopped
     trace: list[tuple[float, float, float]] = field(default_factory=list)  # of (seconds, steps, violation)
-    _work_limit: tuple[float, Status] | None = None
+    work_limit: tuple[float, Status] | None = None  # the `work_ns` at which to stop, and why
     _began: float = field(default_factory=time.perf_counter)
 
     def record(self, update: Update) -> None:
@@ -49,8 +49,8 @@ class Monitor:
         self.pool.raise_if_failed()
         if self.steps >= self.max_steps:
             return Status.OUT_OF_ITERATIONS
-        if self._work_limit is not None and self.work_ns >= self._work_limit[0]:
-            return self._work_limit[1]
+        if self.work_limit is not None and self.work_ns >= self.work_limit[0]:
+            return self.work_limit[1]
         if self.max_seconds < np.inf and self.steps and not self.has_time_for(active.unshrink_ns(self.n_support)):
             return Status.OUT_OF_TIME
         return None
@@ -62,16 +62,10 @@ class Monitor:
         pace = min(SLOWEST_PACE, elapsed / max(1.0, self.work_ns))
         return elapsed + (work_ns + self.closing_ns) * pace < self.max_seconds
 
-    def steps_left(self, most: int) -> int:
-        return int(min(most, self.max_steps - self.steps))
-
     def limit_work(self, status: Status) -> None:
         """The problem looks unsolvable. Allow it somewhat over twice its work so far, and then stop with `status`."""
-        self._work_limit = self._work_limit or (DOUBTFUL_PROBLEM_NS + 2 * self.work_ns, status)
-
-    def remove_work_limit(self) -> None:
-        self._work_limit = None
+        self.work_limit = self.work_limit or (DOUBTFUL_PROBLEM_NS + 2 * self.work_ns, status)
 
     def stop(self, status: Status) -> None:
         """Allow no more rounds."""
-        self._work_limit = 0.0, status
+        self.work_limit = 0.0, status

@@ -14,13 +14,12 @@ from fastsvm._solver.state.rounding import RoundingErrors
 _MOST_STALE = 4  # a known product is used while its error is at most this many times that of a fresh one
 
 
-def initialise(
-    problem: Problem, alpha: Vector, gram: Gram, monitor: Monitor, max_growth: float
-) -> Solving[tuple[ActiveSet, RoundingErrors]]:
+def initialise(problem: Problem, gram: Gram, monitor: Monitor) -> Solving[tuple[ActiveSet, RoundingErrors]]:
     """The active set of all the variables, with its gradient, and the record of that gradient's errors.
 
-    alpha is first multiplied in place by the factor from 1 to `max_growth` that improves the objective most.
+    `problem.start` is first multiplied in place by the factor from 1 to `max_growth` that improves the objective most.
     """
+    alpha, max_growth = problem.start, problem.max_growth
     variables = Variables(alpha, problem.linear.copy(), problem.lower, problem.upper, problem.groups)
     outermost = ActiveSet(variables, gram.traits.error_factors[gram.indices[problem.rows]], gram, problem.rows)
     known = problem.known if problem.known is not None and _is_usable(problem.known, outermost) else None
