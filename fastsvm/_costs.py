@@ -253,6 +253,5 @@ def newton_fit_ns(costs: RowCosts, rows: int, width: int, is_squared: bool) -> f
     passes_ns = rows * costs.evaluation_ns
     iterating_ns = steps * 30 * (rows * costs.row_ns / 2 + 4 * width)
     factorising_ns = steps * cholesky_ns(width) + rows * costs.outer_ns(width) / 2
-    return 1.5 * steps * passes_ns + (
-        min(iterating_ns, factorising_ns) if width <= LARGEST_FACTORISED else iterating_ns
-    )
+    solving_ns = min(iterating_ns, factorising_ns) if width <= LARGEST_FACTORISED else iterating_ns
+    return 1.5 * steps * passes_ns + solving_ns

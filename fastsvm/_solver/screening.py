@@ -191,22 +191,17 @@ class Screening:
         squared_norm = float((delta * (before - self._gradient)).sum())
         return gram.product_errors(self._problem.rows, delta, max(0.0, squared_norm))
 
-    def _terms(self, gram: Gram, weights: Vector, n_rows: int) -> tuple[Index, Vector]:
-        """The variables and the weights of a product, whose work is counted."""
+    def _product(self, gram: Gram, weights: Vector, some: Index) -> Solving[Vector]:
+        """K[some] @ weights, whose work is counted."""
         used = np.flatnonzero(weights)
         used = used[scattered(len(used))]  # rows that are sorted by class would make large partial sums
-        self._monitor.work_ns += gram.traits.costs.product_ns(n_rows, len(used))
-        return used, weights[used]
-
-    def _product(self, gram: Gram, weights: Vector, some: Index) -> Vector:
-        used, weights = self._terms(gram, weights, len(some))
-        return gram.product(self._problem.rows[used], weights, self._problem.rows[some])
+        self._monitor.work_ns += gram.traits.costs.product_ns(len(some), len(used))
+        return (yield Request(gram, self._problem.rows[used], weights[used], self._problem.rows[some]))
 
     def _estimate(self, some: Index) -> Solving[None]:
         """Give these variables coarse gradients."""
-        linear, rows = self._problem.linear, self._problem.rows
-        used, weights = self._terms(self._coarse, self._alpha, len(some))
-        self._gradient[some] = linear[some] - (yield Request(self._coarse, rows[used], weights, rows[some]))
+        linear = self._problem.linear
+        self._gradient[some] = linear[some] - (yield from self._product(self._coarse, self._alpha, some))
         self._errors[some] = self._bound(self._coarse, self._alpha, linear)[some]
         self._unit = min(1.0, 2 * float(np.median(np.abs(self._slack()))))
 
@@ -218,7 +213,7 @@ class Screening:
 
     def _catch_up(self, some: Index, delta: Vector, before: Vector) -> None:
         """Update these gradients with coarse values. A small change in alpha adds only a small error."""
-        self._gradient[some] -= self._product(self._coarse, delta, some)
+        self._gradient[some] -= alone(self._product(self._coarse, delta, some))
         self._errors[some] += self._bound(self._coarse, delta, before)[some]
 
     def _settle_doubts(self, some: Index) -> Index:
@@ -226,7 +221,7 @@ class Screening:
         doubtful = self._in_doubt(some) if self._trusts_bounds else some
         if len(doubtful) and self._coarse is not self._exact and not self._has_stopped():
             linear = self._problem.linear
-            exact = linear[doubtful] - self._product(self._exact, self._alpha, doubtful)
+            exact = linear[doubtful] - alone(self._product(self._exact, self._alpha, doubtful))
             errors = self._bound(self._exact, self._alpha, linear)[doubtful]
             is_bounded = np.abs(exact - self._gradient[doubtful]) <= errors + self._errors[doubtful]
             self._gradient[doubtful], self._errors[doubtful] = exact, errors

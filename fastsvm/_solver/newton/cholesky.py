@@ -180,6 +180,7 @@ def _offset(strip: Array, row: int, column: int) -> int:
     return (row // _LANES * strip.shape[1] + column) * _LANES + row % _LANES
 
 
+@helper
 def subtract_row_products(out: Array, first: int, a: Array, b: Array, start: int, stop: int) -> None:
     """out[i, first + j] -= a[i, start:stop] . b[j, start:stop], where all three are strips."""
     for k in range(start, stop, _DEPTH):
@@ -187,10 +188,6 @@ def subtract_row_products(out: Array, first: int, a: Array, b: Array, start: int
         for i in range(0, len(a) * _LANES, _LANES):
             for j in range(0, len(b) * _LANES, _AT_ONCE):
                 _subtract_sums(out, _offset(out, i, first + j), a, _offset(a, i, k), b, _offset(b, j, k), depth)
-
-
-helper(subtract_row_products)
-_subtract_row_products = compiled()(subtract_row_products)
 
 
 @compiled()
@@ -225,6 +222,7 @@ def _solve_tile(strip: Array, own: Array, start: int, ridges: Vector, raised_piv
                 store(strip, at, simd.multiply(column, element(own, _offset(own, j, first + j))))
 
 
+@helper
 def subtract_dot_products(out: Vector, at: int, strip: Array, vector: Vector, start: int, stop: int) -> None:
     """out[at + i] -= strip[i, start:stop] . vector[start:stop]"""
     for i in range(0, len(strip) * _LANES, _LANES):
@@ -235,6 +233,7 @@ def subtract_dot_products(out: Vector, at: int, strip: Array, vector: Vector, st
         store(out, at + i, simd.subtract(load(out, at + i, 2), simd.add(even, odd)))
 
 
+@helper
 def subtract_combination(out: Vector, strip: Array, weights: Vector, at: int, start: int, stop: int) -> None:
     """out[start:stop] -= the sum over i of weights[at + i] * strip[i, start:stop]"""
     for k in range(start, stop):
@@ -244,8 +243,8 @@ def subtract_combination(out: Vector, strip: Array, weights: Vector, at: int, st
         out[np.uint64(k)] -= simd.total(sums)
 
 
-helper(subtract_dot_products)
-helper(subtract_combination)
+# The same helpers, for Python to call.
+_subtract_row_products = compiled()(subtract_row_products)
 subtract_dots = compiled()(subtract_dot_products)
 subtract_rows = compiled()(subtract_combination)
 

@@ -154,10 +154,6 @@ class QPSolution:
     error_bounds: Vector  # for each gradient
 
     def as_batch(self) -> Solution:
-        measures, counts = (
-            np.array([[self.violation], [self.tolerance]]),
-            np.array([[self.steps], [self.status]], np.int64),
-        )
-        return Solution(
-            self.variables, self.biases[None], measures[0], measures[1], counts[0], counts[1], self.error_bounds
-        )
+        violations, tolerances = np.array([[self.violation], [self.tolerance]])
+        steps, status = np.array([[self.steps], [self.status]], np.int64)
+        return Solution(self.variables, self.biases[None], violations, tolerances, steps, status, self.error_bounds)
