@@ -75,29 +75,34 @@ def explain(model: Any, X: Any, background: Any, *, verbose: bool = False) -> An
     svm._check_machine()
     function = _without_cells(svm)
     linear, products = (1.0, []) if isinstance(function, WeightVectors) else split_kernel(function.kernel)
-    rows, others = (_features(name, each, steps, svm) for name, each in (("X", X), ("background", background)))
-    mixing = getattr(svm, "mixing_", None)
+    rows, last_input = _features("X", X, steps, svm)
+    others, _ = _features("background", background, steps, svm)
     n_outputs = len(svm.intercept_)
     size = 8.0 * rows.shape[0] * rows.shape[1] * (n_outputs + 1)
     _checks.fits_in_memory(size, "The explanation", "Explain fewer rows at a time.")
     scores = svm._map(svm._model.function.predictor(0.0, False), others, np.asarray)
     svm._map(svm._predictor(), rows, lambda own: own[:, :0])  # which refuses rows that the kernel cannot take
 
-    players, names, numbers, cells = _players(X, rows, steps, svm)
-    found = ShapleyValues(rows, others, players, np.zeros((rows.shape[0], len(players), n_outputs)))
-    if isinstance(function, WeightVectors):
-        found.add_linear(np.atleast_2d(to_dense(function.coef)))
-    elif linear:
-        found.add_linear(linear * to_dense(function.coefficients() @ function.vectors))
+    if steps and isinstance(steps[-1], TableEncoder):
+        players, names, numbers, cells = _table_columns(steps[-1], last_input)
+    else:
+        players, cells = arange(rows.shape[1]), None
+        names, numbers = _names_and_numbers(X, rows, steps, svm)
+    values = np.zeros((rows.shape[0], len(players), n_outputs))
     is_shown = (_checks.flag("verbose", verbose) or bool(svm.verbose)) and bool(products)
     n_pairs = len(products) * rows.shape[0] * others.shape[0]
     with ThreadPool(svm.n_jobs) as pool, Progress(is_shown, n_pairs, "explain", "pair") as progress:
+        found = ShapleyValues(rows, others, players, values, pool, progress.advance)
+        if isinstance(function, WeightVectors):
+            found.add_linear(np.atleast_2d(to_dense(function.coef)))
+        elif linear:
+            found.add_linear(linear * to_dense(function.coefficients() @ function.vectors))
         for weight, gammas in products if n_outputs else []:
             coef = sp.csr_array(weight * function.coefficients())
-            found.add_product(function.vectors, coef, gammas, _ERROR_SHARE * svm._model.tolerance, pool, progress)
+            found.add_product(function.vectors, coef, gammas, _ERROR_SHARE * svm._model.tolerance)
 
-    values, base = found.values, scores.mean(axis=0)
-    if mixing is not None:
+    base = scores.mean(axis=0)
+    if (mixing := getattr(svm, "mixing_", None)) is not None:
         values, base = np.einsum("rfp,pc->rfc", values, mixing[:-1]), svm._classes().mixed(base[None])[0]
     base_values = np.tile(base, (len(values), 1))
     outputs = problem_names(svm) if n_outputs > 1 or np.ndim(getattr(svm, "quantile", 0)) else None
@@ -126,44 +131,38 @@ def _without_cells(svm: Any) -> Any:
     return function.part(0)
 
 
-def _features(name: str, X: Any, steps: list[Any], svm: Any) -> Data:
-    X = inputs.on_host(X)
+def _features(name: str, X: Any, steps: list[Any], svm: Any) -> tuple[Data, Any]:
+    """The rows that the estimator takes, and what the last step made them from."""
+    X = last_input = inputs.on_host(X)
     try:
         for step in steps:
-            X = step.transform(X)
-        return inputs.checked_rows(svm, X, for_function=False, reset=False)
+            last_input, X = X, step.transform(X)
+        return inputs.checked_rows(svm, X, for_function=False, reset=False), last_input
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be rows that the model can predict. {error}") from error
 
 
-def _players(X: Any, rows: Data, steps: list[Any], svm: Any) -> tuple[Index, list[str], Array, Array | None]:
-    """The first feature of each thing that gets a value, its name, and what it is in each row.
-
-    That is a number, and for a table also the cell as it was given.
-    """
-    if steps and isinstance(encoder := steps[-1], TableEncoder):
-        for step in steps[:-1]:
-            X = step.transform(X)
-        sizes = np.array([len(part["suffixes"]) for part in encoder._parts], np.int64)
-        return sizes.cumsum() - sizes, _names(X, [], encoder) or _numbered(len(sizes)), *encoder._numbers_and_cells(X)
-    names, data = _names(X, steps, svm), np.array(to_dense(rows), np.float64)
-    if names and steps:
-        _show_as_given(data, names, X)
-    return arange(rows.shape[1]), names or _numbered(rows.shape[1]), data, None
+def _table_columns(encoder: TableEncoder, table: Any) -> tuple[Index, list[str], Array, Array]:
+    """Each column gets one value. These are its first feature, its name, and its cells as numbers and as given."""
+    sizes = np.array([len(part["suffixes"]) for part in encoder._parts], np.int64)
+    names = _names(table, [], encoder) or _numbered(len(sizes))
+    return sizes.cumsum() - sizes, names, *encoder._numbers_and_cells(table)
 
 
-def _show_as_given(data: Array, names: list[str], X: Any) -> None:
-    """Put in the columns of X for the features that have kept their names, perhaps after a `ColumnTransformer`'s."""
-    if not hasattr(X, "shape"):
-        X = np.array(X, object)
-    if len(shape := X.shape) != 2:  # as with texts
-        return
-    places = {name: place for place, name in enumerate(_column_names(X) or _numbered(shape[1]))}
-    values = X.tocsc() if sp.issparse(X) else np.asarray(X)
-    for feature, name in enumerate(names):
-        if (place := places.get(name, places.get(name.partition("__")[2]))) is not None:
-            with suppress(TypeError, ValueError):  # words keep the numbers that a step gave them
-                data[:, [feature]] = to_dense(values[:, [place]]).astype(np.float64)
+def _names_and_numbers(X: Any, rows: Data, steps: list[Any], svm: Any) -> tuple[list[str], Array]:
+    """A feature that has kept its name, perhaps after a `ColumnTransformer`'s, gets the numbers that X has for it."""
+    names, numbers = _names(X, steps, svm), np.array(to_dense(rows), np.float64)
+    if not (names and steps):
+        return names or _numbered(rows.shape[1]), numbers
+    X = X if hasattr(X, "shape") else np.array(X, object)
+    if len(X.shape) == 2:  # which texts are not
+        places = {name: place for place, name in enumerate(_column_names(X) or _numbered(X.shape[1]))}
+        given = X.tocsc() if sp.issparse(X) else np.asarray(X)
+        for feature, name in enumerate(names):
+            if (place := places.get(name, places.get(name.partition("__")[2]))) is not None:
+                with suppress(TypeError, ValueError):  # words keep the numbers that a step gave them
+                    numbers[:, [feature]] = to_dense(given[:, [place]]).astype(np.float64)
+    return names, numbers
 
 
 def _names(X: Any, steps: list[Any], last: Any) -> list[str] | None:

@@ -1,9 +1,9 @@
 """Exact interventional Shapley values of a score function. They are linear in it, so each term is taken by itself."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import product
-from typing import Protocol
 
 import numpy as np
 import scipy.sparse as sp
@@ -20,10 +20,6 @@ _BLOCK_VALUES = 2048  # rows times features on each side of a block, whose facto
 _FEWEST_ROWS, _MOST_ROWS = 4, 32
 _MOST_SHARES = 32  # into which the support vectors are divided for the threads
 _SHARE_VALUES = 1 << 17  # in the totals of each
-
-
-class Counter(Protocol):
-    def advance(self, count: int) -> None: ...
 
 
 def split_kernel(kernel: AnyKernel) -> tuple[float, list[tuple[float, Vector]]]:
@@ -53,6 +49,8 @@ class ShapleyValues:
     background: Data
     players: Index
     values: Array
+    pool: ThreadPool
+    advance: Callable[[int], None]  # is told how many more pairs of rows are done
 
     def add_linear(self, weights: Array) -> None:
         """For the scores X @ weights.T."""
@@ -61,17 +59,15 @@ class ShapleyValues:
             terms = (to_dense(self.X[some]) - centre)[:, :, None] * weights.T
             self.values[some] += np.add.reduceat(terms, self.players, axis=1)
 
-    def add_product(
-        self, vectors: Data, coef: sp.csr_array, gammas: Vector, allowed_error: float, pool: ThreadPool, done: Counter
-    ) -> None:
-        """For the scores K(X, vectors) @ coef.T, where K has these `gammas`. `done` counts pairs of rows."""
+    def add_product(self, vectors: Data, coef: sp.csr_array, gammas: Vector, allowed_error: float) -> None:
+        """For the scores K(X, vectors) @ coef.T, where K has these `gammas`."""
         X, background = self.X, self.background
         if is_sparse := any(map(sp.issparse, (X, background, vectors))):
             X, background, vectors = map(sp.csr_array, (X, background, vectors))
         width = min(X.shape[1], _FEWEST_ROWS * (1 + mean_width(X) + mean_width(background)))
         n_others = int(np.clip(_BLOCK_VALUES // width, _FEWEST_ROWS, _MOST_ROWS))
         n_rows = int(np.clip(_SHARE_VALUES // (width * coef.shape[0]), 1, n_others))
-        term = _Term(vectors, sp.csc_array(coef), gammas, allowed_error / (abs(coef).sum(axis=1).max() or 1.0), pool)
+        term = _Term(vectors, sp.csc_array(coef), gammas, allowed_error / (abs(coef).sum(axis=1).max() or 1.0))
         owners = np.searchsorted(self.players, arange(X.shape[1]), "right") - 1
         for ours, theirs in product(chunks(X.shape[0], 1, n_rows), chunks(background.shape[0], 1, n_others)):
             both = X[ours], background[theirs]
@@ -80,9 +76,9 @@ class ShapleyValues:
             if len(columns):
                 rows = np.ascontiguousarray(np.vstack([take_columns(part, columns) for part in both]), np.float64)
                 players, firsts = np.unique(owners[columns], return_index=True)
-                totals = term.totals(rows, both[0].shape[0], columns, np.append(firsts, len(columns)))
+                totals = term.totals(rows, both[0].shape[0], columns, np.append(firsts, len(columns)), self.pool)
                 self.values[ours, players] += totals / background.shape[0]
-            done.advance(both[0].shape[0] * both[1].shape[0])
+            self.advance(both[0].shape[0] * both[1].shape[0])
 
 
 @dataclass
@@ -93,9 +89,8 @@ class _Term:
     coef: sp.csc_array
     gammas: Vector
     allowed_error: float
-    pool: ThreadPool
 
-    def totals(self, rows: Array, n_rows: int, columns: Index, players: Index) -> Array:
+    def totals(self, rows: Array, n_rows: int, columns: Index, players: Index, pool: ThreadPool) -> Array:
         """The values of the first `n_rows` of `rows` against the others, which have only these columns of X."""
         n_outputs, count = self.coef.shape
         rules = rules_for(len(players) - 1, self.allowed_error)
@@ -107,11 +102,11 @@ class _Term:
         def task(number: int) -> None:
             end = min(count, (number + 1) * share)
             for first in range(number * share, end, step):
-                self.pool.raise_if_failed()
+                pool.raise_if_failed()
                 vectors, coef = self._packed(slice(first, min(first + step, end)), columns)
                 add_shapley_values(totals[number], rows, players, vectors, coef, self.gammas, rules)
 
-        self.pool.run(task, len(totals))
+        pool.run(task, len(totals))
         return totals.sum(axis=0)
 
     def _packed(self, some: slice, columns: Index) -> tuple[Array, Array]:

@@ -20,7 +20,7 @@ from sklearn.base import BaseEstimator
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import fastsvm
 from fastsvm import SVC, SVCCV, SVR, SVRCV, TableEncoder
@@ -207,6 +207,15 @@ def test_shaps_class_gets_numbers_to_draw_and_the_cells_to_show(monkeypatch):
     assert_allclose(found.data[:, 3], table.listed.dt.year + table.listed.dt.day_of_year / 365, atol=0.01)
     assert (found.data[:, 1] == 1).tolist() == (table.roof == "slate").tolist()
     assert found.display_data[1, :4].tolist() == [*table.iloc[1, :3], str(table.listed[1])]
+
+
+def test_explain_passes_each_row_once_through_the_steps_before_the_encoder():
+    table, y = listings(100)
+    sizes = []
+    counting = FunctionTransformer(lambda rows: sizes.append(len(rows)) or rows)
+    model = make_pipeline(counting, TableEncoder(), SVR()).fit(table, y)
+    assert fastsvm.explain(model, table[:3], table[:5]).feature_names == list(table)
+    assert sizes == [100, 3, 5]
 
 
 class Sampler(BaseEstimator):
