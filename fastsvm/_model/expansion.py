@@ -13,8 +13,7 @@ from fastsvm._backends.user_kernel import UserKernel
 from fastsvm._costs import SMALL_ROWS, weights_are_slower
 from fastsvm._model import pairs
 from fastsvm._model.linear_predictor import LinearPredictor
-from fastsvm._model.predictor import GPUPredictor, Predictor, Terms, UserKernelPredictor, ZeroPredictor
-from fastsvm._model.small_predictor import SmallPredictor
+from fastsvm._model.predictor import GPUPredictor, Predictor, SmallPredictor, Terms, UserKernelPredictor, ZeroPredictor
 from fastsvm._model.tile_predictor import TilePredictor
 from fastsvm._native.arrays import Array, Data, arange, frozen, read_only, to_dense
 from fastsvm._native.segments import Segments
@@ -22,7 +21,6 @@ from fastsvm._tiles.kernel_spec import LINEAR
 from fastsvm._tiles.pair_sums import PairWeights
 from fastsvm._tiles.points import ALWAYS_DENSE
 
-ATTRIBUTE_NAMES = "support_", "support_vectors_", "n_support_", "dual_coef_"
 _MANY_PAIRS = 1000
 _MOST_WEIGHTS = 1 << 26  # in all the weight vectors of a linear model; beyond this it is kept as an expansion
 
@@ -43,7 +41,8 @@ class KernelExpansion:
         return self.kernel.name == "callable"
 
     def attributes(self) -> dict[str, Any]:
-        return dict(zip(ATTRIBUTE_NAMES, (self.support, self.vectors, self.n_support, self.dual_coef), strict=True))
+        names = "support_", "support_vectors_", "n_support_", "dual_coef_"
+        return dict(zip(names, (self.support, self.vectors, self.n_support, self.dual_coef), strict=True))
 
     def coefficients(self, terms: Terms | None = None) -> sp.csr_array:
         """The coefficients with shape (binary problems, support vectors)."""
@@ -69,10 +68,13 @@ class KernelExpansion:
 
         A model that was fitted on a GPU must still predict on a machine without one, so `on_gpu` is only a wish.
         """
-        self._check_sizes()
+        kernel, vectors = self.kernel, self.vectors
+        # The user may have replaced some of the arrays, and compiled code checks no bounds.
+        name, rows = ("support_", self.support) if kernel.name == "precomputed" else ("support_vectors_", vectors)
+        if self.dual_coef.shape[1:] != (rows.shape[0],):
+            raise ValueError(f"dual_coef_ has shape {self.dual_coef.shape}, but {name} has {rows.shape[0]} rows.")
         for values in (self.support, self.vectors, self.n_support, self.dual_coef):
             frozen(values)  # a predictor holds copies, so it would not see an edit in place
-        kernel, vectors = self.kernel, self.vectors
         terms = self._terms()
         shape = terms.problems.count, self.dual_coef.shape[1]
         if not shape[1]:
@@ -101,12 +103,3 @@ class KernelExpansion:
         starts = np.minimum(np.append(0, self.n_support.cumsum(dtype=np.int64)), count)
         by_rival = read_only(np.ascontiguousarray(to_dense(self.dual_coef), np.float64))
         return PairWeights(np.array(by_rival.T, order="C"), by_rival, starts, arange(count))
-
-    def _check_sizes(self) -> None:
-        """The user may have replaced some of the arrays, and compiled code checks no bounds."""
-        name, rows = (
-            ("support_", self.support) if self.kernel.name == "precomputed" else ("support_vectors_", self.vectors)
-        )
-        count = rows.shape[0]
-        if self.dual_coef.ndim != 2 or self.dual_coef.shape[1] != count:
-            raise ValueError(f"dual_coef_ has shape {self.dual_coef.shape}, but {name} has {count} rows.")

@@ -43,10 +43,9 @@ class LocalExpansion:
         """The global expansion for 0, and otherwise that of the cell `number` - 1."""
         n_problems = self.cell_intercepts.shape[1]
         starts = self.coef.indptr[number * n_problems : (number + 1) * n_problems + 1]
-        used, columns = np.unique(self.coef.indices[starts[0] : starts[-1]], return_inverse=True)
-        coef = sp.csr_array(
-            (self.coef.data[starts[0] : starts[-1]], columns, starts - starts[0]), (n_problems, len(used))
-        )
+        own = slice(starts[0], starts[-1])
+        used, columns = np.unique(self.coef.indices[own], return_inverse=True)
+        coef = sp.csr_array((self.coef.data[own], columns, starts - starts[0]), (n_problems, len(used)))
         return KernelExpansion(self.kernel, used, self.vectors[used], np.array([len(used)]), coef, True)
 
     def predictor(self, allowed_error: float, on_gpu: bool) -> Predictor:

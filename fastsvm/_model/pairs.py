@@ -79,6 +79,4 @@ def _incidence(n_classes: int, dtype: Dtype) -> Any:
     first, second = class_pairs(n_classes)
     signs = np.array([1, -1], dtype).repeat(len(first))
     matrix = sp.csr_array((signs, (np.append(first, second), np.tile(arange(len(first)), 2))))
-    return (
-        matrix.toarray() if dtype.kind == "i" and n_classes <= 4 else matrix
-    )  # which spares a small fit SciPy's checks
+    return matrix.toarray() if dtype.kind == "i" and n_classes <= 4 else matrix  # to spare a small fit SciPy's checks

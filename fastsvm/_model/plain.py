@@ -44,21 +44,12 @@ def from_plain(attributes: Mapping[str, Any], details: Mapping[str, Any], sums_t
     if "classes_" in attributes:
         labels, weights, A, B = (attributes[name] for name in ("classes_", "class_weight_", "probA_", "probB_"))
         kind = Indicators if np.ndim(weights) == 2 else Classes
-        classes = kind(
-            labels,
-            weights,
-            details.get("pairwise", False),
-            A,
-            B,
-            details.get("libsvm_order"),
-            attributes.get("mixing_"),
-        )
+        pairwise, order = details.get("pairwise", False), details.get("libsvm_order")
+        classes = kind(labels, weights, pairwise, A, B, order, attributes.get("mixing_"))
     measures: dict[str, Any] = {member: attributes.get(name) for name, member in REPORT_ATTRIBUTES.items()}
     report = FitReport(**measures, traces=details.get("traces", []))
-    function = _function(attributes, details, sums_to_zero)
-    return Model(
-        function, attributes["intercept_"], details["tolerance"], report, classes, details.get("libsvm_extras")
-    )
+    function, intercepts = _function(attributes, details, sums_to_zero), attributes["intercept_"]
+    return Model(function, intercepts, details["tolerance"], report, classes, details.get("libsvm_extras"))
 
 
 def _function(attributes: Mapping[str, Any], details: Mapping[str, Any], sums_to_zero: bool) -> Any:

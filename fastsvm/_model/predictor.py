@@ -12,10 +12,15 @@ from fastsvm._backends.gpu.dataset import to_gpu
 from fastsvm._backends.gpu.device import GPU
 from fastsvm._backends.gpu.tiles import GPUEvaluator, measure
 from fastsvm._backends.user_kernel import call_kernel
-from fastsvm._native.arrays import FLOAT64, Array, Data, Index, Vector, chunk_rows, mean_width, take_columns
+from fastsvm._costs import prediction_ns, tile_value_ns
+from fastsvm._native import arrays
+from fastsvm._native.arrays import FLOAT64, Array, Data, Index, Vector, arange, chunk_rows, mean_width, to_dense
 from fastsvm._native.segments import Segments
 from fastsvm._native.threads import ThreadPool
 from fastsvm._tiles.kernel_spec import KernelSpec
+from fastsvm._tiles.small_tile import compare_rows, kernel_values, weighted_sums
+
+_PIECE_VALUES = 1 << 18  # kernel values of a small model; with fewer the Python counts, and more leave the cache
 
 # From (rows, problems) sums and bounds on their errors, which rows' labels those errors cannot change.
 AreSure: TypeAlias = Callable[[Array, Array], Array]
@@ -98,6 +103,30 @@ class ZeroPredictor(Predictor):
         return np.zeros((self.n_problems, X.shape[0]))
 
 
+class SmallPredictor(Predictor):
+    """Works in float64 on few dense rows as they are, where preparing a `TilePredictor` would outlast the fit."""
+
+    def __init__(self, kernel: KernelSpec, vectors: Array, terms: Terms) -> None:
+        self._kernel = kernel
+        self._vectors = np.ascontiguousarray(vectors, np.float64)
+        self._terms = terms
+        self.n_problems = terms.problems.count
+        count, self.dense_width = vectors.shape
+        value_ns = tile_value_ns(self.dense_width, 0, False, 8)
+        self.row_ns = prediction_ns(count, value_ns, len(terms.coef), self.n_problems)
+
+    def most_rows(self, X: Data) -> int:
+        return min(4 * super().most_rows(X), chunk_rows(len(self._vectors), _PIECE_VALUES))
+
+    def sums(self, X: Data, pool: ThreadPool) -> Array:
+        rows = np.ascontiguousarray(to_dense(X), np.float64)
+        if rows.shape[1] != self.dense_width:  # the user may have replaced them, and compiled code checks no bounds
+            raise ValueError(f"support_vectors_ has {self.dense_width} features, but X has {rows.shape[1]}.")
+        origin = np.zeros(self.dense_width)
+        compared = compare_rows(self._kernel, rows, arange(len(rows)), origin, pool, Y=self._vectors)
+        return weighted_sums(kernel_values(self._kernel, compared, False), *self._terms)[:, : len(rows)]
+
+
 class UserKernelPredictor(Predictor):
     """Calls the user's function or, with None, picks the support vectors' columns out of a precomputed X."""
 
@@ -115,7 +144,7 @@ class UserKernelPredictor(Predictor):
 
     def sums(self, X: Data, pool: ThreadPool) -> Array:
         if self._function is None:
-            return self._coef @ take_columns(X, self._support).T
+            return self._coef @ arrays.take_columns(X, self._support).T
         return self._coef @ call_kernel(self._function, in_form_of(self._vectors, X), self._vectors).T
 
 
