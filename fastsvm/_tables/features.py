@@ -7,7 +7,7 @@ so their keys must not be renamed.
 import warnings
 from collections import Counter
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 
 from fastsvm._native.arrays import Array, Index, Vector, arange
 from fastsvm._native.caller import depth_of_caller
-from fastsvm._tables.cells import each, folded, spelling, values_of
+from fastsvm._tables.cells import YEAR_DAYS, each, folded, spelling, values_of
 
 Part = dict[str, Any]
 
@@ -26,16 +26,8 @@ _LEAST_UNSEEN = 20  # rows
 _KNOTS = 256  # between which a rank is interpolated
 _OUTLYING_SHARE = 0.005  # at each end of a column, which has no say in its standard deviation
 _LIMIT = 4.0  # standard deviations, which a squashed value approaches
-_CYCLE_DAYS = {"year": 365.2425, "week": 7.0, "day": 1.0}
+_CYCLE_DAYS = {"year": YEAR_DAYS, "week": 7.0, "day": 1.0}
 _WORD_SIZE = 0.5  # so that two words lie as far apart in L1 as the values of a flag, or as two typical numbers
-
-
-class Entries(NamedTuple):
-    """Those of a (rows, features) matrix."""
-
-    rows: Index
-    features: Index
-    values: Vector
 
 
 def fitted_part(column: pd.Series, kind: str, form: str | None, gaps: Collection[str]) -> Part:
@@ -119,10 +111,11 @@ def _texts(column: pd.Series) -> list[str]:
     return each(lambda cell: folded(spelling(cell)), column)
 
 
-def entries_of(column: pd.Series, kind: str, part: Part, gaps: Collection[str]) -> Entries:
+def entries_of(column: pd.Series, kind: str, part: Part, gaps: Collection[str]) -> tuple[Index, Index, Vector]:
+    """The row, the feature and the value of each entry of the column's features."""
     if "vectorizer" in part:
         matrix = part["vectorizer"].transform(_texts(column)).tocoo()
-        return Entries(matrix.row, matrix.col, matrix.data)
+        return matrix.row, matrix.col, matrix.data
     if kind == "words":
 
         def place_of(cell: Any) -> int:
@@ -133,12 +126,12 @@ def entries_of(column: pd.Series, kind: str, part: Part, gaps: Collection[str]) 
         places = np.array(each(place_of, column), np.int64)
         _warn_if_all_unseen(column, places, part)
         rows = np.flatnonzero(places >= 0)
-        return Entries(rows, places[rows], np.full(len(rows), part["size"], np.float64))
+        return rows, places[rows], np.full(len(rows), part["size"], np.float64)
     if not (part.get("factor") or part.get("marks_gaps")):
-        return Entries(arange(0), arange(0), np.zeros(0))
+        return arange(0), arange(0), np.zeros(0)
     features = _of_values(values_of(column, kind, part["form"], gaps, part["is_flag"]), part)
     rows, places = features.nonzero()
-    return Entries(rows, places, features[rows, places])
+    return rows, places, features[rows, places]
 
 
 def _warn_if_all_unseen(column: pd.Series, places: Index, part: Part) -> None:

@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fastsvm._native.arrays import spaced
-from fastsvm._tables.cells import each, folded, has_digit, number_of, spelling
-from fastsvm._tables.times import ORDERS, time_of
+from fastsvm._tables.cells import ORDERS, each, folded, has_digit, number_of, spelling, time_of
 
 # docs/tables.md states each of these.
 _MOST_CODES = 20  # distinct values that are simply categories, whatever they look like
