@@ -1,6 +1,5 @@
 """A model drawn over the plane of its two features."""
 
-import copy
 import warnings
 from typing import Any
 
@@ -150,15 +149,13 @@ def _emptiest_corner(ax: Any, points: Array) -> str:
 
 def _class_scores(scene: _Scene) -> Array:
     """At each point of the grid, each class's least score in its binary problems. That is 1 on its margin."""
-    if len(scene.svm.intercept_) < 2:
-        return scene.on_grid(scene.svm.decision_function)[..., None] * (
-            [-1, 1] if is_classifier(scene.svm) else [1, -1]
-        )
-    if not scene.svm._classes().pairwise:  # before any mix, which would move the margins
-        return scene.on_grid(lambda grid: scene.svm._map_scores(grid, np.asarray))
-    by_pairs = copy.copy(scene.svm).set_params(decision_function_shape="ovo")
-    scores = scene.on_grid(by_pairs.decision_function)
-    first, second = class_pairs(count := len(by_pairs.classes_))
+    svm = scene.svm
+    scores = scene.on_grid(lambda grid: svm._map_scores(grid, np.asarray))  # before any mix, which moves the margins
+    if len(svm.intercept_) < 2:
+        return scores * ([-1, 1] if is_classifier(svm) else [1, -1])
+    if not svm._classes().pairwise:
+        return scores
+    first, second = class_pairs(count := len(svm.classes_))
     own = (np.concatenate([scores[..., first == k], -scores[..., second == k]], axis=-1) for k in range(count))
     return np.stack([values.min(axis=-1) for values in own], axis=-1)
 
@@ -209,9 +206,8 @@ def _draw_curve(ax: Any, scene: _Scene, y: Array, size: float) -> None:
         ax.fill_between(*scene.ticks, curve - epsilon, curve + epsilon, alpha=0.14, label="epsilon tube", **style)
     ax.scatter(points, y, size, zorder=3, **style)
     # A model keeps no targets, so only those of its support vectors that are among the rows can be placed.
-    if not len(scene.vectors) or len(points) != scene.svm.shape_fit_[0]:
-        return
-    if np.array_equal(points[support := scene.svm.support_], scene.vectors[:, 0]):
+    may_be_training = len(scene.vectors) and len(points) == scene.svm.shape_fit_[0]
+    if may_be_training and np.array_equal(points[support := scene.svm.support_], scene.vectors[:, 0]):
         _ring(ax, points[support], y[support], size)
 
 

@@ -81,9 +81,8 @@ def _comparable(results: dict[str, Any], means: Array, metric: str) -> tuple[Arr
     """Scores that were measured on the same rows, with NaN for a candidate that has none; and what they are."""
     if not np.any(results.get("pruned", False)):
         return means, f"mean test {metric}"
-    splits = np.array(
-        [values for key, values in results.items() if re.fullmatch(rf"split\d+_test_{re.escape(metric)}", key)]
-    )
+    is_split = re.compile(rf"split\d+_test_{re.escape(metric)}").fullmatch
+    splits = np.array([values for key, values in results.items() if is_split(key)])
     is_scored = np.isfinite(splits)
     is_shared = is_scored[:, is_scored.any(axis=0)].all(axis=1)
     shared = splits[is_shared if is_shared.any() else [is_scored.sum(axis=1).argmax()]]
@@ -185,9 +184,8 @@ def convergence(model: Any, *, ax: Any = None) -> Any:
     for trace, name, colour in zip(traces, names, palette, strict=True):
         style = {"label": name, "linewidth": 1.4} if few else {"alpha": 0.35, "linewidth": 0.8}
         marked = None if few and len(trace) <= 30 else [-1] if len(trace) else None
-        ax.plot(
-            trace[:, 0], np.maximum(trace[:, 2], floor), "o-", color=colour, markersize=3, markevery=marked, **style
-        )
+        seconds, gaps = trace[:, 0], np.maximum(trace[:, 2], floor)
+        ax.plot(seconds, gaps, "o-", color=colour, markersize=3, markevery=marked, **style)
     ax.axhline(svm._model.tolerance, color="0.3", linestyle="--", linewidth=1, label="tolerance")
     measure = "greatest KKT violation" if hasattr(svm, "support_") else "relative duality gap"
     ax.set(yscale="log", xlabel="seconds", ylabel=f"gap ({measure})")
