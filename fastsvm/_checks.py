@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.utils import check_array
 
-from fastsvm._native.arrays import Data, Vector, chunks
+from fastsvm._native.arrays import Array, Data, Vector, chunks
 from fastsvm._native.machine import memory_bytes
 from fastsvm._tiles.kernel_spec import COMBINATION, COMBINATION_NAME, KERNELS, KINDS, SQUARED_DIFFERENCES, KernelSpec
 
@@ -178,6 +178,15 @@ def _checked_view(X: Data) -> Data:
     view = type(X)((X.data, X.indices, X.indptr), shape=X.shape)
     view.check_format(full_check=True)
     return view
+
+
+def regression_values(y: Any) -> Array:
+    if type(y) is np.ndarray and y.dtype == np.float64 and y.size and np.abs(y).max() <= 1e140:
+        return y  # `check_array` takes a tenth of a small fit
+    values = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+    if not np.abs(values).max() <= 1e140:
+        raise ValueError("y is so large that the objective overflows float64. Scale it down.")
+    return values
 
 
 def weights(sample_weight: Any, count: int) -> Vector:

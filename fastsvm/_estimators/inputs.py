@@ -121,17 +121,8 @@ def has_many_columns(y: Any) -> bool:
     return len(shape) == 2 and shape[1] > 1
 
 
-def regression_values(y: Any) -> Array:
-    if type(y) is np.ndarray and y.dtype == np.float64 and y.size and np.abs(y).max() <= 1e140:
-        return y  # `check_array` takes a tenth of a small fit
-    values = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
-    if np.abs(values).max() > 1e140:
-        raise ValueError("y is so large that the objective overflows float64. Scale it down.")
-    return values
-
-
 def regression_targets(estimator: BaseEstimator, y: Any, count: int) -> Targets:
-    return Targets(regression_values(target_column(estimator, y, count)))
+    return Targets(_checks.regression_values(target_column(estimator, y, count)))
 
 
 def output_targets(y: Any, count: int, are_indicators: bool) -> Targets:
@@ -142,7 +133,7 @@ def output_targets(y: Any, count: int, are_indicators: bool) -> Targets:
     _checks.fits_in_memory(8.0 * np.prod(np.shape(y), dtype=float), "y, made dense,", "Leave out its rarest columns.")
     y = _with_length(y.toarray() if sp.issparse(y) else np.asarray(y), count)
     if not are_indicators:
-        outputs, labels = np.unique(regression_values(y), axis=0, return_inverse=True)
+        outputs, labels = np.unique(_checks.regression_values(y), axis=0, return_inverse=True)
         return Targets(labels.ravel().astype(np.float64), outputs=outputs)
     y = check_array(y, input_name="y") if y.dtype.kind not in "US" else y
     if not ((ones := y == 1) | (y == 0)).all():

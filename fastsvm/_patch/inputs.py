@@ -14,6 +14,8 @@ from fastsvm._solver.qp.problem import Status
 from fastsvm._training.fit import Fitted
 from fastsvm._training.reduction import Reduction, Targets, by_classes, by_columns
 
+C_SVC, NU_SVC, ONE_CLASS, EPSILON_SVR, NU_SVR = range(5)  # LIBSVM's svm_type
+
 
 def sparse_rows(values: Array, indices: Index, starts: Index, width: int) -> Data:
     rows = sp.csr_array((values.view(), indices.view(), starts.view()), (len(starts) - 1, width))
@@ -26,9 +28,7 @@ def reduction_of(labels: Vector, sample_weight: Vector, class_weight: Vector, mu
     """`class_weight` has an entry for each class, and is empty if there are no classes."""
     weights = _checks.weights(sample_weight.clip(0) if len(sample_weight) else None, len(labels))
     if not len(class_weight):
-        if not np.abs(labels).max() <= 1e140:
-            raise ValueError("y is so large that the objective overflows float64.")
-        return by_columns(Targets(labels.copy()), weights)
+        return by_columns(Targets(_checks.regression_values(labels).copy()), weights)
     totals = class_weight * np.bincount(labels.astype(np.int64), weights, len(class_weight))
     if not (np.isfinite(totals) & (totals > 0)).all():
         raise ValueError("A class has no weight, or an infinite one.")

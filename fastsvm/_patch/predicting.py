@@ -13,9 +13,7 @@ from fastsvm._model.expansion import KernelExpansion
 from fastsvm._model.probabilities import couple_as_libsvm, coupling_forms
 from fastsvm._native.arrays import Array, arange
 from fastsvm._native.threads import ThreadPool
-from fastsvm._patch.inputs import sparse_rows
-
-_ONE_CLASS = 2  # LIBSVM's types of classifier come before it, and those of regression after
+from fastsvm._patch.inputs import C_SVC, NU_SVC, ONE_CLASS, sparse_rows
 
 
 def answer(call: Any) -> Array:
@@ -26,8 +24,8 @@ def answer(call: Any) -> Array:
         vectors = sparse_rows(call.SV_data, call.SV_indices, call.SV_indptr, width)
     else:
         X, vectors = call.X, call.SV.view()  # a predictor makes its arrays read-only
-    count = vectors.shape[0]
-    sizes = call.nSV.copy() if call.svm_type < _ONE_CLASS else np.array([count])
+    count, is_classifier = vectors.shape[0], call.svm_type in (C_SVC, NU_SVC)
+    sizes = call.nSV.copy() if is_classifier else np.array([count])
     coef = call.sv_coef.reshape(max(1, len(sizes) - 1), count)
     n_problems = max(1, len(sizes) * (len(sizes) - 1) // 2)
     if (sizes.sum(), vectors.shape[1], call.intercept.shape) != (count, X.shape[1], (n_problems,)):
@@ -41,9 +39,9 @@ def answer(call: Any) -> Array:
             return scores
         if call.method == "predict_proba":
             return couple_as_libsvm(coupling_forms(scores, call.probA, call.probB))
-        if call.svm_type < _ONE_CLASS:
+        if is_classifier:
             return pairs.votes(scores, len(sizes)).argmax(axis=1)
-        return np.where(scores[:, 0] > 0, 1, -1) if call.svm_type == _ONE_CLASS else scores[:, 0]
+        return np.where(scores[:, 0] > 0, 1, -1) if call.svm_type == ONE_CLASS else scores[:, 0]
 
     with ThreadPool(None) as pool:
         return np.ascontiguousarray(function.predictor(0.0, False).map(_checks.matrix(X), finish, pool), np.float64)

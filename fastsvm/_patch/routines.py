@@ -7,7 +7,9 @@ solvers are imported by the first call that needs them, because Numba takes long
 import inspect
 import math
 import sys
+import warnings
 from collections.abc import Callable
+from functools import cache
 from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
@@ -69,16 +71,21 @@ class Routine:
         return self._answer(settings, call, lambda **changes: original(**given | changes))
 
 
+@cache
 def find_routines() -> list[Routine]:
-    """It raises LookupError unless every one is as expected."""
+    """All of them if every one is as expected. Otherwise it warns once, and gives none."""
     methods = "predict", "decision_function", "predict_proba"
-    return [
-        Routine("libsvm", "fit", _FIT, _fit_kernel),
-        Routine("libsvm_sparse", "libsvm_sparse_train", _SPARSE_FIT, _fit_kernel),
-        Routine("liblinear", "train_wrap", _LINEAR_FIT, _fit_linear),
-        *(Routine("libsvm", method, _PREDICT, _predict) for method in methods),
-        *(Routine("libsvm_sparse", f"libsvm_sparse_{method}", _SPARSE_PREDICT, _predict) for method in methods),
-    ]
+    try:
+        return [
+            Routine("libsvm", "fit", _FIT, _fit_kernel),
+            Routine("libsvm_sparse", "libsvm_sparse_train", _SPARSE_FIT, _fit_kernel),
+            Routine("liblinear", "train_wrap", _LINEAR_FIT, _fit_linear),
+            *(Routine("libsvm", method, _PREDICT, _predict) for method in methods),
+            *(Routine("libsvm_sparse", f"libsvm_sparse_{method}", _SPARSE_PREDICT, _predict) for method in methods),
+        ]
+    except LookupError as error:
+        warnings.warn(f"fastsvm leaves scikit-learn as it is, because {error}. Upgrade fastsvm.", stacklevel=1)
+        return []
 
 
 def _fit_kernel(settings: Settings, call: Any, theirs: Callable[..., Any]) -> Any:

@@ -4,9 +4,8 @@ It imports none of NumPy, joblib and scikit-learn, because a script may set thei
 imports them. Each library is patched when the program has imported it.
 """
 
-import warnings
 from collections.abc import Callable
-from functools import cache, partial, wraps
+from functools import partial, wraps
 from typing import Any, NamedTuple
 
 import wrapt
@@ -73,19 +72,11 @@ def _replace(owner: Any, name: str, stand_in: Callable[..., Any]) -> None:
 
 
 def _patch_svm(module: Any) -> None:
-    for routine in _routines() if _State.settings else ():
-        _replace(routine.module, routine.name, routine.call)
+    if _State.settings is not None:
+        from fastsvm._patch.routines import find_routines
 
-
-@cache
-def _routines() -> list[Any]:
-    from fastsvm._patch.routines import find_routines
-
-    try:
-        return find_routines()
-    except LookupError as error:
-        warnings.warn(f"fastsvm leaves scikit-learn as it is, because {error}. Upgrade fastsvm.", stacklevel=1)
-        return []
+        for routine in find_routines():
+            _replace(routine.module, routine.name, routine.call)
 
 
 def _patch_joblib(joblib: Any) -> None:

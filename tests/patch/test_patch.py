@@ -14,7 +14,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.svm import SVC, SVR, LinearSVC, LinearSVR, NuSVC, NuSVR, OneClassSVM, _base
 
 import fastsvm
-from fastsvm._patch import predicting, routines, switch
+from fastsvm._patch import predicting, routines
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 
@@ -245,8 +245,8 @@ def test_a_scikit_learn_with_other_private_names_gets_one_warning_and_no_change(
         monkeypatch.delattr(_base, "liblinear")
     else:
         monkeypatch.setattr(_base.libsvm_sparse, "libsvm_sparse_predict", lambda X, model: None)
-    switch._routines.cache_clear()
-    request.addfinalizer(switch._routines.cache_clear)
+    routines.find_routines.cache_clear()
+    request.addfinalizer(routines.find_routines.cache_clear)
     with pytest.warns(UserWarning, match=r"leaves scikit-learn as it is.*sklearn\.svm\._base") as caught:
         for _ in range(2):
             with patched():
