@@ -29,7 +29,6 @@ from fastsvm._training.fit import Fitted
 from fastsvm._training.held_out import N_FOLDS
 from fastsvm._training.progress import Progress
 from fastsvm._training.reduction import Reduction, Targets, by_columns
-from fastsvm.kernels import _is_function
 
 _NOT_PICKLED = "_model", "_predictors", "_duals"
 
@@ -85,12 +84,7 @@ class BaseSVM(BaseEstimator, ABC):
             self._warn_if_useless(dataset, reduction, findings)
         return self
 
-    def _dataset(self, X: Any) -> Dataset:
-        """The checked X."""
-        if inputs.is_cupy(X) and not hasattr(self, "device"):
-            raise ValueError(f"{type(self).__name__} fits on the CPU. Pass X.get().")
-        function = kernel if _is_function(kernel := getattr(self, "kernel", None)) else None
-        return inputs.training_set(self, X, function, getattr(self, "device", "cpu"))
+    _dataset = inputs.training_set
 
     def _reduction(self, targets: Targets, weights: Vector) -> Reduction:
         return by_columns(targets, weights)

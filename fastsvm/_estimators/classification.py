@@ -1,4 +1,4 @@
-"""What the kernel classifiers and `LinearSVC` do alike. Both take their `predict_proba` and `score` from here."""
+"""What the kernel classifiers and `LinearSVC` do alike. Both take their predictions and `score` from here."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -26,11 +26,15 @@ probA_, probB_ : ndarray of shape (n_problems,)
 """
 
 
-def labels(svm: BaseSVM, X: Any, break_ties: bool) -> Array:
-    classes = svm._classes()
-    probability = _checks.wants_probabilities(svm)
+def predict(self: BaseSVM, X: Any) -> Array:
+    """The class of each row, or its indicators if y had many columns. With `probability`, it is the most probable."""
+    break_ties = getattr(self, "break_ties", False)
+    if break_ties and self.decision_function_shape == "ovo":
+        raise ValueError("break_ties must be False when decision_function_shape is 'ovo'.")
+    classes = self._classes()
+    probability = _checks.wants_probabilities(self)
     finish = partial(classes.predict, probability=probability, break_ties=break_ties)
-    return svm._map_scores(X, finish, None if probability else classes.are_sure)
+    return self._map_scores(X, finish, None if probability else classes.are_sure)
 
 
 def _has_probabilities(svm: BaseSVM) -> bool:

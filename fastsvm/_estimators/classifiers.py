@@ -61,12 +61,6 @@ class KernelClassifier(ClassifierMixin, KernelSVM):
     break_ties: bool = False
     random_state: Any = None
 
-    def predict(self, X: Any) -> Array:
-        """The class of each row, or its indicators. With `probability`, it is the most probable one."""
-        if self.break_ties and self.decision_function_shape == "ovo":
-            raise ValueError("break_ties must be False when decision_function_shape is 'ovo'.")
-        return classification.labels(self, X, self.break_ties)
-
     def decision_function(self, X: Any) -> Array:
         """One score a row for two classes, positive for the second. For more, see `decision_function_shape`."""
         classes = self._classes()
@@ -85,6 +79,7 @@ class KernelClassifier(ClassifierMixin, KernelSVM):
             return self._map_scores(X, partial(pairs.class_scores, n_classes=count, first_wins_ties=agrees))
         return self._map_scores(X, lambda scores: np.ascontiguousarray(classes.mixed(scores)))
 
+    predict = classification.predict
     predict_proba = classification.predict_proba
     predict_log_proba = classification.predict_log_proba
     score = classification.score

@@ -1,7 +1,6 @@
 """Checks the X and y of `fit` and `predict`, and wraps X as the `Dataset` for the place where it lives."""
 
 import sys
-from collections.abc import Callable
 from numbers import Real
 from typing import Any
 
@@ -23,6 +22,7 @@ from fastsvm._backends.user_kernel import FunctionDataset
 from fastsvm._costs import SMALL_ROWS
 from fastsvm._native.arrays import Array, Data
 from fastsvm._training.reduction import Targets
+from fastsvm.kernels import _is_function
 
 
 def is_dask(X: Any) -> bool:
@@ -75,9 +75,13 @@ def _dask_array(frame: Any) -> Data:
     return frame.astype(np.float64).to_dask_array(lengths=True)
 
 
-def training_set(estimator: BaseEstimator, X: Any, function: Callable[..., Data] | None, device: str) -> Dataset:
-    """`function` is the kernel, if that is a function."""
-    rows = checked_rows(estimator, X, function is not None, reset=True)
+def training_set(estimator: BaseEstimator, X: Any) -> Dataset:
+    """The checked X, in the form that the estimator's kernel and device need. A linear estimator has neither."""
+    if is_cupy(X) and not hasattr(estimator, "device"):
+        raise ValueError(f"{type(estimator).__name__} fits on the CPU. Pass X.get().")
+    kernel: Any = getattr(estimator, "kernel", None)
+    device, for_function = getattr(estimator, "device", "cpu"), _is_function(kernel)
+    rows = checked_rows(estimator, X, for_function, reset=True)
     if is_dask(rows):
         if device != "cpu":
             raise ValueError('A Dask array is fitted on its workers\' CPUs. Use device="cpu", or pass X.compute().')
@@ -86,8 +90,8 @@ def training_set(estimator: BaseEstimator, X: Any, function: Callable[..., Data]
         return GPUDataset(rows, gpu_device.open_gpu())
     if is_cupy(rows):
         raise ValueError('X is a CuPy array. Use device="cuda", or pass X.get().')
-    if function is not None:
-        return FunctionDataset(safe_from_overflow(function, rows))
+    if for_function:
+        return FunctionDataset(safe_from_overflow(kernel, rows))
     # Tables and selections of columns lie column by column. The fit would copy them, and it reads them before that too.
     is_copied = isinstance(rows, np.ndarray) and len(rows) <= SMALL_ROWS and not is_mapped(rows)
     return HostDataset(np.ascontiguousarray(rows) if is_copied else rows)

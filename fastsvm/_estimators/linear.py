@@ -150,15 +150,12 @@ class LinearSVC(ClassifierMixin, BaseLinear):
     class_weight: dict[Any, float] | str | None = None
     probability: bool = False
 
-    def predict(self, X: Any) -> Array:
-        """The class of each row. With `probability`, it is the most probable one."""
-        return classification.labels(self, X, break_ties=False)
-
     def decision_function(self, X: Any) -> Array:
         """One score a row for two classes, positive for the second; or else a score for each class."""
         is_binary = len(self._classes().labels) == 2
         return self._map_scores(X, (lambda scores: scores[:, 0]) if is_binary else np.ascontiguousarray)
 
+    predict = classification.predict
     predict_proba = classification.predict_proba
     predict_log_proba = classification.predict_log_proba
     score = classification.score
