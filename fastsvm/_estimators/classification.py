@@ -16,6 +16,14 @@ from fastsvm._native.arrays import Array
 
 # For their docstrings.
 CLASSIFIER = """
+Parameters
+----------
+probability : bool, default=False
+    Calibrate probabilities on held-out scores, for `predict_proba`. `predict` then returns the most probable
+    class. The probabilities follow the sample weights and `class_weight`, as those of a logistic regression do.
+random_state : int, RandomState or None, default=None
+    Seeds the folds for `probability`. Nothing else is random.
+
 Attributes
 ----------
 classes_, class_weight_ : ndarray of shape (n_classes,)

@@ -21,6 +21,22 @@ from fastsvm._solver.qp.formulations import CClassification, Formulation, NuClas
 from fastsvm._training.diagnosis import Findings
 from fastsvm._training.reduction import Reduction, Targets, by_classes, by_columns, check_nu_is_feasible
 
+# For the docstrings of the exact classifiers, in place of what `EXACT` says of a model without classes.
+_BY_CLASS = """
+Attributes
+----------
+n_support_ : ndarray of shape (n_classes,), or (1,) for many outputs
+    The number of support vectors in each class.
+dual_coef_ : ndarray or CSR of shape (n_problems, n_SV)
+    The coefficient of each support vector in each binary problem. For one-vs-one it is in LIBSVM's layout, with
+    shape (n_classes - 1, n_SV).
+n_iter_ : ndarray of shape (n_problems,)
+    The number of solver steps.
+fit_status_ : int
+    0 if the fit converged. Otherwise 1 for `max_iter`, 2 for `max_time`, 3 for a `tol` that is lost in rounding, 4 for
+    an SVC whose hard margin does not exist, and 5 for a NuSVC whose margin has collapsed to zero.
+"""
+
 
 @with_parameters
 class KernelClassifier(ClassifierMixin, KernelSVM):
@@ -31,19 +47,14 @@ class KernelClassifier(ClassifierMixin, KernelSVM):
     multiclass : "auto", "ovo", "ovr" or "mixed", default="auto", but "ovo" for NuSVC
         With three or more classes, "ovo" solves one problem for each pair of classes, as scikit-learn does, and "ovr"
         one for each class against all the others. "mixed" is "ovr" with a fitted mix of the class scores. "auto" is
-        "ovo", except that text (1,000 columns or more, and 95% zeros) gets "mixed", and over 1,000 classes get "ovr".
-        For NuSVC, and with a linear or precomputed kernel, it is always "ovo".
-    probability : bool, default=False
-        Calibrate probabilities on held-out scores, for `predict_proba`. `predict` then returns the most probable
-        class. The probabilities follow the sample weights and `class_weight`, as those of a logistic regression do.
+        "ovo", except that text (1,000 columns or more, and 95% zeros) gets "mixed", and over 1,000 classes get "ovr",
+        as over 64 do in a LocalSVC with cells. For NuSVC, and with a linear or precomputed kernel, "auto" is "ovo".
     class_weight : dict or "balanced", default=None
         Multiplies the weight of each row by the value for its own class.
     decision_function_shape : "ovr" or "ovo", default="ovr"
         Return one score for each class, or one for each pair of classes. "ovo" implies ``multiclass="ovo"``.
     break_ties : bool, default=False
         For one-vs-one, break a tied vote by the sums of the scores instead of taking the first class.
-    random_state : int, RandomState or None, default=None
-        Seeds the folds for `probability`. Nothing else is random.
 
     Attributes
     ----------
@@ -105,7 +116,7 @@ class KernelClassifier(ClassifierMixin, KernelSVM):
         warn_of_unseen_classes(self, reduction, findings, remedy)
 
 
-@public_estimator(CLASSIFIER, EXACT)
+@public_estimator(CLASSIFIER, _BY_CLASS, EXACT)
 class SVC(KernelClassifier):
     """C-support vector classification.
 
@@ -148,7 +159,7 @@ class SVC(KernelClassifier):
         return by_columns(targets, weights, self.class_weight)
 
 
-@public_estimator(CLASSIFIER, EXACT)
+@public_estimator(CLASSIFIER, _BY_CLASS, EXACT)
 class NuSVC(KernelClassifier):
     """Nu-support vector classification. With three or more classes it is one-vs-one by default.
 

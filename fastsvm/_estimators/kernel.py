@@ -49,24 +49,22 @@ Attributes
 ----------
 support_ : ndarray of shape (n_SV,)
     The row numbers of the support vectors. With a precomputed kernel, `support_vectors_` is empty.
-n_support_ : ndarray of shape (n_classes,), or (1,) for a model without classes or with many outputs
-    The number of support vectors in each class.
+n_support_ : ndarray of shape (1,)
+    The number of support vectors.
 dual_coef_ : ndarray or CSR of shape (n_problems, n_SV)
-    The coefficient of each support vector in each binary problem. For one-vs-one it is in LIBSVM's layout, with
-    shape (n_classes - 1, n_SV).
+    The coefficient of each support vector in each problem. A fit solves one problem for each of its outputs.
 intercept_ : ndarray of shape (n_problems,)
-    The constant in each binary problem's score.
+    The constant in each problem's score.
 coef_ : ndarray of shape (n_problems, n_features)
     The weight of each feature. Only a linear kernel has it. Beyond 2**27 weights it is as sparse as X was.
 kkt_violation_ : ndarray of shape (n_problems,)
     The violation of the KKT conditions that was reached, over all the training rows unless a warning says not.
 dual_objective_, duality_gap_ : ndarray of shape (n_problems,)
     The value of the dual, as a maximum, and how far above it the value of the primal is.
-n_iter_ : ndarray of shape (n_problems,) for a classifier or many outputs, or else int
+n_iter_ : int, or ndarray of shape (n_problems,) if there are several
     The number of solver steps.
 fit_status_ : int
-    0 if the fit converged. Otherwise 1 for `max_iter`, 2 for `max_time`, 3 for a `tol` that rounding puts out of
-    reach, 4 for a hard margin that does not exist, and 5 for a margin that has collapsed to zero.
+    0 if the fit converged. Otherwise 1 for `max_iter`, 2 for `max_time`, and 3 for a `tol` that is lost in rounding.
 """
 
 
@@ -98,7 +96,7 @@ class KernelSVM(BaseSVM):
     verbose : bool, default=False
         Show a progress bar. On large data it has an estimate of the time that is left.
     max_iter : int, default=-1
-        The most solver steps for each binary problem, or -1 for no limit.
+        The most solver steps for each problem that the fit solves, or -1 for no limit.
     max_time : float, default=None
         Seconds within which a fit ends. If that is too few, it warns, and returns the best model that it has had, which
         on large data is often that of a sample of the rows.
@@ -159,7 +157,7 @@ class KernelSVM(BaseSVM):
 
     @property
     def coef_(self) -> Data:
-        """The weight of each feature in each binary problem. Only an exact model with a linear kernel has them."""
+        """The weight of each feature in each problem. Only an exact model with a linear kernel has them."""
         function = self._fitted().function
         if function.kernel.name != "linear" or not isinstance(function, KernelExpansion):
             raise AttributeError("coef_ is only available when using a linear kernel, and an exact model")

@@ -44,7 +44,7 @@ class BaseLinear(BaseSVM):
     dual : "auto" or bool, default="auto"
         It has no effect, because the solver is chosen from the data.
     max_iter : int, default=1000
-        The most Newton steps or rounds of coordinate descent for each binary problem, or -1 for no limit.
+        The most Newton steps or rounds of coordinate descent for each problem that the fit solves, or -1 for no limit.
     max_time : float, default=None
         Seconds after which a fit stops with the best model so far, and a warning.
     warm_start : bool, default=False
@@ -54,21 +54,18 @@ class BaseLinear(BaseSVM):
     verbose : bool, default=0
         Show a progress bar.
     random_state : int, RandomState or None, default=None
-        Seeds the folds of a classifier's `probability`. Nothing else is random.
+        It has no effect, because nothing is random.
 
     Attributes
     ----------
-    coef_ : ndarray of shape (n_problems, n_features), or (n_features,) for a regressor
-        The weight of each feature.
     intercept_ : ndarray of shape (n_problems,)
-        The constant in each binary problem's score. It is 0 without `fit_intercept`.
+        The constant in each problem's score. It is 0 without `fit_intercept`.
     dual_objective_, duality_gap_ : ndarray of shape (n_problems,)
         A lower bound on the least value of the objective, and how far above that this model's value is.
     n_iter_ : int
-        The most iterations that any binary problem took.
+        The most iterations that any problem took.
     fit_status_ : int
-        0 if the fit converged. Otherwise 1 for `max_iter`, 2 for `max_time`, and 3 for a `tol` that rounding puts out
-        of reach.
+        0 if the fit converged. Otherwise 1 for `max_iter`, 2 for `max_time`, and 3 for a `tol` lost in rounding.
     n_features_in_, feature_names_in_
         As in scikit-learn.
     """
@@ -131,9 +128,11 @@ class LinearSVC(ClassifierMixin, BaseLinear):
     class_weight : dict or "balanced", default=None
         Multiplies the weights of a class's rows. With three or more classes, as in scikit-learn, it does so only in
         that class's own problem.
-    probability : bool, default=False
-        Calibrate probabilities on held-out scores, for `predict_proba`. `predict` then returns the most probable
-        class. The probabilities follow the sample weights and `class_weight`.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_problems, n_features)
+        The weight of each feature in each binary problem.
 
     Examples
     --------
@@ -204,6 +203,11 @@ class LinearSVR(RegressorMixin, BaseLinear):
         Errors up to this size cost nothing.
     loss : "epsilon_insensitive" or "squared_epsilon_insensitive", default="epsilon_insensitive"
         ``max(0, abs(y - score) - epsilon)``, as in `SVR`, or its square.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_features,)
+        The weight of each feature. There is only one problem, so `n_problems` is 1.
 
     Examples
     --------

@@ -37,14 +37,14 @@ Attributes
 support_ : ndarray of shape (n_SV,)
     The row numbers of the support vectors of the global model and of all the cells.
 intercept_ : ndarray of shape (n_problems,)
-    The constant in each binary problem's global score.
+    The constant in each problem's global score.
 n_cells_ : int
     The number of cells. It is 1 if the model is the exact one.
-n_iter_ : ndarray of shape (n_problems,) for a classifier, or else int
+n_iter_ : int
     The number of solver steps, over all the samples and cells.
 fit_status_ : int
-    0 if every sample and cell was solved. Otherwise it is as in `SVC`. It never says how close the model is to
-    the exact one.
+    0 if every sample and cell was solved. Otherwise it is as in the exact estimator. It never says how close the
+    model is to the exact one.
 """
 
 
@@ -68,6 +68,11 @@ class LocalSVC(KernelClassifier):
     ----------
     C : float, default=1.0
         The penalty on rows inside the margin.
+
+    Attributes
+    ----------
+    n_iter_ : ndarray of shape (n_problems,)
+        The number of solver steps for each binary problem, over all the samples and cells.
 
     Examples
     --------

@@ -91,7 +91,8 @@ def find_routines() -> list[Routine]:
 def _fit_kernel(settings: Settings, call: Any, theirs: Callable[..., Any]) -> Any:
     report = _Report(settings, _CLASSES[call.svm_type], rows := len(call.Y))
     if call.max_iter != -1:
-        return report.left(theirs, "max_iter is set, and only LIBSVM's own steps show where that stops it")
+        reason = "max_iter may stop it early, and fastsvm would stop elsewhere. Remove max_iter to let fastsvm fit it"
+        return report.left(theirs, reason)
     if call.kernel == "precomputed":
         return report.left(theirs, "the kernel is precomputed or a function, so its values, the slow part, are given")
     if call.kernel == "sigmoid" or (call.kernel == "poly" and call.coef0 < 0):
@@ -114,7 +115,7 @@ def _fit_linear(settings: Settings, call: Any, theirs: Callable[..., Any]) -> An
     if call.solver_type == 4:
         return report.left(theirs, 'fastsvm does not solve multi_class="crammer_singer"')
     if call.max_iter < 1000:
-        return report.left(theirs, "max_iter is below its default, and may be meant to stop LIBLINEAR early")
+        return report.left(theirs, "max_iter is below its default of 1,000, and may be meant to stop the fit early")
     n_problems = len(call.class_weight) if len(call.class_weight) > 2 else 1
     if call.X.size * n_problems * _LINEAR_WORK < _LEAST_WORK and not settings.always:
         return report.left(theirs, "it is too small to gain")

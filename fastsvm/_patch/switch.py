@@ -24,8 +24,10 @@ class _State:
 def patch_sklearn(*, always: bool = False, verbose: bool = False) -> None:
     """Make the classes of `sklearn.svm` fit and predict with fastsvm, here and in joblib's worker processes.
 
-    The estimators stay scikit-learn's own, and so does the model, to within `tol`. A call that fastsvm would refuse
-    or answer differently is left to scikit-learn. It does not matter whether the classes have already been imported.
+    The estimators stay scikit-learn's own, and so does the model, to within `tol`. The exception is where scikit-learn
+    stops short of the optimum, as LIBLINEAR often does, and LIBSVM on features that are far from scaled. The patch goes
+    on to the optimum, and so can differ by more. Any other call that fastsvm would refuse or answer differently is left
+    to scikit-learn. It does not matter whether the classes have already been imported.
 
     Parameters
     ----------
