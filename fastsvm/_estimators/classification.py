@@ -35,7 +35,7 @@ probA_, probB_ : ndarray of shape (n_problems,)
 
 
 def predict(self: BaseSVM, X: Any) -> Array:
-    """The class of each row, or its indicators if y had many columns. With `probability`, it is the most probable."""
+    """The class of each row. With `probability`, it is the most probable one."""
     break_ties = getattr(self, "break_ties", False)
     if break_ties and self.decision_function_shape == "ovo":
         raise ValueError("break_ties must be False when decision_function_shape is 'ovo'.")

@@ -32,9 +32,6 @@ dual_coef_ : ndarray or CSR of shape (n_problems, n_SV)
     shape (n_classes - 1, n_SV).
 n_iter_ : ndarray of shape (n_problems,)
     The number of solver steps.
-fit_status_ : int
-    0 if the fit converged. Otherwise 1 for `max_iter`, 2 for `max_time`, 3 for a `tol` that is lost in rounding, 4 for
-    an SVC whose hard margin does not exist, and 5 for a NuSVC whose margin has collapsed to zero.
 """
 
 

@@ -65,6 +65,7 @@ n_iter_ : int, or ndarray of shape (n_problems,) if there are several
     The number of solver steps.
 fit_status_ : int
     0 if the fit converged. Otherwise 1 for `max_iter`, 2 for `max_time`, and 3 for a `tol` that is lost in rounding.
+    Only `SVC` and `SVR` can have 4, for an infinite C that no model meets, and only `NuSVC` 5, for a margin of zero.
 """
 
 

@@ -58,6 +58,8 @@ class BaseLinear(BaseSVM):
 
     Attributes
     ----------
+    coef_ : ndarray of shape (n_problems, n_features)
+        The weight of each feature.
     intercept_ : ndarray of shape (n_problems,)
         The constant in each problem's score. It is 0 without `fit_intercept`.
     dual_objective_, duality_gap_ : ndarray of shape (n_problems,)
@@ -128,11 +130,6 @@ class LinearSVC(ClassifierMixin, BaseLinear):
     class_weight : dict or "balanced", default=None
         Multiplies the weights of a class's rows. With three or more classes, as in scikit-learn, it does so only in
         that class's own problem.
-
-    Attributes
-    ----------
-    coef_ : ndarray of shape (n_problems, n_features)
-        The weight of each feature in each binary problem.
 
     Examples
     --------

@@ -40,7 +40,7 @@ intercept_ : ndarray of shape (n_problems,)
     The constant in each problem's global score.
 n_cells_ : int
     The number of cells. It is 1 if the model is the exact one.
-n_iter_ : int
+n_iter_ : ndarray of shape (n_problems,) for LocalSVC, and int for LocalSVR
     The number of solver steps, over all the samples and cells.
 fit_status_ : int
     0 if every sample and cell was solved. Otherwise it is as in the exact estimator. It never says how close the
@@ -68,11 +68,6 @@ class LocalSVC(KernelClassifier):
     ----------
     C : float, default=1.0
         The penalty on rows inside the margin.
-
-    Attributes
-    ----------
-    n_iter_ : ndarray of shape (n_problems,)
-        The number of solver steps for each binary problem, over all the samples and cells.
 
     Examples
     --------

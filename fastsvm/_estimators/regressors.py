@@ -50,12 +50,6 @@ class SVR(KernelRegressor):
     epsilon : float or sequence, default=0.1
         Errors up to this size cost nothing. A sequence has a value for each column of y.
 
-    Attributes
-    ----------
-    fit_status_ : int
-        0 if the fit converged. Otherwise 1 for `max_iter`, 2 for `max_time`, 3 for a `tol` that is lost in rounding,
-        and 4 for an infinite `C` when no tube holds every target.
-
     Examples
     --------
     >>> import numpy as np

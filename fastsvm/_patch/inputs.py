@@ -14,8 +14,6 @@ from fastsvm._solver.qp.problem import Status
 from fastsvm._training.fit import Fitted
 from fastsvm._training.reduction import Reduction, Targets, by_classes, by_columns
 
-C_SVC, NU_SVC, ONE_CLASS, EPSILON_SVR, NU_SVR = range(5)  # LIBSVM's svm_type
-
 
 def sparse_rows(values: Array, indices: Index, starts: Index, width: int) -> Data:
     rows = sp.csr_array((values.view(), indices.view(), starts.view()), (len(starts) - 1, width))

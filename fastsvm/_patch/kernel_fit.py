@@ -14,16 +14,8 @@ from fastsvm._model.model import Model
 from fastsvm._model.pairs import class_pairs
 from fastsvm._native.arrays import Array, Index, Vector, arange, to_dense
 from fastsvm._native.threads import ThreadPool
-from fastsvm._patch.inputs import (
-    C_SVC,
-    EPSILON_SVR,
-    NU_SVC,
-    NU_SVR,
-    ONE_CLASS,
-    converged_model,
-    reduction_of,
-    sparse_rows,
-)
+from fastsvm._patch.inputs import converged_model, reduction_of, sparse_rows
+from fastsvm._patch.routines import C_SVC, EPSILON_SVR, NU_SVC, NU_SVR, ONE_CLASS
 from fastsvm._solver.qp import formulations
 from fastsvm._solver.qp.problem import Options
 from fastsvm._training.calibration import HeldOutRows, fit_sigmoids

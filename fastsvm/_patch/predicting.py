@@ -13,7 +13,8 @@ from fastsvm._model.expansion import KernelExpansion
 from fastsvm._model.probabilities import couple_as_libsvm, coupling_forms
 from fastsvm._native.arrays import Array, arange
 from fastsvm._native.threads import ThreadPool
-from fastsvm._patch.inputs import C_SVC, NU_SVC, ONE_CLASS, sparse_rows
+from fastsvm._patch.inputs import sparse_rows
+from fastsvm._patch.routines import C_SVC, NU_SVC, ONE_CLASS
 
 
 def answer(call: Any) -> Array:

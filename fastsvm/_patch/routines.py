@@ -30,6 +30,7 @@ _SPARSE_PREDICT = "T_data T_indices T_indptr SV_data SV_indices SV_indptr sv_coe
 _SPARSE_PREDICT += "degree gamma coef0 eps C class_weight nu p shrinking probability nSV probA probB"
 _LINEAR_FIT = "X Y is_sparse solver_type eps bias C class_weight max_iter random_seed epsilon sample_weight"
 
+C_SVC, NU_SVC, ONE_CLASS, EPSILON_SVR, NU_SVR = range(5)  # LIBSVM's svm_type
 _CLASSES = "SVC", "NuSVC", "OneClassSVM", "SVR", "NuSVR"  # by svm_type
 _KERNELS = "linear", "poly", "rbf", "sigmoid", "precomputed"  # by kernel_type
 _LINEAR_CLASSES = dict.fromkeys(range(1, 6), "LinearSVC") | dict.fromkeys(range(11, 14), "LinearSVR")  # by solver_type
