@@ -19,7 +19,7 @@ from fastsvm._training.diagnosis import Findings
 from fastsvm._training.fit import Fit, Fitted
 from fastsvm._training.limits import within_limits
 from fastsvm._training.matrix import KernelMatrix
-from fastsvm._training.mixing import fit_mixing
+from fastsvm._training.multiclass import fit_mixing
 from fastsvm._training.posing import starts_of
 from fastsvm._training.problems import Members
 from fastsvm._training.reduction import Reduction

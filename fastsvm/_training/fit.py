@@ -64,7 +64,7 @@ class Fit:
     starts: list[Start] | None = None  # for each problem
     offsets: Array | None = None  # (problems, rows): scores that the rows already have, and that the fit adds to
     matrix: KernelMatrix | None = None  # kernel values that other fits share
-    span: float | None = None  # if the class scores are to be mixed: see `mixing.kernel_span`
+    span: float | None = None  # if the class scores are to be mixed: see `multiclass.kernel_span`
 
     @property
     def seconds_left(self) -> float:

@@ -12,8 +12,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastsvm import SVC
 from fastsvm._training import progress
+from fastsvm._training.limits import Rehearsal
 from fastsvm._training.matrix import KernelMatrix
-from fastsvm._training.rehearsal import Rehearsal
 
 ROWS = 12_000
 

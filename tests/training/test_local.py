@@ -20,7 +20,6 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fastsvm
 from fastsvm import SVC, LocalSVC, LocalSVR
-from fastsvm._training.local import runners
 from fastsvm._training.local.cells import Corrector
 from fastsvm._training.reduction import Targets, by_classes
 from fastsvm._training.samples import Sampler
@@ -140,7 +139,7 @@ def test_only_the_seed_changes_the_model(tmp_path):
 def test_rows_are_routed_in_spans(monkeypatch):
     X, y = waves("SVC", 3000)
     expected = bits(local().fit(X, y))
-    monkeypatch.setattr(runners, "_SPAN_ROWS", 700)
+    monkeypatch.setattr("fastsvm._training.local.cells._SPAN_ROWS", 700)
     assert bits(local().fit(X, y)) == expected
 
 

@@ -27,10 +27,8 @@ from fastsvm._training.distinct import copy_keys
 from fastsvm._training.driver import train
 from fastsvm._training.fit import Fit, Fitted
 from fastsvm._training.held_out import fit_to_scores
-from fastsvm._training.local.cells import Correction, Corrector, Partition
-from fastsvm._training.local.runners import correct_cells
-from fastsvm._training.mixing import fit_mixing
-from fastsvm._training.multiclass import choose_multiclass
+from fastsvm._training.local.cells import Correction, Corrector, Partition, correct_cells
+from fastsvm._training.multiclass import choose_multiclass, fit_mixing
 from fastsvm._training.problems import Members
 from fastsvm._training.samples import Sampler
 
