@@ -72,10 +72,7 @@ class Fit:
 
     def open_matrix(self, weights: Vector, is_reused: bool = False) -> KernelMatrix:
         """The kernel matrix of the rows that have any of these `weights`."""
-        kernel, formulation, _, allow_float32 = self.settings
-        data = self.dataset, self.reduction.labels, np.flatnonzero(weights)
-        use = len(self.reduction.problems), is_reused
-        return KernelMatrix(*data, kernel, formulation.sums_to_zero, allow_float32, self.pool, self.budget, *use)
+        return KernelMatrix(self, np.flatnonzero(weights), is_reused)
 
     def on_rows(self, rows: Index, reduction: Reduction) -> "Fit":
         """A fit like this one, from a cold start, on a copy of some rows."""

@@ -4,20 +4,20 @@ import math
 import threading
 from enum import Enum
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from fastsvm._backends.choice import AnyKernel, open_backend
-from fastsvm._backends.dataset import Dataset
-from fastsvm._costs import ROUND_NS, SMALL_ROWS, Storage
-from fastsvm._gram.budget import MemoryBudget
+from fastsvm._backends.choice import open_backend
+from fastsvm._costs import ROUND_NS, SMALL_ROWS
 from fastsvm._gram.by_class import ClassCaches, PairGram
 from fastsvm._gram.row_backend import RowBackend
 from fastsvm._gram.screen import Screen
 from fastsvm._gram.seam import Filling, Gram, StoredGram
 from fastsvm._native.arrays import FLOAT32, FLOAT64, Array, Dtype, Index, Vector, arange
-from fastsvm._native.threads import ThreadPool
 from fastsvm._training.distinct import DistinctRows
 from fastsvm._training.problems import ClassPair
+
+if TYPE_CHECKING:
+    from fastsvm._training.fit import Fit
 
 _CLASS_SHARE = 0.8  # of the memory budget, for the classes' caches; the packed rows need some too
 _SEARCHED_CLASS_SHARE = 0.2  # as a search has several matrices at once
@@ -33,15 +33,15 @@ class Owner(Enum):
 
 
 class Keeping(NamedTuple):
-    """What is kept of one problem's kernel values. A cache has a `filling`."""
+    """What is kept of one problem's kernel values: one block, or a cache with a `filling`, or nothing."""
 
     dtype: Dtype
-    storage: Storage
-    owner: Owner = Owner.FIT
     filling: Filling | None = None
+    owner: Owner = Owner.FIT
+    is_block: bool = False
 
     def __str__(self) -> str:
-        if self.storage is Storage.NOTHING:
+        if not self.is_block and not self.filling:
             return f"{self.dtype}, computed when needed"
         return f"{self.dtype}, {self.filling.value if self.filling else 'held as one block'}{self.owner.value}"
 
@@ -49,26 +49,16 @@ class Keeping(NamedTuple):
 class KernelMatrix:
     """Its rows are the distinct rows: see `DistinctRows`. docs/solver.md lists the ways in which rows are numbered."""
 
-    def __init__(
-        self,
-        dataset: Dataset,
-        labels: Vector,
-        rows: Index,
-        kernel: AnyKernel,
-        sums_to_zero: bool,
-        allow_float32: bool,
-        pool: ThreadPool,
-        budget: MemoryBudget,
-        n_problems: int,
-        is_reused: bool,
-    ) -> None:
-        """`labels` has an entry for each row of X, and only `rows` may ever have weight.
+    def __init__(self, fit: "Fit", rows: Index, is_reused: bool) -> None:
+        """Only these `rows` of X may ever have weight.
 
         It `is_reused` in a search, which solves each problem again and again, beside other matrices.
         """
-        n_solves = n_problems * _SEARCHED_FITS if is_reused else 1
+        kernel, formulation, _, allow_float32 = fit.settings
+        labels = fit.reduction.labels
+        n_solves = len(fit.reduction.problems) * _SEARCHED_FITS if is_reused else 1
         self.backend, first_copies = open_backend(
-            dataset, kernel, rows, labels[rows], sums_to_zero, pool, budget, n_solves
+            fit.dataset, kernel, rows, labels[rows], formulation.sums_to_zero, fit.pool, fit.budget, n_solves
         )
         self.distinct = DistinctRows(rows, first_copies, len(labels), self.backend.row_order)
         self.labels = labels[self.distinct.rows]
@@ -86,9 +76,8 @@ class KernelMatrix:
         """Among many wide rows, a pair's block in float64 may cost more than the outer loop's rounds in float32."""
         if len(self.labels) <= SMALL_ROWS:
             return SMALL_ROWS
-        return min(
-            SMALL_ROWS, max(SMALL_ROWS // 2, int(math.sqrt(20 * ROUND_NS / self.backend.costs(FLOAT64).value_ns)))
-        )
+        break_even = int(math.sqrt(20 * ROUND_NS / self.backend.costs(FLOAT64).value_ns))
+        return min(SMALL_ROWS, max(SMALL_ROWS // 2, break_even))
 
     def dtype(self, n_rows: float) -> Dtype:
         return FLOAT64 if n_rows <= self.small_rows else self._dtype
@@ -130,13 +119,13 @@ class KernelMatrix:
         """What the pairs of classes share, in a fit and in every fold."""
         assert isinstance(self.backend, RowBackend)
         with self._lock:
-            given = self.backend, self.distinct.rows, self.labels, self._dtype
-            share = _SEARCHED_CLASS_SHARE if self.is_reused else _CLASS_SHARE
-            self._class_caches = self._class_caches or ClassCaches(*given, share)
+            if self._class_caches is None:
+                share = _SEARCHED_CLASS_SHARE if self.is_reused else _CLASS_SHARE
+                self._class_caches = ClassCaches(self.backend, self.distinct.rows, self.labels, self._dtype, share)
         return self._class_caches
 
     def _open(self, keeping: Keeping, indices: Index) -> Gram:
-        if keeping.storage is Storage.BLOCK:
+        if keeping.is_block:
             return StoredGram(Gram(self.backend, indices, keeping.dtype), arange(len(indices)))
         return self.backend.gram(indices, keeping.dtype, keeping.filling)
 

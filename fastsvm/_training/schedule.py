@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastsvm._backends.cpu.backend import CoarseBackend, CPUBackend, CPULinearBackend
-from fastsvm._costs import BY_CLASS_NS, LARGEST_SHARED_CACHE, LARGEST_STORED, PARALLEL_PROBLEMS_NS, Storage
+from fastsvm._costs import BY_CLASS_NS, LARGEST_SHARED_CACHE, LARGEST_STORED, PARALLEL_PROBLEMS_NS
 from fastsvm._gram.screen import Screen
 from fastsvm._gram.seam import Filling
 from fastsvm._native.arrays import FLOAT32, FLOAT64, Array, Dtype, Index, Vector, arange, chunks, padded, spaced
@@ -68,7 +68,7 @@ def choose_schedule(fit: Fit, matrix: KernelMatrix, members: Members, trial: Scr
         bundles = [
             Bundle(arange(some.start, some.stop), arange(n_rows)) for some in chunks(count, size, _BUNDLE_VALUES)
         ]
-        keeping = Keeping(FLOAT64, Storage.BLOCK, Owner.PAIR if len(members.pairs) else Owner.FIT)
+        keeping = Keeping(FLOAT64, owner=Owner.PAIR if len(members.pairs) else Owner.FIT, is_block=True)
         return Schedule([keeping], np.zeros(count, int), False, 1, np.zeros(count, bool), bundles, arange(0))
     if len(members.pairs):
         return _for_pairs(fit, matrix, members, trial)
@@ -88,12 +88,12 @@ def _for_shared_rows(fit: Fit, matrix: KernelMatrix, trial: ScreeningTrial) -> t
     dtype = matrix.dtype(n_rows)
     costs = backend.costs(dtype)
     if n_rows <= _largest_block(matrix, dtype):
-        return Keeping(dtype, Storage.BLOCK), False, False
-    usual, nothing = _cached(dtype, backend.usual_filling(dtype)), _cached(dtype, None)
+        return Keeping(dtype, is_block=True), False, False
+    usual, nothing = Keeping(dtype, backend.usual_filling(dtype)), Keeping(dtype)
     if costs.prefers_whole(n_rows, count):
         fits = n_rows * padded(n_rows) * dtype.itemsize <= min(LARGEST_SHARED_CACHE, 0.9 * backend.budget.size)
         if fits and backend.can_hold_whole:
-            whole = _cached(dtype, Filling.AT_ONCE)
+            whole = Keeping(dtype, Filling.AT_ONCE)
             has_time = matrix.product_seconds(n_rows) < fit.seconds_left  # nothing can interrupt computing it
             return whole if has_time or whole in matrix.grams else usual, False, False
     elif matrix.is_reused:  # one cache serves all the fits of a search
@@ -126,22 +126,18 @@ def _for_pairs(fit: Fit, matrix: KernelMatrix, members: Members, trial: Screenin
         is_screened[tried] = trial(tried) <= _MOST_SHARE
         matrix.screen = matrix.screen if is_screened.any() else None
     n_at_once = _n_threads(fit, matrix, sizes.mean())
-    cached = _cached(dtype, backend.usual_filling(dtype), Owner.PAIR)
+    cached = Keeping(dtype, backend.usual_filling(dtype), Owner.PAIR)
     if by_class and not is_screened.any():
-        cached = _cached(dtype, Filling.ON_FIRST_USE, Owner.CLASS)
+        cached = Keeping(dtype, Filling.ON_FIRST_USE, Owner.CLASS)
         # Pairs that evicted each other's rows would compute them again in every round.
         n_classes = np.count_nonzero(members.class_sizes)
         n_at_once = min(n_at_once, math.ceil(n_classes / 2) * (matrix.class_caches().capacity // largest))
-    tiny, small = (Keeping(each, Storage.BLOCK, Owner.PAIR) for each in (FLOAT64, dtype))
-    keepings = [tiny, small, cached, _cached(dtype, None)]
+    tiny, small = (Keeping(each, owner=Owner.PAIR, is_block=True) for each in (FLOAT64, dtype))
+    keepings = [tiny, small, cached, Keeping(dtype)]
     keeping_of = np.select([is_screened, is_large, (sizes > matrix.small_rows) & (small != tiny)], [3, 2, 1], 0)
     bundles = _bundles(matrix, members, np.flatnonzero(sizes <= matrix.small_rows)) if _may_bundle(fit) else []
     by_linear = _for_linear_solver(fit, matrix, sizes)
     return Schedule(keepings, keeping_of, False, n_at_once, is_screened, bundles, by_linear)
-
-
-def _cached(dtype: Dtype, filling: Filling | None, owner: Owner = Owner.FIT) -> Keeping:
-    return Keeping(dtype, Storage.CACHE if filling else Storage.NOTHING, owner, filling)
 
 
 def _largest_block(matrix: KernelMatrix, dtype: Dtype) -> int:
