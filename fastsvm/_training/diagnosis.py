@@ -66,11 +66,9 @@ def warn_unless_converged(estimator: Any, fits: Sequence[Findings]) -> None:
         against = "" if status == Status.COLLAPSED else f", against a tolerance of {solves.tolerance[worst]:.3g}"
         reached = f"it reached a {fits[0].measure} of {solves.violation[worst]:.3g}{against}"
         resume = ", or fit again with warm_start=True to carry on" * hasattr(estimator, "warm_start")
-        sentences += [
-            f"{name} did not converge{share}: {reached}.",
-            shortfall,
-            about_local_class(name) * bool(shortfall),
-        ]
+        sentences.append(f"{name} did not converge{share}: {reached}.")
+        if shortfall:
+            sentences += [shortfall, about_local_class(name)]
         sentences.append(_EXPLANATIONS[status].format(raise_it=f"Raise it{resume}."))
     elif shortfall:
         sentences.append(shortfall)

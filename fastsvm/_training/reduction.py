@@ -116,9 +116,8 @@ def by_columns(targets: Targets, weights: Vector, class_weight: Any = None) -> R
     if not multipliers.any():
         raise ValueError("class_weight gives no weight to 0 or to 1.")
     indicators = Indicators(arange(len(columns)), multipliers, pairwise=False)
-    return Reduction(
-        list(map(IndicatorColumn, range(len(columns)), columns, multipliers)), targets, weights, weights, indicators
-    )
+    problems = list(map(IndicatorColumn, range(len(columns)), columns, multipliers))
+    return Reduction(problems, targets, weights, weights, indicators)
 
 
 def _class_multipliers(class_weight: Any, classes: Array, totals: Vector) -> Vector:

@@ -196,9 +196,8 @@ class Solver:
             own = np.searchsorted(data.rows, wanted)
             sums = (qp.linear[own] - gradient[own]) / models.units
             # Coarse scores would make the mix depend on the CPU and `cache_size`.
-            is_unknown = (
-                isinstance(gram, ScreenedGram) & (solution.error_bounds[own] > _ROUGH_SCORE) & (alpha[own] == 0)
-            )
+            is_rough = (solution.error_bounds[own] > _ROUGH_SCORE) & (alpha[own] == 0)
+            is_unknown = is_rough & isinstance(gram, ScreenedGram)
         if is_unknown.any():
             support = models.without_zeros()
             sums[is_unknown] = yield Request(solution.gram, support.rows, support.coef, wanted[is_unknown])

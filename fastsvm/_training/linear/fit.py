@@ -112,9 +112,8 @@ class LinearFit:
         """See `held_out.ScoreFold`."""
         if time.perf_counter() > self.stopping.deadline:
             return None, Status.OUT_OF_TIME
-        solved = self._solve_all(
-            self._loss(fold), replace(self.stopping, tol=max(self.stopping.tol, _FOLD_TOL)), starts
-        )
+        stopping = replace(self.stopping, tol=max(self.stopping.tol, _FOLD_TOL))
+        solved = self._solve_all(self._loss(fold), stopping, starts)
         if not all(each.trace for each in solved):  # some were never begun
             return None, Status.OUT_OF_TIME
         scores = self._design.subset(rows).scores(np.array([each.w for each in solved]))
@@ -124,9 +123,8 @@ class LinearFit:
         """With the hinge loss, a class that lies among the others can do no better than w = 0 and a score of -1."""
         if self.reduction.classes is None or self._count == 1 or loss.is_squared:
             return None
-        totals = (
-            np.bincount(loss.labels.astype(np.int64), loss.costs)[loss.positives.astype(np.int64)] * loss.class_weights
-        )
+        class_costs = np.bincount(loss.labels.astype(np.int64), loss.costs)
+        totals = class_costs[loss.positives.astype(np.int64)] * loss.class_weights
         is_unseen = np.array([each.dual for each in solved]) >= (1 - 2 * _FOLD_TOL) * 2 * totals
         if is_unseen.any():  # a tiny C has the same effect, without any fault in the method
             is_unseen &= totals * self._design.squared_norms.mean() > 10

@@ -111,9 +111,8 @@ class Corrector:
         if not len(left := np.flatnonzero(np.isnan(intercepts))):
             return self.nothing()._replace(intercepts=intercepts)
         reduction = Reduction(some_of(self.problems, left), Targets(cell.labels), cell.weights, cell.weights)
-        model, findings, _ = train(
-            Fit(HostDataset(cell.X), reduction, self.settings, pool, budget, offsets=scores[left])
-        )
+        fit = Fit(HostDataset(cell.X), reduction, self.settings, pool, budget, offsets=scores[left])
+        model, findings, _ = train(fit)
         intercepts[left] = model.intercepts
         entries = model.function.coefficients().tocoo()
         places = left[entries.row], cell.rows[model.function.support[entries.col]]
