@@ -7,24 +7,33 @@ from contextlib import contextmanager
 import numpy as np
 
 from fastsvm._gram import row_loops
-from fastsvm._gram.budget import MemoryBudget
 from fastsvm._gram.cached import CachedGram
 from fastsvm._gram.row_backend import RowBackend
 from fastsvm._gram.seam import HeldGram, ScreenedGram
 from fastsvm._native.arrays import FLOAT32, Array, Index, padded
 from fastsvm._native.threads import ThreadPool
 
-_ARENA_SHARE = 0.75  # of the memory budget
+_BUDGET_SHARE = 0.75  # of the memory budget, for the blocks
 
 
-class _Arena:
-    """One array of which problems borrow parts, as touching a fresh page can cost as much as the values to fill it."""
+class Screen:
+    """The exact back end, the coarse one, and the memory in which the problems take turns to hold their blocks.
 
-    def __init__(self, budget: MemoryBudget, shape: tuple[int, int]) -> None:
-        self._memory = budget.allocate_rows(self, shape, FLOAT32, 1, _ARENA_SHARE).ravel()
-        self.size = len(self._memory)
+    They borrow parts of one array, as touching a fresh page can cost as much as the values to fill it.
+    """
+
+    def __init__(self, exact: RowBackend, coarse: RowBackend | None, n_problems: int) -> None:
+        self._exact, self._coarse = exact, coarse
+        count = len(exact.sqrt_diagonal)
+        shape = count * n_problems, padded(count)
+        self._memory = exact.budget.allocate_rows(self, shape, FLOAT32, 1, _BUDGET_SHARE).ravel()
+        self.size = len(self._memory)  # in values
         self._taken: list[tuple[int, int]] = []
         self._changed = threading.Condition()
+
+    def gram(self, indices: Index) -> ScreenedGram:
+        coarse = None if self._coarse is None else _Screened(self._coarse, indices, self, None)
+        return _Screened(self._exact, indices, self, coarse)
 
     @contextmanager
     def borrowed(self, size: int, pool: ThreadPool) -> Iterator[Array]:
@@ -51,26 +60,12 @@ class _Arena:
         return None
 
 
-class Screen:
-    """The exact back end, the coarse one, and the memory in which the problems take turns to hold their blocks."""
-
-    def __init__(self, exact: RowBackend, coarse: RowBackend | None, n_problems: int) -> None:
-        self._exact = exact
-        self._coarse = coarse
-        count = len(exact.sqrt_diagonal)
-        self._arena = _Arena(exact.budget, (count * n_problems, padded(count)))
-
-    def gram(self, indices: Index) -> ScreenedGram:
-        coarse = None if self._coarse is None else _Screened(self._coarse, indices, self._arena, None)
-        return _Screened(self._exact, indices, self._arena, coarse)
-
-
 class _Screened(ScreenedGram):
     _backend: RowBackend
 
-    def __init__(self, backend: RowBackend, indices: Index, arena: _Arena, coarse: ScreenedGram | None) -> None:
+    def __init__(self, backend: RowBackend, indices: Index, screen: Screen, coarse: ScreenedGram | None) -> None:
         super().__init__(backend, indices, FLOAT32)
-        self._arena = arena
+        self._screen = screen
         self._coarse = coarse
 
     @property
@@ -80,8 +75,8 @@ class _Screened(ScreenedGram):
     @contextmanager
     def held(self, rows: Index) -> Iterator[HeldGram]:
         width = padded(len(rows))
-        capacity = min(len(rows), self._arena.size // width)
-        with self._arena.borrowed(capacity * width, self._backend.pool) as memory:
+        capacity = min(len(rows), self._screen.size // width)
+        with self._screen.borrowed(capacity * width, self._backend.pool) as memory:
             yield _Held(self._backend, self.indices[rows], memory.reshape(capacity, width))
 
 
