@@ -28,11 +28,9 @@ from fastsvm._estimators.search_data import SearchData
 from fastsvm._estimators.searched import PlainLearner
 from fastsvm._native.arrays import Array, Vector
 from fastsvm._search.candidates import Candidate, as_list, family_of, is_default_range, make_candidates, rounded, spread
-from fastsvm._search.choosing import in_order, warn_of_missed_classes
-from fastsvm._search.edges import warn_if_on_edge
 from fastsvm._search.metrics import apply_scoring
 from fastsvm._search.pruning import Race, has_enough_rows, score_all
-from fastsvm._search.results import Outcome, tabulate
+from fastsvm._search.results import Outcome, in_order, tabulate, warn_if_on_edge, warn_of_missed_classes
 from fastsvm._search.validation import CrossValidation
 from fastsvm._training.diagnosis import warn_unless_converged
 from fastsvm._training.progress import Progress

@@ -1,18 +1,19 @@
-"""Applies scikit-learn's scorers: to one fitted model, or to the held-out scores of many small fits at once."""
+"""Measures held-out rows, by scikit-learn's scorers and by `discern`: for one model, or for many small fits at once."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import sklearn
+from scipy.stats import rankdata
 from sklearn.base import RegressorMixin, is_classifier
 from sklearn.metrics import check_scoring, get_scorer
 
+from fastsvm import _checks
 from fastsvm._native.arrays import Array, Vector
 from fastsvm._native.segments import Segments
-from fastsvm._search.choosing import roc_areas
 from fastsvm._search.trials import Batched
 
 _MADE_SCORER = type(get_scorer("accuracy"))  # the class of all that `make_scorer` returns
@@ -117,3 +118,39 @@ _OF_TARGETS: dict[str, _Metric] = {
     "neg_mean_squared_error": lambda y, predicted, *rest: -_mean(np.square(y - predicted), *rest),
     "neg_root_mean_squared_error": lambda y, predicted, *rest: -np.sqrt(_mean(np.square(y - predicted), *rest)),
 }
+
+
+class Discernment(NamedTuple):
+    """What a classifier's scores on the held-out rows of one fold show, whatever the scoring is."""
+
+    is_flat: bool  # whether they are within `tol` of a constant
+    area: float  # under the ROC curve, of the largest class against the others; NaN if it is alone
+    predicted: Array  # the classes that any row gets
+
+
+def discern(estimator: Any, X: Any, y: Array, fits: Segments) -> Sequence[Discernment | None]:
+    """For each of the fits whose held-out rows these are. There is none unless y is one column of classes."""
+    if not is_classifier(estimator) or y.ndim > 1:
+        return [None] * fits.count
+    estimator.decision_function_shape = "ovr"  # it has been scored, and is not kept
+    classes, scores = estimator.classes_, estimator.decision_function(X)
+    scores = scores if scores.ndim == 2 else np.column_stack([-scores, scores])
+    chosen = (estimator.predict_proba(X) if _checks.wants_probabilities(estimator) else scores).argmax(axis=1)
+    is_predicted = np.zeros((fits.count, len(classes)), bool)
+    is_predicted[fits.owners, chosen] = True
+    deviations = scores - (fits.sums(scores) / fits.sizes[:, None])[fits.owners]
+    is_flat = fits.sums(np.square(deviations)).max(axis=1) <= fits.sizes * estimator.tol**2
+    places = np.searchsorted(classes, y).clip(max=len(classes) - 1)
+    largest = np.bincount(places).argmax()
+    areas = roc_areas(places == largest, scores[:, largest], fits)
+    return list(map(Discernment, is_flat.tolist(), areas.tolist(), (classes[own] for own in is_predicted)))
+
+
+def roc_areas(is_positive: Array, scores: Vector, fits: Segments) -> Vector:
+    """For each fit, from the sum of the ranks of its positive rows. Rows that tie share their ranks."""
+    by_fit_and_score = fits.owners * len(scores) + rankdata(scores, "dense")
+    ranks = rankdata(by_fit_and_score) - fits.edges[fits.owners]
+    positives = fits.sums(is_positive.astype(np.float64))
+    with np.errstate(invalid="ignore", divide="ignore"):
+        wins = fits.sums(ranks * is_positive) - positives * (positives + 1) / 2
+        return wins / (positives * (fits.sizes - positives))

@@ -13,9 +13,8 @@ import numpy as np
 
 from fastsvm._native.arrays import Array, mean_width
 from fastsvm._search.candidates import Lattice
-from fastsvm._search.choosing import in_order
 from fastsvm._search.folds import Fold
-from fastsvm._search.results import FoldScore, Outcome
+from fastsvm._search.results import FoldScore, Outcome, in_order
 from fastsvm._search.validation import CrossValidation
 from fastsvm._training.progress import Progress
 

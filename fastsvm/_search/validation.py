@@ -22,10 +22,9 @@ from fastsvm._gram.budget import MemoryBudget
 from fastsvm._native.segments import Segments
 from fastsvm._native.threads import ThreadPool
 from fastsvm._search.candidates import Candidate, family_of
-from fastsvm._search.choosing import discern
 from fastsvm._search.folds import Fold
 from fastsvm._search.learner import Learner
-from fastsvm._search.metrics import apply_scoring, needs_only_predictions, score_batch
+from fastsvm._search.metrics import apply_scoring, discern, needs_only_predictions, score_batch
 from fastsvm._search.results import FoldScore
 from fastsvm._search.trials import Batched, Trial, Trials, threads_for_trials
 from fastsvm._search.views import View

@@ -12,7 +12,8 @@ from sklearn.model_selection import cross_val_score
 
 from fastsvm import SVC, SVCCV, SVRCV
 from fastsvm._native.segments import Segments
-from fastsvm._search.choosing import Discernment, in_order, roc_areas
+from fastsvm._search.metrics import Discernment, roc_areas
+from fastsvm._search.results import in_order
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best candidate .* edge")
 
