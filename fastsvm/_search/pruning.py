@@ -6,8 +6,9 @@ so far until the leader's neighbours in C and gamma have all been tried. The lea
 the last of them drop out after each. A heat is one fold, or as many as it takes to hold out enough rows.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import chain, pairwise
+from itertools import pairwise
 
 import numpy as np
 
@@ -25,7 +26,7 @@ _LEAST_SAMPLE, _LEAST_OF_EACH_CLASS = 250, 8
 _HEAT_SHARE = 1 / 5  # of the least numbers of rows, which each heat must hold out
 _SAMPLE_RATIO = 4
 _SEEDS = 3  # the best candidates on one sample, from which the climb on the next begins
-_RACERS = (5, 4, 3, 2)  # in the second heat, the third, and so on
+_RACERS = (5, 4, 3, 2)  # in the second heat, the third, and so on; the last heat has all the folds that are left
 # Good candidates lie along a diagonal, because a larger C makes up for a smaller gamma.
 _STEPS = (1, 0), (-1, 0), (0, 1), (0, -1), (1, -1), (-1, 1)
 
@@ -42,7 +43,8 @@ def _heats(folds: list[Fold], are_classes: bool) -> list[list[Fold]]:
     most = max(len(fold.train) for fold in folds)
     heats: list[list[Fold]] = [[]]
     for fold in sorted(folds, key=lambda fold: 3 * len(fold.train) < 2 * most):
-        if heats[-1] and has_enough_rows(np.concatenate([f.held_out.y for f in heats[-1]]), are_classes, _HEAT_SHARE):
+        labels = [each.held_out.y for each in heats[-1]]
+        if labels and len(heats) <= len(_RACERS) and has_enough_rows(np.concatenate(labels), are_classes, _HEAT_SHARE):
             heats.append([])
         heats[-1].append(fold)
     return heats
@@ -77,7 +79,7 @@ class Race:
         self._progress = progress
         self._lattice = Lattice(validation.candidates)
         self._numbers = range(len(validation.candidates))
-        self._scores: dict[Fold, dict[int, FoldScore]] = {}
+        self._scores: dict[Fold, dict[int, FoldScore]] = defaultdict(dict)
         validation.keeps_starts = True
 
     def run(self) -> list[Outcome]:
@@ -89,14 +91,10 @@ class Race:
         for smaller, rung in pairwise(rungs):
             on_sample |= {number: self._pooled(number, smaller) for number in self._scores[smaller[0]]}
             self._climb(rung, self._seeds(smaller))
-        racers = self._ranked(self._scores[first[0]], first)
-        for count, heat in enumerate(others):
-            racers = racers[: _RACERS[min(count, len(_RACERS) - 1)]]
-            is_last_cut = count >= len(_RACERS) - 1
-            self._score(racers, list(chain(*others[count:])) if is_last_cut else heat)
-            if is_last_cut:
-                break
-            racers = self._ranked(racers, [*first, *chain(*others[: count + 1])])
+        raced = first
+        for heat, n_racers in zip(others, _RACERS, strict=False):
+            self._score(self._ranked(raced)[:n_racers], heat)
+            raced = raced + heat
         self._progress.advance(sum(len(self._numbers) - len(self._scores[fold]) for fold in self._folds))
         splits = list(enumerate(self._scores[fold] for fold in self._folds))
         return [
@@ -115,21 +113,18 @@ class Race:
 
     def _seeds(self, smaller: list[Fold]) -> list[int]:
         """The best few, and the best of each family."""
-        ranked = self._ranked(self._scores[smaller[0]], smaller)
+        ranked = self._ranked(smaller)
         return ranked[:_SEEDS] + list({self._lattice.families[number]: number for number in ranked[::-1]}.values())
 
     def _climb(self, heat: list[Fold], numbers: list[int]) -> None:
         while numbers:
             self._score(numbers, heat)
-            tried = self._scores[heat[0]]
-            leader = self._ranked(tried, heat)[0]
+            leader = self._ranked(heat)[0]
             neighbours = (self._lattice.step(leader, *step) for step in _STEPS)
-            numbers = [number for number in neighbours if number is not None and number not in tried]
+            numbers = [number for number in neighbours if number is not None and number not in self._scores[heat[0]]]
 
     def _score(self, numbers: Iterable[int], folds: list[Fold]) -> None:
-        requests = [
-            (n, fold) for n in sorted({*numbers}) for fold in folds if n not in self._scores.setdefault(fold, {})
-        ]
+        requests = [(n, fold) for n in sorted({*numbers}) for fold in folds if n not in self._scores[fold]]
         counted = self._progress if folds[0] in self._folds else Progress()
         for (number, fold), score in self._validation.score(requests, counted).items():
             self._scores[fold][number] = score
@@ -141,8 +136,8 @@ class Race:
         means = {name: sizes @ [one.scores[name] for one in each] / sizes.sum() for name in each[0].scores}
         return each[0]._replace(scores=means)
 
-    def _ranked(self, numbers: Iterable[int], folds: list[Fold]) -> list[int]:
-        """From the best to the worst on these folds."""
-        pooled = {number: self._pooled(number, folds).scores for number in numbers}
+    def _ranked(self, folds: list[Fold]) -> list[int]:
+        """The candidates that have come as far as the last of these folds, from the best to the worst on them all."""
+        pooled = {number: self._pooled(number, folds).scores for number in self._scores[folds[-1]]}
         scores = {number: own.get(self._metric or "", next(iter(own.values()))) for number, own in pooled.items()}
         return in_order(scores, {n: [self._scores[fold][n].discernment for fold in folds] for n in scores})

@@ -71,7 +71,7 @@ class CrossValidation:
     candidates: list[Candidate]
     scoring: Any
     keeps_starts: bool = False  # whether a later call will go on from the models of an earlier one
-    _starts: dict[Request, list[Start]] = field(default_factory=dict)
+    _starts: dict[tuple[Any, Fold], dict[Any, list[Start]]] = field(default_factory=dict)  # by path and fold, then C
 
     def score(self, requests: list[Request], progress: Progress) -> dict[Request, FoldScore]:
         paths = defaultdict(list)
@@ -79,10 +79,13 @@ class CrossValidation:
             paths[self._path_of(number), fold].append(number)
         scores = self._try_small([_Walk(numbers, fold, None) for (_, fold), numbers in paths.items()], progress)
         by_matrix = defaultdict(list)
-        for (_, fold), numbers in paths.items():
+        for (path, fold), numbers in paths.items():
             if left := [number for number in numbers if (number, fold) not in scores]:
-                walk = _Walk(left, fold, self._nearest_starts(left[0], fold))
-                by_matrix[self._matrix_of(walk)].append(walk)
+                family, gamma = path
+                rows = fold if gamma == "scale" else fold.data  # that gamma differs from fold to fold
+                matrix = rows, gamma, *(entry for entry in family if entry[0] in _KERNEL_PARAMETERS)
+                starts = self._nearest_starts(path, fold, self.candidates[left[0]]["C"])
+                by_matrix[matrix].append(_Walk(left, fold, starts))
         if not (groups := list(by_matrix.values())):
             return scores
         # The user has chosen a joblib back end.
@@ -96,7 +99,8 @@ class CrossValidation:
             for number, (score, starts) in zip(walk.numbers, steps, strict=True):
                 scores[number, walk.fold] = score
                 if starts is not None:
-                    self._starts[number, walk.fold] = starts
+                    on_path = self._starts.setdefault((self._path_of(number), walk.fold), {})
+                    on_path.setdefault(self.candidates[number]["C"], starts)
         return scores
 
     def _try_small(self, walks: list[_Walk], progress: Progress) -> dict[Request, FoldScore]:
@@ -106,10 +110,9 @@ class CrossValidation:
             return {}
         views: dict[Any, View] = {}
         splits = {fold: fold.as_split(views) for fold in dict.fromkeys(walk.fold for walk in walks)}
-        learners = {
-            number: self.learner.with_parameters(self.candidates[number]) for number in {w.numbers[0] for w in walks}
-        }
-        families = {number: family_of(self.candidates[number]) for number in learners}
+        firsts = {number: self.candidates[number] for number in {walk.numbers[0] for walk in walks}}
+        learners = {number: self.learner.with_parameters(candidate) for number, candidate in firsts.items()}
+        families = {number: family_of(candidate) for number, candidate in firsts.items()}
         ranks = {key: rank for rank, key in enumerate([*dict.fromkeys(families.values()), *views.values()])}
         walks = [walk for walk in walks if learners[walk.numbers[0]].can_share]
         walks.sort(
@@ -142,20 +145,11 @@ class CrossValidation:
     def _path_of(self, number: int) -> Any:
         return family_of(self.candidates[number]), self.candidates[number].get("gamma")
 
-    def _matrix_of(self, walk: _Walk) -> Any:
-        family, gamma = self._path_of(walk.numbers[0])
-        rows = walk.fold if gamma == "scale" else walk.fold.data  # that gamma differs from fold to fold
-        return rows, gamma, *(entry for entry in family if entry[0] in _KERNEL_PARAMETERS)
-
-    def _nearest_starts(self, number: int, fold: Fold) -> list[Start] | None:
-        """Those on a candidate's path with the greatest C up to its own. Another fold's have seen its held-out rows."""
-        path, C = self._path_of(number), self.candidates[number]["C"]
-        usable = [
-            other
-            for other, where in self._starts
-            if where is fold and self.candidates[other]["C"] <= C and self._path_of(other) == path
-        ]
-        return self._starts[max(usable, key=lambda other: self.candidates[other]["C"]), fold] if usable else None
+    def _nearest_starts(self, path: Any, fold: Fold, C: Any) -> list[Start] | None:
+        """Those on this path with the greatest C up to this one. Another fold's have seen its held-out rows."""
+        on_path = self._starts.get((path, fold), {})
+        usable = [other for other in on_path if other <= C]
+        return on_path[max(usable)] if usable else None
 
     def _run(self, groups: list[list[_Walk]], progress: Progress) -> list[list[_Step]]:
         """The walks of each group share a matrix."""
