@@ -4,7 +4,7 @@ import time
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import fields
-from itertools import groupby
+from itertools import chain, groupby
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -24,29 +24,43 @@ from fastsvm._estimators.classifiers import SVC
 from fastsvm._estimators.kernel import KernelSVM
 from fastsvm._estimators.parameters import public_estimator, with_parameters
 from fastsvm._estimators.regressors import SVR, NuSVR, QuantileSVR
-from fastsvm._estimators.search_data import SearchData
-from fastsvm._estimators.searched import PlainLearner
+from fastsvm._estimators.searched import PlainLearner, SearchData, form_of_rows, gammas_to_try, spread
 from fastsvm._native.arrays import Array, Vector
-from fastsvm._search.candidates import Candidate, as_list, family_of, is_default_range, make_candidates, rounded, spread
+from fastsvm._search.candidates import (
+    Candidate,
+    as_list,
+    family_of,
+    grid_values,
+    is_default_range,
+    make_candidates,
+    rounded,
+)
 from fastsvm._search.metrics import apply_scoring
 from fastsvm._search.pruning import Race, has_enough_rows, score_all
 from fastsvm._search.results import Outcome, in_order, tabulate, warn_if_on_edge, warn_of_missed_classes
 from fastsvm._search.validation import CrossValidation
 from fastsvm._training.diagnosis import warn_unless_converged
 from fastsvm._training.progress import Progress
-from fastsvm.kernels import _is_function
 
 _SEARCH_PARAMETERS = ("Cs", "gammas", "kernels", "param_grid", "preprocessor", "prune", "cv", "scoring", "refit")
 _SEARCHED_BY = {"C": "Cs", "gamma": "gammas", "kernel": "kernels"}
 _NOT_OF_THE_MODEL = ("cache_size", "device", "n_jobs", "verbose", "warm_start")
 
-_Grid = tuple[Candidate, KernelSVM, list[Candidate]]  # the preprocessor's parameters, a template, and its candidates
+_Grid = list[Candidate]  # whose folds have the same rows
 
 
 def _apart(candidate: Candidate) -> tuple[Candidate, Candidate]:
     """The parameters of the preprocessor, and those of the plain estimator."""
     own = {name: value for name, value in candidate.items() if name.startswith("preprocessor__")}
     return own, {name: value for name, value in candidate.items() if name not in own}
+
+
+def _of_best_plain(name: str) -> property:
+    def read(search: "_Search") -> Any:
+        best = search._best()
+        return getattr(best[-1] if isinstance(best, Pipeline) else best, name)
+
+    return property(read)
 
 
 @with_parameters
@@ -137,18 +151,16 @@ class _Search(BaseEstimator):
             self.__dict__.update(data.with_preprocessor(_apart(others[0])[0]).features)
             prunes = self._prunes(has_enough_rows(data.targets.labels, self._plain is SVC))
             units, defaults = self._defaults_from(data.labels, data.weights)
-            others = [defaults | other for other in others]
-            grids = list(self._grids(data, kernels, others, units))
-            candidates = [dict(sorted((each | own).items())) for own, _, grid in grids for each in grid]
+            Cs = grid_values("Cs", self.Cs, 8, units / 16, units * 1024)
+            grids = list(self._grids(data, kernels, Cs, [defaults | other for other in others]))
+            candidates = list(chain(*grids))
             self.n_splits_ = len(data.splits)
             with Progress(bool(self.verbose), len(candidates) * self.n_splits_, type(self).__name__, "fit") as progress:
-                outcomes = self._score(data, grids, prunes, progress)
+                outcomes = [outcome for grid in grids for outcome in self._score(data, grid, prunes, progress)]
             self._choose_best(candidates, outcomes)
             best_of_grid = self.best_index_
             if rival := self._other_way(data):
-                own, plain = _apart(rival)
-                template = self._estimator(kernel=plain["kernel"], verbose=False)
-                outcomes += self._score(data, [(own, template, [plain])], False, Progress())
+                outcomes += self._score(data, [rival], False, Progress())
                 self._choose_best([*candidates, rival], outcomes)
             warn_unless_converged(self, [fold.findings for outcome in outcomes for fold in outcome.folds.values()])
             warn_of_missed_classes(type(self).__name__, outcomes[self.best_index_].discernments, data.held_out_labels)
@@ -161,33 +173,29 @@ class _Search(BaseEstimator):
                 self.refit_time_ = time.perf_counter() - began
         return self
 
-    def _grids(self, data: SearchData, kernels: list[Any], others: list[Candidate], units: Vector) -> Iterator[_Grid]:
-        """The candidates, in groups whose folds have the same rows."""
+    def _grids(self, data: SearchData, kernels: list[Any], Cs: list[Any], others: list[Candidate]) -> Iterator[_Grid]:
         by_preprocessor: dict[Any, list[Candidate]] = {}
         for other in others:
             by_preprocessor.setdefault(family_of(_apart(other)[0]), []).append(other)
         for alike in by_preprocessor.values():
-            own, plain = _apart(alike[0])[0], [_apart(other)[1] for other in alike]
-            prepared = data.with_preprocessor(own)
-            # A function may want the rows in a form of its own. Built-in kernels share one.
-            for _, group in groupby(kernels, lambda kernel: _is_function(kernel) and id(kernel)):
-                template = self._estimator(kernel=(some := list(group))[0], verbose=False)
-                grid = make_candidates(some, self.Cs, self.gammas, plain, prepared.gamma_resolver(template), units)
+            prepared = data.with_preprocessor(_apart(alike[0])[0])
+            for some in (list(group) for _, group in groupby(kernels, form_of_rows)):
+                dataset = prepared.whole(self._estimator(kernel=some[0]))
+                grid: _Grid = []
+                for kernel in some:
+                    gammas = gammas_to_try(self.gammas, kernel, dataset, data.weights)
+                    grid += make_candidates(kernel, Cs, gammas, alike)
                 for candidate in grid:
-                    self._estimator(**candidate)  # which checks its parameters
-                yield own, template, grid
+                    self._estimator(**_apart(candidate)[1])  # which checks its parameters
+                yield grid
 
-    def _score(self, data: SearchData, grids: list[_Grid], prunes: bool, progress: Progress) -> list[Outcome]:
-        outcomes = []
-        metric = self.refit if isinstance(self.refit, str) else None
-        for own, template, grid in grids:
-            validation = CrossValidation(PlainLearner(template), grid, self.scoring)
-            folds = data.with_preprocessor(own).folds(template)
-            if prunes:
-                outcomes += Race(validation, list(folds), metric, progress).run()
-            else:
-                outcomes += score_all(validation, folds, progress)
-        return outcomes
+    def _score(self, data: SearchData, grid: _Grid, prunes: bool, progress: Progress) -> list[Outcome]:
+        template = self._estimator(kernel=grid[0]["kernel"], verbose=False)
+        validation = CrossValidation(PlainLearner(template), [_apart(each)[1] for each in grid], self.scoring)
+        folds = data.with_preprocessor(_apart(grid[0])[0]).folds(template)
+        if prunes:
+            return Race(validation, list(folds), self.refit if isinstance(self.refit, str) else None, progress).run()
+        return score_all(validation, folds, progress)
 
     def _other_way(self, data: SearchData) -> Candidate | None:
         """For the default grid, the winner with the way of combining three or more classes that "auto" did not take."""
@@ -229,24 +237,10 @@ class _Search(BaseEstimator):
         y = inputs.labels_to_score(y)
         return apply_scoring(self.scoring, self._best(), X, y, sample_weight)[self._metric()]
 
-    @property
-    def n_iter_(self) -> Any:
-        return self._best_plain().n_iter_
-
-    @property
-    def gamma_(self) -> float:
-        return self._best_plain().gamma_
-
-    @property
-    def coef_(self) -> Any:
-        return self._best_plain().coef_
-
-    @property
-    def intercept_(self) -> Array:
-        return self._best_plain().intercept_
-
-    def _best_plain(self) -> Any:
-        return best[-1] if isinstance(best := self._best(), Pipeline) else best
+    n_iter_ = _of_best_plain("n_iter_")
+    gamma_ = _of_best_plain("gamma_")
+    coef_ = _of_best_plain("coef_")
+    intercept_ = _of_best_plain("intercept_")
 
     def _best(self) -> Any:
         if not hasattr(self, "best_estimator_"):
@@ -333,13 +327,8 @@ class SVCCV(ClassifierMixin, _Search):
     break_ties: bool = False
     random_state: Any = None
 
-    @property
-    def multiclass_(self) -> str:
-        return self._best_plain().multiclass_
-
-    @property
-    def classes_(self) -> Array:
-        return self._best().classes_
+    multiclass_ = _of_best_plain("multiclass_")
+    classes_ = _of_best_plain("classes_")
 
     def decision_function(self, X: Any) -> Array:
         """The scores of `best_estimator_`."""

@@ -1,14 +1,13 @@
 """The grid of kernels, C and gamma."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from itertools import product
 from numbers import Integral, Real
 from typing import Any, TypeAlias
 
 import numpy as np
-from sklearn.model_selection import ParameterGrid
 
 from fastsvm import _checks
-from fastsvm._native.arrays import Vector
 from fastsvm._tiles.kernel_spec import KINDS
 from fastsvm.kernels import _is_function, _Kernel
 
@@ -17,40 +16,14 @@ Candidate: TypeAlias = dict[str, Any]  # parameters of the plain estimator
 KERNELS_WITH_GAMMA = [kind.name for kind in KINDS if "gamma" in kind.uses]
 
 
-def make_candidates(
-    kernels: list[Any],
-    Cs: Any,
-    gammas: Any,
-    others: list[Candidate],
-    gamma_for: Callable[[Any, Any], float],
-    units: Vector,
-) -> list[Candidate]:
-    """Every combination of these with the `others`. `gamma_for` turns "scale" or "auto" into a number for a kernel.
-
-    Given None, it returns the unit of the default gammas. `units` multiplies the default Cs. If it has a value for each
-    column of y, so has each C.
-    """
-    candidates = []
-    Cs = _grid("Cs", Cs, 8, units / 16, units * 1024)
-    for kernel in kernels:
-        grid = {"kernel": [kernel], "C": Cs}
-        if kernel in KERNELS_WITH_GAMMA if isinstance(kernel, str) else gammas is not None and has_gamma(kernel):
-            unit = gamma_for(None, kernel) if is_default_range(gammas) else 1.0
-            grid["gamma"] = _grid("gammas", gammas, 6, unit / 64, unit * 16)
-        for point in ParameterGrid(grid):
-            if "gamma" in point and has_gamma(kernel):  # the estimator reads it only from the object
-                point["gamma"] = gamma_for(point["gamma"], kernel)
-                point["kernel"] = kernel._with(gamma=point["gamma"])
-            candidates += [_joined(point, other) for other in others]
-    return candidates
-
-
-def _joined(point: Candidate, other: Candidate) -> Candidate:
-    """As with gamma, a kernel object takes those of the other parameters that are its own."""
-    candidate = dict(sorted((point | other).items()))
-    if isinstance(kernel := point["kernel"], _Kernel) and (own := other.keys() & kernel._parameters().keys()):
-        candidate["kernel"] = kernel._with(**{name: other[name] for name in own})
-    return candidate
+def make_candidates(kernel: Any, Cs: list[Any], gammas: list[Any], others: list[Candidate]) -> Iterator[Candidate]:
+    """Every combination of these. With no `gammas`, the candidates have no gamma."""
+    for C, gamma, other in product(Cs, [{"gamma": gamma} for gamma in gammas] or [{}], others):
+        given = gamma | other
+        # The estimator reads the parameters of a kernel object only from the object.
+        own = given.keys() & kernel._parameters().keys() if isinstance(kernel, _Kernel) else ()
+        changed = kernel._with(**{name: given[name] for name in own}) if own else kernel
+        yield dict(sorted((given | {"C": C, "kernel": changed}).items()))
 
 
 def is_default_range(given: Any) -> bool:
@@ -96,23 +69,6 @@ def _ranks(values: list[Any]) -> list[int]:
     return [ordered.index(value) for value in values]
 
 
-def spread(y: Vector, weights: Vector) -> float:
-    """The standard deviation of y, or less if a few outliers have inflated it. It is 1 for a constant."""
-    y, weights = y[weights > 0], weights[weights > 0] / weights.max()
-    deviations = np.abs(y - _quantile(y, weights, 0.5))
-    if not (varies := deviations > 0).any():
-        return 1.0
-    without_outliers = _quantile(deviations[varies], weights[varies], 0.98)
-    centred = (y - np.average(y, weights=weights)) / deviations.max()  # so that its square cannot underflow
-    return float(min(deviations.max() * np.sqrt(np.average(centred**2, weights=weights)), without_outliers))
-
-
-def _quantile(values: Vector, weights: Vector, share: float) -> float:
-    order = np.argsort(values)
-    totals = weights[order].cumsum()
-    return float(values[order[np.searchsorted(totals, share * totals[-1])]])
-
-
 def rounded(values: Any) -> Any:
     """To four digits: one number, or a tuple of several."""
     digits = tuple(float(f"{value:.4g}") for value in np.ravel(values))
@@ -123,7 +79,7 @@ def as_list(values: Any) -> list[Any]:
     return [values] if isinstance(values, str | Real) or callable(values) or not np.iterable(values) else list(values)
 
 
-def _grid(name: str, given: Any, count: int, least: Any, most: Any) -> list[Any]:
+def grid_values(name: str, given: Any, count: int, least: Any, most: Any) -> list[Any]:
     """The values that were `given` or, for a number of values or None, a logarithmic grid."""
     if is_default_range(given):
         count = count if given is None else _checks.integer(name, given, least=1)
