@@ -76,18 +76,15 @@ def cross_val_score(
     _check_scoring(estimator, scoring)
     if error_score != "raise" and not isinstance(error_score, float):
         _checks.number('error_score, unless it is "raise",', error_score)
-    jobs = _jobs(_splitter(estimator, y, cv), X, y, groups)
+    jobs = _jobs(model_selection.check_cv(cv, y, classifier=is_classifier(estimator)), X, y, groups)
     with _progress(verbose, len(jobs), "cross_val_score") as progress:
         scores = _shared_scores(_scored_study(estimator, X, y, params, n_jobs, scoring), jobs, scoring, progress)
-        if left := [number for number, score in enumerate(scores) if score is None]:
+        if left := [job for job in jobs if job not in scores]:
             # scikit-learn raises an error if every fit fails, so it also gets one that is known not to.
-            left += [number for number, score in enumerate(scores) if score is not None][:1]
-            splits = _Splits([jobs[number] for number in left], progress)
-            for number, score in zip(
-                left, model_selection.cross_val_score(estimator, X, y, cv=splits, **options), strict=True
-            ):
-                scores[number] = score
-    return np.array(scores)
+            left += [job for job in jobs if job in scores][:1]
+            values = model_selection.cross_val_score(estimator, X, y, cv=_Splits(left, progress), **options)
+            scores.update(zip(left, values, strict=True))
+    return np.array([scores[job] for job in jobs])
 
 
 def cross_val_predict(
@@ -128,7 +125,7 @@ def cross_val_predict(
     if _routes_metadata():
         return model_selection.cross_val_predict(estimator, X, y, groups=groups, cv=cv, verbose=verbose, **given)
     X, y, groups = indexable(X, y, groups)
-    jobs = _jobs(_splitter(estimator, y, cv), X, y, groups)
+    jobs = _jobs(model_selection.check_cv(cv, y, classifier=is_classifier(estimator)), X, y, groups)
     held_out = np.concatenate([job.test for job in jobs])
     if not np.array_equal(np.sort(held_out), jobs[0].order):
         raise ValueError("cross_val_predict only works for partitions: cv must hold out each row exactly once.")
@@ -140,17 +137,16 @@ def cross_val_predict(
         return [None] * batch.fits.count if predicted is None else batch.fits.split(predicted)
 
     with _progress(verbose, len(jobs), "cross_val_predict") as progress:
-        found: list[Any] = [None] * len(jobs)
-        if hasattr(estimator, method) and (study := Study.of(estimator, X, y, params or {}, n_jobs)):
-            found = study.run(jobs, predict_batch, progress)
-        left = [number for number, predicted in enumerate(found) if predicted is None]
-        calls = (delayed(_predict_alone)(estimator, X, y, jobs[number], params, predict) for number in left)
-        for number, predicted in zip(left, _in_order(calls, **options), strict=True):
-            found[number] = predicted
+        study = Study.of(estimator, X, y, params or {}, n_jobs) if hasattr(estimator, method) else None
+        found = study.run(jobs, predict_batch, progress) if study else {}
+        left = [job for job in jobs if job not in found]
+        calls = (delayed(_predict_alone)(estimator, X, y, job, params, predict) for job in left)
+        for job, predicted in zip(left, _in_order(calls, **options), strict=True):
+            found[job] = predicted
             progress.advance()
-    if any(predicted is None for predicted in found):
+    if any(predicted is None for predicted in found.values()):
         return model_selection.cross_val_predict(estimator, X, y, cv=_Splits(jobs, Progress()), **given)
-    return np.concatenate(found)[np.argsort(held_out)]
+    return np.concatenate([found[job] for job in jobs])[np.argsort(held_out)]
 
 
 def permutation_test_score(
@@ -205,7 +201,7 @@ def permutation_test_score(
     _check_scoring(estimator, scoring)
     if y is None:
         raise ValueError("permutation_test_score needs a y to shuffle.")
-    splitter = _splitter(estimator, y, cv)
+    splitter = model_selection.check_cv(cv, y, classifier=is_classifier(estimator))
     first = _jobs(splitter, X, y, groups)
     shuffles = _shuffles(len(first[0].order), groups, check_random_state(random_state))
     permutations = chain([first], (_jobs(splitter, X, y, groups, order) for order in islice(shuffles, count - 1)))
@@ -215,14 +211,13 @@ def permutation_test_score(
     n_at_once = chunk_rows(len(first) * n_rows, max(_MOST_INDICES, min(n_rows**2 // 8, 16 * _MOST_INDICES)))
     with _progress(verbose, count * len(first), "permutation_test_score") as progress:
         while some := list(islice(permutations, n_at_once)):
-            found = iter(_shared_scores(study, list(chain(*some)), scoring, progress))
-            scores = [{job: next(found) for job in jobs} for jobs in some]
-            left = [(own, jobs) for own in scores if (jobs := [job for job, score in own.items() if score is None])]
-            calls = (delayed(_score_alone)(estimator, X, y, jobs, options) for _, jobs in left)
-            for (own, jobs), values in zip(left, _in_order(calls, n_jobs=n_jobs), strict=True):
-                own.update(zip(jobs, values, strict=True))
+            scores = _shared_scores(study, list(chain(*some)), scoring, progress)
+            left = [own for jobs in some if (own := [job for job in jobs if job not in scores])]
+            calls = (delayed(_score_alone)(estimator, X, y, jobs, options) for jobs in left)
+            for jobs, values in zip(left, _in_order(calls, n_jobs=n_jobs), strict=True):
+                scores.update(zip(jobs, values, strict=True))
                 progress.advance(len(jobs))
-            means += [np.mean(list(own.values())) for own in scores]
+            means += [np.mean([scores[job] for job in jobs]) for jobs in some]
     score, null = means[0], np.array(means[1:])
     return score, null, (np.sum(null >= score) + 1.0) / count
 
@@ -240,10 +235,6 @@ def _check_scoring(estimator: Any, scoring: Any) -> None:
     if isinstance(scoring, list | tuple | set | dict):
         raise ValueError(f"scoring must be one name or one scorer; got {scoring!r}.")
     check_scoring(estimator, scoring)
-
-
-def _splitter(estimator: Any, y: Any, cv: Any) -> Any:
-    return model_selection.check_cv(cv, y, classifier=is_classifier(estimator))
 
 
 def _jobs(splitter: Any, X: Any, y: Any, groups: Any, order: Index | None = None) -> list[Job]:
@@ -273,12 +264,12 @@ def _scored_study(estimator: Any, X: Any, y: Any, params: Any, n_jobs: Any, scor
     return Study.of(estimator, X, y, params or {}, n_jobs) if is_shared else None
 
 
-def _shared_scores(study: Study | None, jobs: list[Job], scoring: Any, progress: Progress) -> list[Any]:
-    """None stands for a fit that is still to be made."""
+def _shared_scores(study: Study | None, jobs: list[Job], scoring: Any, progress: Progress) -> dict[Job, float]:
+    """It lacks the fits that are still to be made."""
     if study is None:
-        return [None] * len(jobs)
+        return {}
     found = study.run(jobs, lambda batch, ys: score_batch(scoring, batch, ys, [None] * len(ys)), progress)
-    return [scores and scores.get("score") for scores in found]
+    return {job: scores["score"] for job, scores in found.items() if "score" in scores}
 
 
 class _Splits:

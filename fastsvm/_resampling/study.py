@@ -39,6 +39,8 @@ _BLIND_STEPS = {
     impute.SimpleImputer,
 }
 
+_Measure = Callable[[Batched, list[Array]], Any]
+
 
 class Job:
     """One fit. Those of one permutation have the same object as their `order`, the row whose label each row gets."""
@@ -96,8 +98,8 @@ class Study:
         self._has_one_matrix = steps is None and not scales_gamma
         self._n_threads = threads_for_trials(self._targets, svm.n_jobs if n_jobs is None else n_jobs, svm._budget())
 
-    def run(self, jobs: list[Job], measure: Callable[[Batched, list[Array]], Any], progress: Progress) -> list[Any]:
-        """For each job, what `measure` makes of a batch and its held-out labels, or None if it must be fitted alone."""
+    def run(self, jobs: list[Job], measure: _Measure, progress: Progress) -> dict[Job, Any]:
+        """What `measure` makes of a batch and its held-out labels, for each job that need not be fitted alone."""
         by_split: dict[Any, list[Job]] = {}
         for job in jobs:
             by_split.setdefault((job.key, self._is_blind or id(job.order)), []).append(job)
@@ -120,8 +122,8 @@ class Study:
                 own_targets = targets[id(job.order)]
                 own_targets = own_targets if self._dataset else own_targets.take(np.concatenate(job.split))
                 trials.append(Trial(self._learner, split, own_targets, start=starts.get(job)))
-            results = dict(zip(ordered, runner.measure(trials, measure_batch), strict=True))
-        return [own[0].value if (own := results.get(job)) else None for job in jobs]
+            results = runner.measure(trials, measure_batch)
+        return {job: own[0].value for job, own in zip(ordered, results, strict=True) if own}
 
     def _n_neighbours(self, jobs: list[Job]) -> int:
         """How many folds should share a start, if any should. The root of their number costs the least in all."""
@@ -170,5 +172,5 @@ class Study:
 
 
 def _only_standardises(steps: Any, X: Any) -> bool:
-    is_scaler = steps is not None and len(steps) == 1 and type(steps[0]) is preprocessing.StandardScaler
+    is_scaler = len(steps) == 1 and type(steps[0]) is preprocessing.StandardScaler
     return bool(is_scaler and steps[0].with_mean is True and steps[0].with_std is True and not sp.issparse(X))
