@@ -24,17 +24,9 @@ from fastsvm._estimators.classifiers import SVC
 from fastsvm._estimators.kernel import KernelSVM
 from fastsvm._estimators.parameters import public_estimator, with_parameters
 from fastsvm._estimators.regressors import SVR, NuSVR, QuantileSVR
-from fastsvm._estimators.searched import PlainLearner, SearchData, form_of_rows, gammas_to_try, spread
+from fastsvm._estimators.searched import Cs_to_try, PlainLearner, SearchData, form_of_rows, gammas_to_try, spread
 from fastsvm._native.arrays import Array, Vector
-from fastsvm._search.candidates import (
-    Candidate,
-    as_list,
-    family_of,
-    grid_values,
-    is_default_range,
-    make_candidates,
-    rounded,
-)
+from fastsvm._search.candidates import Candidate, as_list, family_of, is_default_range, make_candidates, rounded
 from fastsvm._search.metrics import apply_scoring
 from fastsvm._search.pruning import Race, has_enough_rows, score_all
 from fastsvm._search.results import Outcome, in_order, tabulate, warn_if_on_edge, warn_of_missed_classes
@@ -151,8 +143,7 @@ class _Search(BaseEstimator):
             self.__dict__.update(data.with_preprocessor(_apart(others[0])[0]).features)
             prunes = self._prunes(has_enough_rows(data.targets.labels, self._plain is SVC))
             units, defaults = self._defaults_from(data.labels, data.weights)
-            Cs = grid_values("Cs", self.Cs, 8, units / 16, units * 1024)
-            grids = list(self._grids(data, kernels, Cs, [defaults | other for other in others]))
+            grids = list(self._grids(data, kernels, Cs_to_try(self.Cs, units), [defaults | other for other in others]))
             candidates = list(chain(*grids))
             self.n_splits_ = len(data.splits)
             with Progress(bool(self.verbose), len(candidates) * self.n_splits_, type(self).__name__, "fit") as progress:

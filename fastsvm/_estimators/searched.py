@@ -184,6 +184,11 @@ def form_of_rows(kernel: Any) -> int | None:
     return id(kernel) if _is_function(kernel) else None
 
 
+def Cs_to_try(given: Any, units: Vector) -> list[Any]:
+    """`units` multiplies the default Cs. If it has a value for each column of y, so has each C."""
+    return grid_values("Cs", given, 8, units / 16, units * 1024)
+
+
 def gammas_to_try(given: Any, kernel: Any, dataset: Dataset, weights: Vector) -> list[Any]:
     """There are none for a kernel that has no gamma, or for an object that keeps its own."""
     if not (kernel in KERNELS_WITH_GAMMA if isinstance(kernel, str) else given is not None and has_gamma(kernel)):

@@ -114,7 +114,7 @@ def warn_of_missed_classes(name: str, folds: Sequence[Discernment | None], held_
 
 
 def warn_if_on_edge(name: str, results: dict[str, Any], metric: str, best: int, axes: list[str]) -> None:
-    """The best candidate may lie beyond the default grid. `axes` are those of C and gamma whose range the search chose."""
+    """The best candidate may lie beyond the default grid. `axes` are C and gamma, if the search chose their range."""
     lattice = Lattice(results["params"])
     sentences = []
     splits = np.array(
