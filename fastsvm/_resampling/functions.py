@@ -264,7 +264,7 @@ def _scored_study(estimator: Any, X: Any, y: Any, params: Any, n_jobs: Any, scor
     return Study.of(estimator, X, y, params or {}, n_jobs) if is_shared else None
 
 
-def _shared_scores(study: Study | None, jobs: list[Job], scoring: Any, progress: Progress) -> dict[Job, float]:
+def _shared_scores(study: Study | None, jobs: list[Job], scoring: Any, progress: Progress) -> dict[Job, Any]:
     """It lacks the fits that are still to be made."""
     if study is None:
         return {}
