@@ -6,9 +6,8 @@ import scipy.sparse as sp
 
 from fastsvm._backends.cpu.backend import CPUBackend, CPULinearBackend
 from fastsvm._backends.cpu.dataset import HostDataset
-from fastsvm._backends.dask.backend import DaskBackend, DaskLinearBackend
+from fastsvm._backends.dask.backend import DaskBackend, DaskDesign, DaskLinearBackend
 from fastsvm._backends.dask.dataset import DaskDataset
-from fastsvm._backends.dask.design import DaskDesign
 from fastsvm._backends.dataset import Dataset
 from fastsvm._backends.gpu.backend import GPUBackend, GPULinearBackend
 from fastsvm._backends.gpu.dataset import GPUDataset

@@ -11,24 +11,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from fastsvm._costs import LONGEST_CHUNK_NS, SHORTEST_CHUNK_NS, RowCosts
-from fastsvm._linear import matrix, smoothing, symmetric
-from fastsvm._linear.matrix import Matrix
+from fastsvm._linear import matrix, smoothing
+from fastsvm._linear.matrix import LANES, Matrix
 from fastsvm._linear.objective import Loss
 from fastsvm._linear.smoothing import N_MEASURES, Smoothing
-from fastsvm._linear.symmetric import LANES
-from fastsvm._native.arrays import (
-    FLOAT32,
-    FLOAT64,
-    Array,
-    Data,
-    Dtype,
-    Index,
-    Vector,
-    aligned_empty,
-    arange,
-    is_native,
-    read_only,
-)
+from fastsvm._native.arrays import Array, Data, Dtype, Index, Vector, aligned_empty, arange, is_native, read_only
 from fastsvm._native.threads import ThreadPool
 
 _MOST_PARTS = 32  # partial sums, which are added in a fixed order so that the number of threads changes no bit
@@ -37,7 +24,7 @@ _CACHED_WEIGHTS = 1 << 15  # if all the problems have more than this together, a
 
 def exact_float(dtype: Dtype) -> Dtype:
     """The smaller of the two float types that holds these values."""
-    return FLOAT32 if np.can_cast(dtype, np.float32) else FLOAT64
+    return np.dtype(np.float32 if np.can_cast(dtype, np.float32) else np.float64)
 
 
 def readable(X: Data) -> Data:
@@ -72,15 +59,12 @@ class Design(ABC):
 
     @abstractmethod
     def outer_products(self, factors: Vector, columns: Index) -> Array:
-        """Z' diag(factors) Z for some `columns` of X and the intercept's, in the form that `symmetric` takes."""
-
-    @abstractmethod
-    def _squared_norms(self) -> Vector: ...
+        """Z' diag(factors) Z for some `columns` of X and the intercept's, as a padded upper triangle."""
 
     @cached_property
+    @abstractmethod
     def squared_norms(self) -> Vector:
         """Of the rows of X."""
-        return self._squared_norms()
 
     def evaluate(self, loss: Loss, state: Smoothing, slots: Index, W: Array, scores: Array) -> Array:
         """Return the totals of `smoothing.score_and_measure` over all the rows."""
@@ -127,8 +111,8 @@ class HostDesign(Design):
         add = matrix.add_weighted_squares if of_squares else matrix.add_weighted_rows
 
         def sum_one(k: int) -> None:
-            def task(some: slice, total: Vector) -> None:
-                add(self.matrix, self.rows[some], factors[k, some], total)
+            def task(start: int, stop: int, total: Vector) -> None:
+                add(self.matrix, self.rows[start:stop], factors[k, start:stop], total)
 
             out[k] = self._summed(task, (self.width + 1,), self.costs.row_ns)
 
@@ -136,24 +120,23 @@ class HostDesign(Design):
         return out
 
     def outer_products(self, factors: Vector, columns: Index) -> Array:
-        add: Callable[..., None] = symmetric.add_dense_outer_products
+        add: Callable[..., None] = matrix.add_dense_outer_products
         chosen = columns
         if self.is_sparse:
-            add = symmetric.add_sparse_outer_products
+            add = matrix.add_sparse_outer_products
             chosen = np.full(self.width + 1, -1, np.int64)
             chosen[np.append(columns, self.width)] = arange(len(columns) + 1)
 
-        def task(some: slice, total: Array) -> None:
-            add(self.matrix, self.rows[some], factors[some], chosen, total)
+        def task(start: int, stop: int, total: Array) -> None:
+            add(self.matrix, self.rows[start:stop], factors[start:stop], chosen, total)
 
-        return self._summed(task, (symmetric.padded_size(len(columns) + 1),) * 2, self.costs.outer_ns(len(columns)))
+        return self._summed(task, (matrix.padded_size(len(columns) + 1),) * 2, self.costs.outer_ns(len(columns)))
 
     def evaluate(self, loss: Loss, state: Smoothing, slots: Index, W: Array, scores: Array) -> Array:
         if self.is_sparse and len(W) > 2 and W.size > _CACHED_WEIGHTS:
             return super().evaluate(loss, state, slots, W, scores)
 
-        def task(some: slice, totals: Array) -> None:
-            start, stop = some.start, some.stop
+        def task(start: int, stop: int, totals: Array) -> None:
             smoothing.score_and_measure(self.matrix, self.rows, loss, state, slots, W, start, stop, scores, totals)
 
         return self._summed(task, (len(W), self.width + 1 + N_MEASURES), len(W) * self.costs.evaluation_ns)
@@ -172,7 +155,8 @@ class HostDesign(Design):
     def _by_columns(self) -> Data:
         return self.X.T.tocsr() if len(self.rows) == self.X.shape[0] else self.transposed()
 
-    def _squared_norms(self) -> Vector:
+    @cached_property
+    def squared_norms(self) -> Vector:
         out = np.empty(len(self.rows))
         self._split(lambda a, b: matrix.fill_squared_norms(self.matrix, self.rows[a:b], out[a:b]), 1)
         return out
@@ -183,8 +167,8 @@ class HostDesign(Design):
     def _split(self, task: Callable[[int, int], None], n_passes: int) -> None:
         self.pool.split(task, len(self.rows), n_passes * self.costs.row_ns)
 
-    def _summed(self, task: Callable[[slice, Array], None], shape: tuple[int, ...], row_ns: float) -> Array:
-        """The total that task(some rows, total) adds up over all the rows. Only the data decides how they are cut."""
+    def _summed(self, task: Callable[[int, int, Array], None], shape: tuple[int, ...], row_ns: float) -> Array:
+        """The total that task(start, stop, total) adds up over all the rows. Only the data decides how they are cut."""
         count = len(self.rows)
         worth = count * row_ns / (2 * SHORTEST_CHUNK_NS + 8 * math.prod(shape))
         n_parts = min(_MOST_PARTS, 1 << max(0, int(worth).bit_length() - 1))
@@ -195,7 +179,7 @@ class HostDesign(Design):
             start, stop = part * count // n_parts, (part + 1) * count // n_parts
             for first in range(start, stop, step):
                 self.pool.raise_if_failed()
-                task(slice(first, min(first + step, stop)), totals[part])
+                task(first, min(first + step, stop), totals[part])
 
         self.pool.run(sum_part, n_parts)
         return totals[0] if n_parts == 1 else totals.sum(axis=0)

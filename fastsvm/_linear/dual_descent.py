@@ -64,11 +64,10 @@ def _solve(design: HostDesign, loss: Loss, problem: int, tracker: Tracker, typic
         state.dual_sum[0] = w[-1]
         w[-1] = tracker.w[-1]
         scores = yield w
+    max_violation = tracker.stopping.max_violation
     spent_ns = 0.0
     while True:
-        total, row_gap, n_violators = _judge_all(
-            loss, problem, scores, duals, tracker.stopping.max_violation, state.slacks
-        )
+        total, row_gap, n_violators = _judge_all(loss, problem, scores, duals, max_violation, state.slacks)
         gradient = -np.append(w[:-1], state.dual_sum * tracker.penalty.has_intercept)
         gap = min(row_gap, tracker.record(w.copy(), gradient, total, row_gap, n_violators))
         is_hopeless = tracker.steps >= _TRIAL_ROUNDS and tracker.relative_gap > 0.9

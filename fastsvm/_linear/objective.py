@@ -30,18 +30,14 @@ class Loss(NamedTuple):
     epsilon: float
     is_squared: bool
 
-    def on_rows(self, rows: Index, factor: float = 1.0) -> "Loss":
-        return self._replace(labels=self.labels[rows], costs=factor * self.costs[rows])
-
     def of_problems(self, problems: Index) -> "Loss":
         return self._replace(positives=self.positives[problems], class_weights=self.class_weights[problems])
 
     def costs_of(self, problem: int, rows: Index | slice) -> Vector:
         if self.class_weights[problem] == 1:
             return self.costs[rows]
-        return self.costs[rows] * np.where(
-            self.labels[rows] == self.positives[problem], self.class_weights[problem], 1.0
-        )
+        is_positive = self.labels[rows] == self.positives[problem]
+        return self.costs[rows] * np.where(is_positive, self.class_weights[problem], 1.0)
 
     def feasible(self, problem: int, duals: Vector) -> Vector:
         """The nearest duals that this loss allows."""
@@ -113,11 +109,6 @@ class Penalty(NamedTuple):
         inverse = 1.0 if intercept_scaling is None else min(1 / intercept_scaling, 1e100)
         weights = np.append(np.ones(width), inverse if is_l1 else inverse**2)
         return cls(weights, is_l1, intercept_scaling is not None)
-
-    @property
-    def intercept_is_free(self) -> bool:
-        """Whether the intercept's penalty is nothing, or too little to tell anything about its optimum."""
-        return bool(self.weights[-1] < 1e-9)
 
     def value(self, w: Vector) -> float:
         return inner(self.weights, np.abs(w)) if self.is_l1 else inner(self.weights * w, w) / 2

@@ -1,7 +1,7 @@
 """The linear solvers' entry point, which chooses among them by modelled cost."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -29,10 +29,10 @@ class Start(NamedTuple):
     duals: Vector | None = None
 
 
-def problem_chunks(design: Design, n_problems: int) -> Iterator[Index]:
+def problem_chunks(design: Design, n_problems: int) -> list[Index]:
     """Groups of problems whose solvers fit in memory together."""
     size = 40 * len(design.rows) + 80 * design.width + 16 * min(design.width, 2048) ** 2 * (design.width <= 4096)
-    yield from np.array_split(arange(n_problems), min(n_problems, math.ceil(n_problems * size / _GROUP_BYTES)))
+    return np.array_split(arange(n_problems), min(n_problems, math.ceil(n_problems * size / _GROUP_BYTES)))
 
 
 def solve(
@@ -50,7 +50,7 @@ def solve(
     elif is_cold and stopping.max_steps > 0:
         _start_from_sample(design, loss, trackers)
     if left := [k for k, tracker in enumerate(trackers) if not (tracker.trace and tracker.should_stop())]:
-        run_newton(design, loss.of_problems(np.array(left)), [trackers[k] for k in left], _unit(loss))
+        run_newton(design, loss.of_problems(np.array(left)), [trackers[k] for k in left])
     return trackers
 
 
@@ -58,7 +58,8 @@ def _trackers(
     design: Design, loss: Loss, penalty: Penalty, stopping: Stopping, starts: Sequence[Start]
 ) -> list[Tracker]:
     edge = float(np.abs(loss.labels).max()) + loss.epsilon if loss.is_regression else 1.0
-    extent = Extent(math.sqrt(design.squared_norms.max()), edge) if penalty.intercept_is_free else None
+    intercept_is_free = penalty.weights[-1] < 1e-9  # so little penalty tells nothing about its optimum
+    extent = Extent(math.sqrt(design.squared_norms.max()), edge) if intercept_is_free else None
     negligible = (1e-15 * edge) ** (1 + loss.is_squared) * float(loss.costs.sum()) if loss.is_regression else 0.0
     is_cheap = len(design.rows) * design.costs.evaluation_ns < POLISHED_PASS_NS
     tolerance = min(stopping.tol, max(min(stopping.tol, 1.0) ** 4, 1e-14)) if is_cheap else stopping.tol
@@ -69,25 +70,19 @@ def _trackers(
     return trackers
 
 
-def _unit(loss: Loss) -> float:
-    """The size of a residual at w = 0."""
-    sample = loss.labels[spaced(len(loss.labels), 1000)]
-    return float(np.abs(sample).mean() or np.abs(loss.labels).max() or 1.0) if loss.is_regression else 1.0
-
-
 def _start_from_sample(design: Design, loss: Loss, trackers: list[Tracker]) -> None:
     """Move each tracker's w to a rough solution for an eighth of the rows, if there are many."""
     count = len(design.rows) // _SAMPLE_RATIO
     if count < max(_LEAST_SAMPLE, _ROWS_PER_FEATURE * design.width) or not isinstance(design, HostDesign):
         return
     rows = spaced(len(design.rows), count)
-    loss = loss.on_rows(rows, len(design.rows) / count)
+    loss = loss._replace(labels=loss.labels[rows], costs=len(design.rows) / count * loss.costs[rows])
     design = design.subset(rows)
     # The sample's optimum is itself about width / count from the true one, so a closer solution would be wasted.
     stopping = Stopping(design.width / count, max_steps=30, deadline=trackers[0].stopping.deadline)
     rough = _trackers(design, loss, trackers[0].penalty, stopping, [Start(tracker.w) for tracker in trackers])
     _start_from_sample(design, loss, rough)
-    run_newton(design, loss, rough, _unit(loss), is_rough=True)
+    run_newton(design, loss, rough, is_rough=True)
     for tracker, solved in zip(trackers, rough, strict=True):
         tracker.w = solved.w
         tracker.sigma = solved.sigma

@@ -19,8 +19,6 @@ _TINY_GAP, _PATIENCE = 1e-11, 40  # a gap below the first that has not halved in
 
 @dataclass(frozen=True)
 class Stopping:
-    """When to stop."""
-
     tol: float  # the duality gap, as a share of the objective, at which a problem has converged
     max_steps: float = math.inf
     deadline: float = math.inf  # by time.perf_counter

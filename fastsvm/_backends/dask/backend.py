@@ -1,5 +1,7 @@
 """The Dask back ends. The workers compute each product for their own rows, and the client computes the blocks."""
 
+from functools import cached_property
+
 import numpy as np
 
 from fastsvm._backends.builtin import BuiltInBackend, LinearBackend
@@ -7,10 +9,12 @@ from fastsvm._backends.cpu.backend import CPUBackend, CPULinearBackend
 from fastsvm._backends.dask import tasks
 from fastsvm._backends.dask.dataset import DaskDataset
 from fastsvm._backends.dataset import Prepared
-from fastsvm._costs import DASK_CALL_NS, DaskLinearCosts, GramCosts
+from fastsvm._costs import DASK_CALL_NS, DaskLinearCosts, GramCosts, RowCosts
 from fastsvm._gram.budget import MemoryBudget
 from fastsvm._gram.lru import LRUIndex
 from fastsvm._gram.seam import Filling, Gram
+from fastsvm._linear.design import Design
+from fastsvm._linear.matrix import padded_size
 from fastsvm._native.arrays import BATCH, FLOAT32, FLOAT64, Array, Dtype, Index, Vector, arange
 from fastsvm._native.threads import ThreadPool
 from fastsvm._tiles.evaluator import Evaluator
@@ -96,3 +100,29 @@ class _DaskGram(Gram):
 
     def _large_subset(self, rows: Index) -> Gram:
         return self._backend.subset_gram(self.indices[rows], self.dtype)
+
+
+class DaskDesign(Design):
+    """The rows of a linear problem, left on the workers. Only weights, scores and sums travel."""
+
+    def __init__(self, dataset: DaskDataset, pool: ThreadPool) -> None:
+        count, width = dataset.shape
+        super().__init__(arange(count), width, RowCosts(width, is_sparse=False, request_ns=2 * DASK_CALL_NS), pool)
+        self._dataset = dataset
+
+    def scores(self, W: Array) -> Array:
+        if not len(self.rows):
+            return np.zeros((len(W), 0))
+        return np.ascontiguousarray(self._dataset.map_rows(tasks.linear_scores, self.rows, W, pool=self.pool).T)
+
+    def sums(self, factors: Array, of_squares: bool = False) -> Array:
+        pieces = self._dataset.on_chunks(tasks.linear_sums, self.rows, of_squares, values=factors.T, pool=self.pool)
+        return sum(pieces, np.zeros((len(factors), self.width + 1)))
+
+    def outer_products(self, factors: Vector, columns: Index) -> Array:
+        pieces = self._dataset.on_chunks(tasks.outer_products, self.rows, columns, values=factors, pool=self.pool)
+        return sum(pieces, np.zeros((padded_size(len(columns) + 1),) * 2))
+
+    @cached_property
+    def squared_norms(self) -> Vector:
+        return self._dataset.map_rows(tasks.dense_squares, self.rows, np.zeros(self.width), pool=self.pool)
