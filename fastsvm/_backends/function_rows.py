@@ -106,9 +106,8 @@ def _overflows(function: Callable[..., Data], rows: Data) -> bool:
         given, exact = (np.asarray(to_dense(function(each, each)), np.float64) for each in (rows, _floats(rows)))
         if abs(_floats(numbers)).max() > _EXACT_INTEGER or np.allclose(exact, given, rtol=1e-4, atol=0):
             return False
-        if (
-            numbers.dtype == np.int64 or np.abs(exact).max() > _EXACT_INTEGER
-        ):  # a high power leaves an indefinite matrix
+        if numbers.dtype == np.int64 or np.abs(exact).max() > _EXACT_INTEGER:
+            # A high power leaves an indefinite matrix.
             return abs(numbers).max() > 2**20 or np.linalg.eigvalsh(np.nan_to_num(given))[0] < -1e-9 * abs(given).max()
         # A function that reads the bytes of its rows differs on floats too, but it also differs on wider integers.
         wider = rows.astype(np.int64)

@@ -181,9 +181,9 @@ def test_every_thread_takes_on_the_callers_device_and_stream(monkeypatch, model)
         def prepare_thread(self):
             prepared.add(threading.get_ident())
 
-        def put(self, array, dtype=None):
+        def put(self, array):
             working.add(threading.get_ident())
-            return super().put(array, dtype)
+            return super().put(array)
 
     monkeypatch.setattr(device, "open_gpu", WatchedGPU)
     model.set_params(device="cuda", n_jobs=3).fit(*task("SVC", 2600, n_classes=4))

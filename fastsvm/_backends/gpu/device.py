@@ -18,8 +18,8 @@ class GPU(ABC):
     device: Any
     true_float32 = True  # false if float32 products would be rounded to TF32
 
-    def put(self, array: Data, dtype: Any = None) -> Data:
-        return self.xp.asarray(array, dtype=dtype, device=self.device)
+    def put(self, array: Data) -> Data:
+        return self.xp.asarray(array, device=self.device)
 
     @abstractmethod
     def get(self, array: Data) -> Array: ...
