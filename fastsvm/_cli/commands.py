@@ -19,8 +19,8 @@ from fastsvm._cli.arguments import TYPES, UsageError
 from fastsvm._estimators.inputs import output_targets
 from fastsvm._tiles.kernel_spec import KERNELS
 from fastsvm.io._assembly import plain_estimator
-from fastsvm.io._atomic import atomic_write
-from fastsvm.io._multilabel import label_words
+from fastsvm.io._data import label_words
+from fastsvm.io._files import atomic_write
 from fastsvm.io._scaling import RangeScaler, split_scaler, with_scaler
 
 _SEARCHES = {"c-svc": fastsvm.SVCCV, "epsilon-svr": fastsvm.SVRCV}

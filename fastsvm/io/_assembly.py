@@ -22,23 +22,8 @@ from fastsvm._model.pairs import class_pairs
 from fastsvm._native.arrays import Data, Vector, arange
 from fastsvm.io._scaling import RangeScaler
 
-ESTIMATORS: dict[str, Any] = {
-    kind.__name__: kind
-    for kind in (
-        SVC,
-        NuSVC,
-        OneClassSVM,
-        SVR,
-        NuSVR,
-        QuantileSVR,
-        LinearSVC,
-        LinearSVR,
-        LocalSVC,
-        LocalSVR,
-        SVCCV,
-        SVRCV,
-    )
-}
+_CLASSES = SVC, NuSVC, OneClassSVM, SVR, NuSVR, QuantileSVR, LinearSVC, LinearSVR, LocalSVC, LocalSVR, SVCCV, SVRCV
+ESTIMATORS: dict[str, Any] = {kind.__name__: kind for kind in _CLASSES}
 
 
 def fitted_attributes(model: BaseEstimator) -> dict[str, Any]:
@@ -99,6 +84,10 @@ def class_name(estimator: BaseSVM) -> str:
             "fastsvm.save or pickle."
         )
     return next(name for name, kind in ESTIMATORS.items() if isinstance(estimator, kind))
+
+
+def is_calibrated(estimator: Any) -> bool:
+    return len(getattr(estimator, "probA_", ())) > 0 and _checks.wants_probabilities(estimator)
 
 
 def exported_intercepts(model: Model[KernelExpansion]) -> Vector:

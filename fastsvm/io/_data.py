@@ -1,4 +1,4 @@
-"""Reading and writing rows in LIBSVM's text format."""
+"""Reading and writing rows in LIBSVM's text format, with one label each or a set of them."""
 
 import os
 import re
@@ -16,17 +16,16 @@ from fastsvm import _checks
 from fastsvm._estimators.inputs import has_many_columns
 from fastsvm._native.arrays import Array, Data, Index, arange, chunks, mean_width
 from fastsvm._native.caller import depth_of_caller
-from fastsvm.io._atomic import FilePath
-from fastsvm.io._data_faults import FORM, fault
-from fastsvm.io._data_scan import scan
-from fastsvm.io._multilabel import LabelSets, label_words
-from fastsvm.io._text import LineError, read_text, write_text
+from fastsvm.io._data_scan import COUNTS, FORM, fault, scan
+from fastsvm.io._files import FilePath, LineError, read_text, write_text
 
 Pair: TypeAlias = tuple[sp.csr_matrix, Data]
 
 _VALUES_PER_WRITE = 1 << 16
 _FIRST_WORD = re.compile(r"^[ \t]*([^\s#]+)", re.MULTILINE)
 _START_OF_ROW = re.compile(r"^(?![ \t]*#|\Z)", re.MULTILINE)
+_LABELS = re.compile(r"[ \t]*(?:([^ \t:#,]+(?:,[ \t]*[^ \t:#,]+)*)(?=[ \t#]|$)(?![ \t]*:))?")
+_LABEL = re.compile(r"[ \t]*\+?(\d{1,9})(?:\.0*)?", re.ASCII)
 
 
 @overload
@@ -84,6 +83,44 @@ def load_libsvm_data(
     return list(zip(matrices(tables, n_features, zero_based), targets(tables), strict=True))
 
 
+class LabelSets:
+    """The labels of a multilabel file: each row begins with none, one or several whole numbers, as in `0,2 1:0.5`."""
+
+    def __init__(self) -> None:
+        self.counts: tuple[int, ...] = ()  # of rows, features and labels, if a first line gave them
+        self._labels = array("q")
+        self._starts = array("q", [0])
+
+    def take_from(self, text: str, first_line: int) -> str:
+        """The same lines with the one label 0 in place of each set, as the scanner reads them."""
+        lines = text.split("\n")
+        for number, line in enumerate(lines):
+            if not line.partition("#")[0].strip(" \t"):
+                continue
+            if len(self._starts) == 1 and not self.counts and (counts := COUNTS.fullmatch(line)):
+                self.counts = tuple(map(int, counts.groups()))
+                lines[number] = ""
+                continue
+            found: Any = _LABELS.match(line)
+            labels = list(map(_LABEL.fullmatch, found[1].split(","))) if found[1] else []
+            if not all(labels):
+                cause = f"the labels {found[1][:40]!r} must be whole numbers from 0 on, with commas between them."
+                raise LineError(first_line + number, cause)
+            self._labels.extend(sorted({int(label[1]) for label in labels if label}))
+            self._starts.append(len(self._labels))
+            lines[number] = f"0 {line[found.end() :]}"
+        return "\n".join(lines)
+
+    @property
+    def width(self) -> int:
+        return max(max(self._labels, default=-1) + 1, self.counts[2] if self.counts else 0)
+
+    def matrix(self, width: int) -> sp.csr_matrix:
+        """Indicators, with label j in column j."""
+        ones = np.ones(len(self._labels), np.int64)
+        return sp.csr_matrix((ones, self._labels, self._starts), (len(self._starts) - 1, width))
+
+
 class Table:
     """A file's rows, with their indices as written. Its arrays grow in place, so that they are never held twice."""
 
@@ -134,8 +171,9 @@ def read_table(path: FilePath, needs_labels: bool = True, multilabel: bool = Fal
             text = text if table.has_labels else _START_OF_ROW.sub("0 ", text)
             text = text if table.sets is None else table.sets.take_from(text, line)
             table.add(text, line + arange(text.count("\n") + 1))
-        if table.sets is not None:
-            table.sets.check_counts()
+        if table.sets and table.sets.counts and table.sets.counts[0] != len(table.labels):
+            counted, found = table.sets.counts[0], len(table.labels)
+            raise ValueError(f"its first line counts {counted:,} rows, but it has {found:,}. Is it cut short?")
     if not table.labels:
         raise ValueError(f"{table.name} holds no rows: it is empty, or has only comments and blank lines.")
     if not table.has_labels:  # blank lines have been read as empty rows; those that end the file are harmless
@@ -164,12 +202,9 @@ def matrices(tables: list[Table], n_features: int | None, zero_based: bool | str
     base = int(not (zero_at if zero_based == "auto" else zero_based))
     greatest = [int(np.max(table.indices, initial=base)) for table in tables]
     counted = [table.sets.counts[1] for table in tables if table.sets and table.sets.counts]
-    n_features = max(counted) if n_features is None and counted else n_features
-    width = (
-        max(greatest, default=base) + 1 - base
-        if n_features is None
-        else _checks.integer("n_features", n_features, least=1)
-    )
+    if n_features is None:
+        n_features = max(counted) if counted else max(greatest, default=base) + 1 - base
+    width = _checks.integer("n_features", n_features, least=1)
     for table, index in zip(tables, greatest, strict=True):
         if index - base >= width:
             raise ValueError(
@@ -252,3 +287,10 @@ def format_rows(leading: Array, X: Data, base: int) -> Iterator[str]:
 
 def _is_used(X: Data, column: int) -> bool:
     return bool((X.data[X.indices == column] if sp.issparse(X) else X[:, column]).any())
+
+
+def label_words(Y: Data) -> list[str]:
+    """The labels of each row of an indicator matrix, as a file has them."""
+    Y = sp.csr_array(Y != 0).sorted_indices()
+    words = list(map(str, Y.indices.tolist()))
+    return [",".join(words[start:stop]) for start, stop in pairwise(Y.indptr.tolist())]

@@ -1,5 +1,10 @@
-"""Models in LIBSVM's format, to and from estimators."""
+"""Models in LIBSVM's format, to and from estimators. A file has header lines, and then one for each support vector."""
 
+import math
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
 from numbers import Real
 from typing import Any
 
@@ -8,17 +13,21 @@ import numpy as np
 from fastsvm import _checks
 from fastsvm._model import pairs
 from fastsvm._model.classes import Classes
-from fastsvm._native.arrays import Array, Data, Index, arange, to_dense
-from fastsvm.io._assembly import assemble, class_name, exported_intercepts, plain_estimator
-from fastsvm.io._atomic import FilePath
-from fastsvm.io._data import Table, matrices
-from fastsvm.io._libsvm_syntax import Header, format_model, numbered_lines, read_body
-from fastsvm.io._text import LineError, naming, read_text, write_text
+from fastsvm._native.arrays import Array, Data, Index, Vector, arange, to_dense
+from fastsvm.io._assembly import assemble, class_name, exported_intercepts, is_calibrated, plain_estimator
+from fastsvm.io._data import Table, format_rows, matrices
+from fastsvm.io._data_scan import binary_fault
+from fastsvm.io._files import FilePath, LineError, naming, read_text, write_text
 
 _ESTIMATORS = {"c_svc": "SVC", "nu_svc": "NuSVC", "one_class": "OneClassSVM", "epsilon_svr": "SVR", "nu_svr": "NuSVR"}
 _KERNELS = {"linear": "linear", "polynomial": "poly", "rbf": "rbf", "sigmoid": "sigmoid", "precomputed": "precomputed"}
 _KERNEL_KEYS = {"poly": ("degree", "gamma", "coef0"), "rbf": ("gamma",), "sigmoid": ("gamma", "coef0")}
 _TOLERANCE = 1e-3  # LIBSVM's default; its file does not say
+# In the order in which LIBSVM writes them.
+_HEADER_KEYS = """svm_type kernel_type degree gamma coef0 nr_class total_sv rho label probA probB prob_density_marks
+nr_sv""".split()  # noqa: SIM905
+_LINES_PER_SCAN = 1024
+_EXPECTED = "A model starts with svm_type. Read data with load_libsvm_data, and fastsvm's own format with fastsvm.load."
 
 
 def load_libsvm_model(path: FilePath, *, n_features: int | None = None, zero_based: bool | str = "auto") -> Any:
@@ -48,9 +57,10 @@ def load_libsvm_model(path: FilePath, *, n_features: int | None = None, zero_bas
     """
     table = Table(path)
     with read_text(path) as runs:
-        lines = numbered_lines(runs)
-        header = Header(lines)
-        coef = read_body(lines, _class_count(header) - 1, table)
+        numbered = (pair for first, run in runs for pair in enumerate(run.split("\n"), first))
+        lines = ((number, text) for number, line in numbered if (text := line.partition("#")[0].strip()))
+        header = _Header(lines)
+        coef = _read_body(lines, _class_count(header) - 1, table)
         is_precomputed = header.choice("kernel_type", _KERNELS) == "precomputed"
     [vectors] = matrices([table], n_features, is_precomputed or zero_based)
     with naming(path):
@@ -100,14 +110,57 @@ def save_libsvm_model(model: Any, path: FilePath, *, zero_based: bool | str = "a
         labels = _integer_labels(classes, estimator.break_ties)
         sign = 1.0 if classes.pairwise else -1.0
         header |= {"nr_class": len(labels), "label": labels, "nr_sv": estimator.n_support_, "rho": sign * rho}
-        if _checks.wants_probabilities(estimator) and len(classes.A):
+        if is_calibrated(estimator):
             header |= {"probA": classes.A, "probB": classes.B}
         header, coef, moved = _reorder(header, sign * coef, classes.file_order)
         vectors = vectors[moved]
-    write_text(path, format_model(header, coef, vectors, base))
+    write_text(path, _format_model(header, coef, vectors, base))
 
 
-def _class_count(header: Header) -> int:
+class _Header(dict[str, tuple[int, list[str]]]):
+    """The number of each key's line, and the words after the key. It reads `lines` up to and including "SV"."""
+
+    def __init__(self, lines: Iterator[tuple[int, str]]) -> None:
+        for number, line in lines:
+            key, *words = line.split()
+            if line == "SV":
+                return
+            if key not in _HEADER_KEYS:
+                cause = binary_fault(line) or f"{key[:40]!r} is not in a LIBSVM model's header."
+                raise LineError(number, cause if self else f"{cause} {_EXPECTED}")
+            if key in self:
+                raise LineError(number, f"{key} appears twice.")
+            self[key] = number, words
+        raise ValueError("there is no line 'SV', so the file is empty or cut short.")
+
+    def error(self, key: str, cause: str) -> LineError:
+        return LineError(self[key][0], f"{key} {cause}.")
+
+    def words(self, key: str, count: int | None) -> list[str]:
+        if key not in self:
+            raise ValueError(f"the header has no {key} line.")
+        words = self[key][1]
+        if count not in (None, len(words)):
+            raise self.error(key, f"has {len(words)} values, where this model needs {count}")
+        return words
+
+    def choice(self, key: str, options: dict[str, str]) -> str:
+        (word,) = self.words(key, 1)
+        if word not in options:
+            raise self.error(key, f"must be one of {', '.join(options)}; got {word[:40]!r}")
+        return options[word]
+
+    def numbers(self, key: str, count: int | None) -> Vector:
+        return np.array([_number(self[key][0], key, word) for word in self.words(key, count)])
+
+    def integers(self, key: str, count: int, least: int = -(2**31)) -> Index:
+        values = self.numbers(key, count)
+        if (wrong := (values != np.rint(values)) | (values < least) | (values >= 2**31)).any():
+            raise self.error(key, f"must be whole, and from {least} to {2**31 - 1}; got {values[wrong][0]:g}")
+        return values.astype(np.int64)
+
+
+def _class_count(header: _Header) -> int:
     count = int(header.integers("nr_class", 1, least=1)[0])
     if count == 1 and header.integers("total_sv", 1, least=0)[0]:
         raise header.error("nr_class", "is 1, but a model of one label has no support vectors")
@@ -116,7 +169,7 @@ def _class_count(header: Header) -> int:
     return count
 
 
-def _import(header: Header, coef: Array, rows: dict[str, Any]) -> Any:
+def _import(header: _Header, coef: Array, rows: dict[str, Any]) -> Any:
     """`rows` has the fitted attributes that describe the support vectors, in the file's order."""
     estimator = header.choice("svm_type", _ESTIMATORS)
     kernel = header.choice("kernel_type", _KERNELS)
@@ -153,7 +206,7 @@ def _import(header: Header, coef: Array, rows: dict[str, Any]) -> Any:
     return assemble(estimator, parameters, fitted, details)
 
 
-def _class_fields(header: Header, classes: int, count: int) -> dict[str, Any]:
+def _class_fields(header: _Header, classes: int, count: int) -> dict[str, Any]:
     if len(set(labels := header.integers("label", classes))) < classes:
         raise header.error("label", "names a class twice")
     if (sizes := header.integers("nr_sv", classes, least=0)).sum() != count:
@@ -196,12 +249,8 @@ def _training_rows(X: Data, table: Table, n_features: int | None) -> dict[str, A
         raise LineError(table.lines[wrong.argmax()], cause)
     width = int(n_features or serials.max(initial=1))
     support = serials.astype(np.int32) - 1
-    return {
-        "support_": support,
-        "support_vectors_": np.empty((0, 0)),
-        "shape_fit_": (width,) * 2,
-        "n_features_in_": width,
-    }
+    vectors = np.empty((0, 0))
+    return {"support_": support, "support_vectors_": vectors, "shape_fit_": (width, width), "n_features_in_": width}
 
 
 def _kernel_header(estimator: str, kernel: Any) -> dict[str, Any]:
@@ -232,3 +281,36 @@ def _integer_labels(classes: Classes, break_ties: bool) -> Index:
                 "LabelEncoder does, or use fastsvm.save."
             )
     return labels.astype(np.int64)
+
+
+def _read_body(lines: Iterator[tuple[int, str]], coefficients: int, vectors: Table) -> Array:
+    """Add the support vectors to `vectors`, and return their coefficients with shape (coefficients, vectors)."""
+    coef = []
+    while some := dict(islice(lines, _LINES_PER_SCAN)):
+        rows = []
+        for number, line in some.items():
+            words = line.split(maxsplit=coefficients)
+            pairs = words.pop() if len(words) > coefficients else ""
+            if len(words) < coefficients or ":" in "".join(words) or not re.match(r"$|[^\s:]*\s*:", pairs):
+                raise LineError(number, f"expected {coefficients} coefficient(s) and then index:value pairs.")
+            coef.append(np.array([_number(number, "a support vector", word) for word in words]))
+            rows.append(f"0 {pairs}")  # with a label, it is a line of data
+        vectors.add("\n".join(rows), np.array(list(some)))
+    return np.reshape(coef, (len(coef), coefficients)).T.copy()
+
+
+def _number(line: int, what: str, word: str) -> float:
+    with suppress(ValueError):
+        if "_" not in word and math.isfinite(value := float(word)):
+            return value
+    hint = " Write decimals with a point." if "," in word else ""
+    raise LineError(line, f"{what} has {word[:40]!r}, which is not a finite number.{hint}")
+
+
+def _format_model(header: dict[str, Any], coef: Array, vectors: Any, base: int) -> Iterator[str]:
+    for key in _HEADER_KEYS:
+        if key in header:
+            yield " ".join([key, *map(str, np.ravel(header[key]).tolist())]) + "\n"
+    yield "SV\n"
+    for lines in format_rows(coef.T, vectors, base):
+        yield lines.replace("\n", " \n")  # as LIBSVM ends them

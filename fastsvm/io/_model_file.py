@@ -8,11 +8,10 @@ from fastsvm import _checks
 from fastsvm._model.plain import LOCAL_DETAILS
 from fastsvm._native.arrays import Array
 from fastsvm._tiles.kernel_spec import COMBINATION_NAME, KERNEL_NAMES
-from fastsvm.io import _container
 from fastsvm.io._assembly import ESTIMATORS, assemble, assemble_scaler, assemble_search, fitted_attributes
-from fastsvm.io._atomic import FilePath
+from fastsvm.io._container import Decoder, Encoder, read, write
+from fastsvm.io._files import FilePath
 from fastsvm.io._scaling import split_scaler, with_scaler
-from fastsvm.io._values import Decoder, Encoder
 
 # What building a model raises when a header has the wrong structure.
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError)
@@ -44,7 +43,7 @@ def save(model: Any, path: FilePath) -> None:
             "first put them back with set_params.",
             stacklevel=2,
         )
-    _container.write(path, header, encoder.arrays)
+    write(path, header, encoder.arrays)
 
 
 def load(path: FilePath) -> Any:
@@ -65,7 +64,7 @@ def load(path: FilePath) -> Any:
         If the file is damaged, is of a newer version, or is not a model file.
     """
     try:
-        return _rebuild(*_container.read(path))
+        return _rebuild(*read(path))
     except ValueError as error:
         raise ValueError(f"Cannot load {os.fspath(path)}: {str(error).rstrip('.')}.") from error
     except _MALFORMED as error:

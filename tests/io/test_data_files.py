@@ -26,10 +26,9 @@ from numpy.testing import assert_array_equal
 from sklearn.datasets import load_svmlight_file
 from sklearn.svm import SVC
 
-from fastsvm.io import _text, load_libsvm_data, load_libsvm_model, save_libsvm_data
-from fastsvm.io._atomic import atomic_write
-from fastsvm.io._data_faults import fault
-from fastsvm.io._data_scan import scan
+from fastsvm.io import _files, load_libsvm_data, load_libsvm_model, save_libsvm_data
+from fastsvm.io._data_scan import fault, scan
+from fastsvm.io._files import atomic_write
 
 zstd = importlib.import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
 fuzz = settings(deadline=None, derandomize=True, database=None, max_examples=150)
@@ -135,7 +134,7 @@ def test_a_bad_line_is_named_with_its_cause(write, line, cause):
 
 
 def test_lines_are_counted_across_chunks(write, monkeypatch):
-    monkeypatch.setattr(_text, "_CHUNK_BYTES", 7)
+    monkeypatch.setattr(_files, "_CHUNK_BYTES", 7)
     text = ("# a comment\n\n" + CLEAN).replace("\n", "\r\n") * 25
     assert_array_equal(load_libsvm_data(write(text))[0].toarray(), [[0.5, 0, -2], [0, 0.001, 0]] * 25)
     with pytest.raises(ValueError, match="line 101: index 2 appears twice"):
@@ -171,7 +170,7 @@ def test_a_damaged_archive_is_refused_or_read_rightly(write, kind):
 @pytest.mark.parametrize("chunk_bytes", [7, 1 << 18])
 @pytest.mark.parametrize("kind", PACKED)
 def test_an_archive_of_several_streams_gives_all_its_rows_or_is_refused(write, kind, chunk_bytes, monkeypatch):
-    monkeypatch.setattr(_text, "_CHUNK_BYTES", chunk_bytes)
+    monkeypatch.setattr(_files, "_CHUNK_BYTES", chunk_bytes)
     one = PACKED[kind]
     for padding in [b""] if kind == "Zstandard" else [b"", bytes(4), bytes(512)]:
         assert len(load_libsvm_data(write((one + padding) * 3))[1]) == 6
@@ -424,6 +423,6 @@ def test_a_file_with_no_lines_is_refused_at_its_start(reader, filling, tmp_path)
 def test_a_line_may_be_long_but_has_a_limit(write, monkeypatch):
     path = write(CLEAN + "1 " + " ".join(f"{index}:1" for index in range(1, 100_001)))
     assert load_libsvm_data(path)[0].sum(axis=1)[2] == 100_000
-    monkeypatch.setattr(_text, "LONGEST_LINE", 600_000)
+    monkeypatch.setattr(_files, "LONGEST_LINE", 600_000)
     with pytest.raises(ValueError, match=r"line 3: .*limit of 600,000 characters"):
         load_libsvm_data(path)

@@ -23,8 +23,7 @@ from sklearn.preprocessing import StandardScaler
 
 import fastsvm
 from fastsvm import SVC, SVCCV, SVR, SVRCV, NuSVC, NuSVR, OneClassSVM, kernels
-from fastsvm.io._container import NEWEST_VERSION
-from fastsvm.io._values import _KERNELS, _SPLITTERS
+from fastsvm.io._container import _KERNELS, _SPLITTERS, NEWEST_VERSION
 
 X, y = (part[::3] for part in load_iris(return_X_y=True))
 FIXTURES = sorted((Path(__file__).parents[1] / "fixtures").glob("version-*/*.fastsvm"))

@@ -9,8 +9,8 @@ from fastsvm._model.classes import Classes, Indicators
 from fastsvm._model.pairs import class_pairs
 from fastsvm._model.probabilities import LEAST_PAIR_PROBABILITY
 from fastsvm._native.arrays import Vector, arange
+from fastsvm.io._assembly import is_calibrated
 from fastsvm.io._export.onnx_graph import Graph
-from fastsvm.io._export.sklearn_svm import is_calibrated
 
 
 def methods(g: Graph, svm: Any, scores: str) -> dict[str, str]:

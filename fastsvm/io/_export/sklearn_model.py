@@ -19,15 +19,8 @@ from fastsvm import _checks
 from fastsvm._backends.function_rows import take_rows
 from fastsvm._native.arrays import Array, arange, to_dense
 from fastsvm._native.caller import depth_of_caller
-from fastsvm.io._assembly import class_name
-from fastsvm.io._export.sklearn_svm import (
-    converted,
-    is_calibrated,
-    kernel_parameters,
-    probes,
-    scores_by_class,
-    with_inputs,
-)
+from fastsvm.io._assembly import class_name, is_calibrated
+from fastsvm.io._export.sklearn_svm import converted, kernel_parameters, probes, scores_by_class, with_inputs
 from fastsvm.kernels import _Kernel
 
 # For these values of parameters, scikit-learn keeps its own defaults.

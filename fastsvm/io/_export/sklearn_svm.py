@@ -14,11 +14,10 @@ from sklearn.metrics.pairwise import chi2_kernel, laplacian_kernel
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.preprocessing import LabelBinarizer
 
-from fastsvm import _checks
 from fastsvm._backends.function_rows import take_rows
 from fastsvm._native.arrays import Array, Data, Index, Vector, arange, spaced, to_dense
 from fastsvm._tiles.kernel_spec import KernelSpec
-from fastsvm.io._assembly import class_name, exported_intercepts
+from fastsvm.io._assembly import class_name, exported_intercepts, is_calibrated
 
 _SHARED_PARAMETERS = ("C", "nu", "epsilon", "tol", "shrinking", "max_iter", "random_state")
 _SHARED_UNLESS_ONE_VS_REST = ("class_weight", "decision_function_shape", "break_ties")
@@ -53,10 +52,6 @@ def converted(estimator: Any) -> Any:
         _fill(result, estimator, everyone, to_dense(estimator.dual_coef_), exported_intercepts(fitted))
     _compare(estimator, result)
     return result
-
-
-def is_calibrated(estimator: Any) -> bool:
-    return len(getattr(estimator, "probA_", ())) > 0 and _checks.wants_probabilities(estimator)
 
 
 def scores_by_class(estimator: Any) -> OneVsRestClassifier:

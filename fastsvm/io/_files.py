@@ -1,18 +1,21 @@
-"""Text files, compressed or not, as runs of whole lines.
+"""Opening files. Text is read as runs of whole lines, compressed or not, and a failed write leaves what was there.
 
 xopen, lzma and bz2 are imported only where they are used, because some builds of Python lack the last two.
 """
 
+import errno
 import io
 import os
+import secrets
+import shutil
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from functools import partial
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeAlias
 
 import webencodings
 
-from fastsvm.io._atomic import FilePath, atomic_write
+FilePath: TypeAlias = str | os.PathLike[str]
 
 LONGEST_LINE = 100_000_000  # characters, which is several million index:value pairs
 _CHUNK_BYTES = 1 << 18
@@ -113,3 +116,35 @@ def write_text(path: FilePath, pieces: Iterable[str]) -> None:
             stream = xopen(file, "wb", compresslevel=6, threads=0, format=suffix[1:])
         with stream as target:
             target.writelines(piece.encode() for piece in pieces)
+
+
+@contextmanager
+def atomic_write(path: FilePath) -> Iterator[BinaryIO]:
+    """A binary file that takes the place of `path` only if the block ends without an error.
+
+    As with `open`, a link is followed, and an existing file keeps its permissions or is refused if read-only.
+    """
+    path = os.fspath(path)
+    if not os.path.basename(path) or (os.path.exists(path) and not os.path.isfile(path)):
+        with open(path, "wb") as stream:  # a pipe or a device cannot be replaced; a folder raises
+            yield stream
+        return
+    target = os.path.realpath(path)
+    if os.path.exists(target) and not os.access(target, os.W_OK):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
+    temporary = os.path.join(os.path.dirname(target), f".fastsvm-{secrets.token_hex(8)}.tmp")
+    try:
+        with open(temporary, "xb") as file:
+            with suppress(OSError):  # a new file, or a file system without permissions
+                shutil.copymode(target, temporary)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(temporary, target)
+    except OSError as error:
+        if error.filename == temporary:
+            raise OSError(error.errno, error.strerror, path) from None
+        raise
+    finally:
+        with suppress(OSError):
+            os.unlink(temporary)
