@@ -224,9 +224,9 @@ def test_an_unfitted_model_and_one_too_large_are_refused():
 @pytest.mark.parametrize(
     ("name", "wrong", "cause"),
     [
-        ("onnx_scores.exported_intercepts", lambda model: model.intercepts + 0.01, "scores differ by 0.01"),
-        ("onnx_methods.LEAST_PAIR_PROBABILITY", 0.4, "does not reproduce this model's predict"),
-        ("onnx_steps.without_fastsvm", lambda steps: [StandardScaler().fit(NEW)], "give other features"),
+        ("onnx_graph.exported_intercepts", lambda model: model.intercepts + 0.01, "scores differ by 0.01"),
+        ("onnx_graph.LEAST_PAIR_PROBABILITY", 0.4, "does not reproduce this model's predict"),
+        ("onnx_model.without_fastsvm", lambda steps: [StandardScaler().fit(NEW)], "give other features"),
     ],
 )
 def test_a_wrong_graph_is_caught(name, wrong, cause, monkeypatch, skl2onnx):

@@ -1,25 +1,41 @@
-"""Finds every object of ours in a fitted model, however deeply it is wrapped, and puts scikit-learn's in its place."""
+"""Finds every object of ours in a fitted model, however deeply it is wrapped, and puts scikit-learn's in its place.
+
+One estimator of ours may become a wrapper around several of scikit-learn's SVMs, which `sklearn_svm` makes.
+"""
 
 import copy
 import io
 import pickle
+import warnings
 from types import FunctionType
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator
-from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler
+from sklearn import svm
+from sklearn.base import BaseEstimator, clone, is_classifier
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.dummy import DummyRegressor
+from sklearn.ensemble import StackingClassifier, VotingClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.multioutput import MultiOutputClassifier, MultiOutputRegressor
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import FunctionTransformer, LabelEncoder, MaxAbsScaler, MinMaxScaler
 from sklearn.utils.validation import check_is_fitted
 
+from fastsvm import _checks
+from fastsvm._backends.function_rows import take_rows
 from fastsvm._estimators.base import BaseSVM
 from fastsvm._estimators.search import SVCCV, SVRCV
 from fastsvm._estimators.table import TableEncoder
-from fastsvm._native.arrays import to_dense
-from fastsvm.io._assembly import plain_estimator
-from fastsvm.io._export.sklearn_model import equivalent, equivalent_member, equivalent_template
-from fastsvm.io._export.sklearn_svm import with_inputs
+from fastsvm._native.arrays import Array, arange, to_dense
+from fastsvm._native.caller import depth_of_caller
+from fastsvm.io._assembly import class_name, is_calibrated, plain_estimator
+from fastsvm.io._export.sklearn_svm import converted, kernel_parameters, probes, scores_by_class, with_inputs
 from fastsvm.io._scaling import RangeScaler
+from fastsvm.kernels import _Kernel
+
+# For these values of parameters, scikit-learn keeps its own defaults.
+_OURS_ALONE = {"intercept_scaling": np.inf, "cache_size": "auto", "epsilon": None, "max_iter": -1, "probability": False}
 
 
 def to_sklearn(model: Any) -> Any:
@@ -57,7 +73,7 @@ def _outermost(model: Any) -> Any:
     if isinstance(model, Pipeline):
         model = copy.copy(model)
         model.steps = [(name, _outermost(step)) for name, step in model.steps]
-    return equivalent(plain_estimator(model)) if isinstance(model, BaseSVM) else model
+    return _equivalent(plain_estimator(model)) if isinstance(model, BaseSVM) else model
 
 
 def without_fastsvm(model: Any) -> Any:
@@ -100,7 +116,7 @@ def _replacement(estimator: BaseEstimator) -> Any:
     if "best_estimator_" in vars(estimator):
         return estimator.best_estimator_
     if isinstance(estimator, BaseSVM | SVCCV | SVRCV):
-        return equivalent_member(estimator) if "_model" in vars(estimator) else equivalent_template(estimator)
+        return _equivalent_member(estimator) if "_model" in vars(estimator) else _equivalent_template(estimator)
     return _scaler(estimator) if isinstance(estimator, RangeScaler) else estimator
 
 
@@ -125,3 +141,142 @@ def _scaler(scaler: RangeScaler) -> Any:
         result = MaxAbsScaler()
         result.scale_ = result.max_abs_ = np.divide(1, scale, out=np.full(len(scale), np.inf), where=scale != 0)
     return with_inputs(result, scaler)
+
+
+def _equivalent(estimator: Any) -> Any:
+    """What predicts as this fitted estimator does."""
+    is_linear = class_name(estimator).startswith("Linear")  # which refuses what cannot be exported
+    if np.ndim(getattr(estimator, "quantile", 0)):
+        return _sorted(_by_output(estimator))
+    if estimator._model.has_many_outputs:
+        return _by_output(estimator)
+    classes = estimator._model.classes
+    if is_calibrated(estimator) and classes.libsvm_order is None:  # an imported model predicts by votes even so
+        return _coupled(estimator) if classes.pairwise else _logistic(estimator)
+    result = _linear(estimator) if is_linear else converted(estimator)
+    order = classes.libsvm_order if classes and classes.pairwise and not estimator.break_ties else None
+    if order is not None and (np.diff(order) < 0).any():
+        warnings.warn(
+            "scikit-learn gives a tied vote to the least label, where LIBSVM gives it to the first in its file. After "
+            "set_params(break_ties=True), neither model has ties.",
+            stacklevel=depth_of_caller(),
+        )
+    return result
+
+
+def _equivalent_member(estimator: Any) -> Any:
+    """For an estimator inside a wrapper, which may call any of its methods, or read its `coef_`.
+
+    No class of scikit-learn's has both our scores and our probabilities, so the result borrows some of its methods.
+    A wrapper fits only clones of its members, and a clone has none of those.
+    """
+    result = _equivalent(estimator)
+    if is_calibrated(estimator):
+        probable, result = result, _equivalent(copy.copy(estimator).set_params(probability=False))
+        result.predict, result.predict_proba = probable.predict, probable.predict_proba
+        result.predict_log_proba = make_pipeline(*map(FunctionTransformer, (probable.predict_proba, np.log))).transform
+    if hasattr(estimator, "coef_") and not hasattr(result, "coef_"):
+        result.coef_ = estimator.coef_
+    return result
+
+
+def _equivalent_template(estimator: Any) -> Any:
+    """For an unfitted estimator, which a wrapper keeps only to clone: the nearest class, with the shared parameters."""
+    nearest = "SVC" if is_classifier(estimator) else "SVR"
+    names = (kind.__name__ for kind in type(estimator).__mro__ if kind.__module__ == "fastsvm")
+    result = getattr(svm, next(names), getattr(svm, nearest))()
+    given = estimator.get_params(deep=False)
+    if isinstance(kernel := given.get("kernel"), _Kernel):
+        given |= kernel_parameters(kernel._spec())
+    elif kernel in ("laplacian", "chi2", "tanimoto"):
+        gamma = 1.0 if isinstance(given["gamma"], str) else given["gamma"]
+        given |= kernel_parameters(_checks.kernel_spec(kernel, gamma))
+    shared = {key: given[key] for key in result.get_params() if key in given and not np.ndim(given[key])}
+    return result.set_params(**{key: value for key, value in shared.items() if (key, value) not in _OURS_ALONE.items()})
+
+
+def _coupled(estimator: Any) -> VotingClassifier:
+    """A soft vote of one classifier, which is how to make that predict its most probable class."""
+    member = converted(estimator)
+    result = VotingClassifier([("svm", member)], voting="soft", flatten_transform=False)
+    result.estimators_ = [member]
+    result.le_ = LabelEncoder().fit(member.classes_)
+    result.classes_ = member.classes_
+    return result
+
+
+def _logistic(estimator: Any) -> Any:
+    """A softmax or a sigmoid is a logistic regression on the scores. For a linear model it is one on the features."""
+    classes = estimator._classes()
+    if len(classes.labels) == 2:  # the sigmoid is that of the first class, and of the negated score
+        slopes, offsets = -classes.A[None], classes.B.copy()
+    else:
+        slopes, offsets = -(np.diag(classes.A) if classes.A.ndim == 1 else classes.A.T), -classes.B
+    if class_name(estimator) == "LinearSVC":
+        return _with_weights(
+            LogisticRegression(), estimator, slopes @ estimator.coef_, offsets + slopes @ estimator.intercept_
+        )
+    slopes = slopes * [-1, 1] if len(classes.labels) == 2 else slopes
+    member = scores_by_class(estimator)
+    result = StackingClassifier([("svm", member)], LogisticRegression(), cv="prefit", stack_method="decision_function")
+    # Fitting sets up the rest of its state. The coefficients that this finds are then replaced.
+    rows = probes(estimator)
+    some = arange(4 * len(estimator.classes_))
+    with warnings.catch_warnings(action="ignore"):
+        result.fit(take_rows(rows, some % rows.shape[0]), estimator.classes_[some // 4])
+    result.final_estimator_.coef_, result.final_estimator_.intercept_ = slopes, offsets
+    return with_inputs(result, member)
+
+
+def _linear(estimator: Any) -> Any:
+    """scikit-learn's linear estimator of the same name, which predicts from its public attributes alone."""
+    result = _equivalent_template(estimator)
+    result.n_iter_ = copy.copy(estimator.n_iter_)
+    return _with_weights(result, estimator, estimator.coef_, estimator.intercept_)
+
+
+def _with_weights(result: Any, estimator: Any, coef: Array, intercepts: Array) -> Any:
+    """Make a linear model of scikit-learn's score the estimator's features and classes with these weights."""
+    result.coef_, result.intercept_ = coef.copy(), intercepts.copy()
+    if is_classifier(result):
+        result.classes_ = estimator.classes_.copy()
+    return with_inputs(result, estimator)
+
+
+def _by_output(estimator: Any) -> Any:
+    members = [_equivalent(_one_output(estimator, number)) for number in range(len(estimator.intercept_))]
+    result = (MultiOutputClassifier if is_classifier(estimator) else MultiOutputRegressor)(clone(members[0]))
+    result.estimators_ = members
+    if is_classifier(estimator):
+        result.classes_ = [member.classes_ for member in members]
+    return with_inputs(result, members[0])
+
+
+def _sorted(members: MultiOutputRegressor) -> TransformedTargetRegressor:
+    """Quantiles that cannot cross. Fitting sets up the rest of its state, and what it fits is then replaced."""
+    result = TransformedTargetRegressor(DummyRegressor(), func=np.asarray, inverse_func=np.sort, check_inverse=False)
+    result.fit(np.zeros((1, 1)), np.zeros((1, len(members.estimators_))))
+    result.regressor, result.regressor_ = clone(members), members
+    return result
+
+
+def _one_output(estimator: Any, number: int) -> Any:
+    """The estimator that one column of y would have given alone."""
+    coef = to_dense(estimator.dual_coef_[[number]])
+    sides = [np.flatnonzero(coef < 0), np.flatnonzero(coef > 0)]
+    chosen = np.concatenate(sides)
+    own = vars(estimator) | {"support_": estimator.support_[chosen], "dual_coef_": coef[:, chosen]}
+    own["n_iter_"] = np.ravel(estimator.n_iter_)
+    own |= {key: own[key][number : number + 1] for key in ("intercept_", "n_iter_", "probA_", "probB_") if key in own}
+    if not estimator._is_precomputed():
+        own["support_vectors_"] = take_rows(estimator.support_vectors_, chosen)
+    if is_classifier(estimator):
+        own |= {"classes_": arange(2), "class_weight_": estimator.class_weight_[number]}
+        own["n_support_"] = np.array([len(side) for side in sides], np.int32)
+    else:
+        own |= {"n_support_": np.array([len(chosen)], np.int32), "n_iter_": int(own["n_iter_"][0])}
+    single = copy.copy(estimator)
+    for name in {"C", "epsilon", "quantile"} & vars(single).keys():
+        setattr(single, name, np.broadcast_to(getattr(single, name), len(estimator.intercept_))[number].item())
+    single._adopt(single._from_plain(own, estimator._plain_details()))
+    return single
