@@ -2,25 +2,17 @@
 
 import argparse
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NoReturn
 
 import fastsvm
 from fastsvm._cli.run import RUN_SUMMARY
 from fastsvm._tiles.kernel_spec import KINDS
 
-# The kernels and the first five types are in the order of svm-train's numbers.
-TYPES = {
-    "c-svc": "SVC",
-    "nu-svc": "NuSVC",
-    "one-class": "OneClassSVM",
-    "epsilon-svr": "SVR",
-    "nu-svr": "NuSVR",
-    "linear-svc": "LinearSVC",
-    "linear-svr": "LinearSVR",
-    "local-svc": "LocalSVC",
-    "local-svr": "LocalSVR",
-}
+# `_NUMBERED` and `_KERNELS` are in the order of svm-train's numbers.
+_NUMBERED = {"c-svc": "SVC", "nu-svc": "NuSVC", "one-class": "OneClassSVM", "epsilon-svr": "SVR", "nu-svr": "NuSVR"}
+_UNNUMBERED = {"linear-svc": "LinearSVC", "linear-svr": "LinearSVR", "local-svc": "LocalSVC", "local-svr": "LocalSVR"}
+TYPES = _NUMBERED | _UNNUMBERED
 _KERNELS = ("linear", "poly", "rbf", "sigmoid", "precomputed", *(kind.name for kind in KINDS if not kind.in_libsvm))
 _LABEL = r"[+-]?\d+(?:\.0*)?"
 
@@ -66,14 +58,10 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         return add
 
     add = command("train", "Fit a model and save it, or cross-validate.")
-    _add_fitting(add, epsilon="0.1, or 0 for linear-svr", more_types=list(TYPES)[5:])
+    _add_fitting(add, epsilon="0.1, or 0 for linear-svr", more_types=_UNNUMBERED)
     add("-t", "--kernel", type=_named(_KERNELS), help=f"the kernel: {_listing(_KERNELS)} (default: rbf)")
-    add(
-        "-g",
-        "--gamma",
-        type=_gamma,
-        help="the kernel's gamma: a number, scale, or auto for 1 / features (default: auto)",
-    )
+    gammas = "a number, scale, or auto for 1 / features"
+    add("-g", "--gamma", type=_gamma, help=f"the kernel's gamma: {gammas} (default: auto)")
     add("-c", "--cost", dest="C", type=float, help="the penalty C (default: 1)")
     add("-n", "--nu", type=float, help="nu of nu-svc, one-class and nu-svr (default: 0.5)")
     add("-v", "--folds", "--cv", type=_at_least(2), metavar="N", help="cross-validate on N folds, and save no model")
@@ -109,17 +97,11 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     return parser.parse_args(_spelled_out(arguments))
 
 
-def _add_fitting(add: Callable[..., Any], epsilon: str, more_types: Sequence[str] = ()) -> None:
+def _add_fitting(add: Callable[..., Any], epsilon: str, more_types: Collection[str] = ()) -> None:
     add("data", help="training rows in LIBSVM's format")
     add("model", nargs="?", help="the file to write (default: the data's name with .model, in this folder)")
-    types = _listing(list(TYPES)[:5], more_types)
-    add(
-        "-s",
-        "--type",
-        type=_named(list(TYPES)[:5], more_types),
-        default="c-svc",
-        help=f"the model: {types} (default: 0)",
-    )
+    types = _listing(_NUMBERED, more_types)
+    add("-s", "--type", type=_named(_NUMBERED, more_types), default="c-svc", help=f"the model: {types} (default: 0)")
     add("--scale", action="store_true", help="scale each feature to [-1, 1], and store the scaling in the model")
     add("--test", metavar="FILE", help="also score the model on this file")
     add("--multiclass", choices=["auto", "ovo", "ovr", "mixed"], help="how classes are combined (default: auto)")
@@ -146,11 +128,11 @@ def _add_shared(add: Callable[..., Any], probability: str) -> None:
     add("-q", "--quiet", action="store_true", help="print only errors, warnings and the results of -v, --test and tune")
 
 
-def _listing(names: Sequence[str], unnumbered: Sequence[str] = ()) -> str:
+def _listing(names: Collection[str], unnumbered: Collection[str] = ()) -> str:
     return ", ".join([*(f"{number} or {name}" for number, name in enumerate(names)), *unnumbered])
 
 
-def _named(names: Sequence[str], unnumbered: Sequence[str] = ()) -> Callable[[str], str]:
+def _named(names: Collection[str], unnumbered: Collection[str] = ()) -> Callable[[str], str]:
     spellings = {str(number): name for number, name in enumerate(names)}
 
     def name(word: str) -> str:

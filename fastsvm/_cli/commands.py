@@ -14,7 +14,7 @@ from sklearn.base import is_classifier, is_regressor
 from sklearn.model_selection import KFold, StratifiedKFold, cross_val_predict
 
 import fastsvm
-from fastsvm._cli import advice, files
+from fastsvm._cli import files
 from fastsvm._cli.arguments import TYPES, UsageError
 from fastsvm._estimators.inputs import output_targets
 from fastsvm._tiles.kernel_spec import KERNELS
@@ -119,7 +119,7 @@ def predict(options: Namespace) -> None:
     X, y, _ = files.read_rows(options.data, zero_based, model._is_precomputed(), False, width, has_sets)
     if X.shape[0] > 1 and not X.nnz:
         warnings.warn(f"Every row of {options.data} is all zeros. A number alone on a line is a label.", stacklevel=1)
-    advice.compare_with_model(model, X, y, options.data)
+    files.compare_with_model(model, X, y, options.data)
     model, X = files.lined_up(scaler, model, X, options.data)
     is_scored = y is not None and has_many == has_sets
     if y is not None and not is_scored:
@@ -200,7 +200,7 @@ def _read_training(options: Namespace, model: Any, precomputed: bool) -> _Traini
     X, columns = files.square_kernel(X, options.data) if precomputed else (X, None)
     kernels = set(getattr(model, "kernels", [getattr(model, "kernel", "linear")]))
     if not (options.scale or options.quiet or kernels <= {"precomputed", "tanimoto", "chi2"}):
-        advice.suggest_scaling(X, options.data, getattr(model, "gamma", None) == "auto" and kernels != {"linear"})
+        files.suggest_scaling(X, options.data, getattr(model, "gamma", None) == "auto" and kernels != {"linear"})
     if options.multilabel:
         if y.shape[1] < 2:
             raise ValueError(f"{options.data} has no label above 0, so it is not a multilabel file.")
@@ -255,7 +255,7 @@ def _save_and_test(options: Namespace, path: str, scaler: RangeScaler | None, mo
         fastsvm.save(with_scaler(scaler, model), path)
     _say(options, f"Saved {path}")
     if data.test is not None:
-        advice.compare_with_model(plain_estimator(model), *data.test, options.test)
+        files.compare_with_model(plain_estimator(model), *data.test, options.test)
         model, X = files.lined_up(scaler, plain_estimator(model), data.test[0], options.test)
         print(*(f"{options.test}: {line}" for line in _scores(model, model.predict(X), data.test[1])), sep="\n")
 

@@ -14,16 +14,11 @@ import scipy.sparse as sp
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from fastsvm._api import SVC, SVR, LinearSVC, LinearSVR, LocalSVC, cross_val_score, explain
 from fastsvm._costs import LARGEST_STORED
-from fastsvm._estimators.classifiers import SVC
-from fastsvm._estimators.linear import LinearSVC, LinearSVR
-from fastsvm._estimators.local import LocalSVC
-from fastsvm._estimators.regressors import SVR
-from fastsvm._explain import explain
 from fastsvm._linear.dual_descent import shuffle_rows
 from fastsvm._native import jit
 from fastsvm._native.arrays import FLOAT32, FLOAT64, Array, Data, Dtype, arange
-from fastsvm._resampling.functions import cross_val_score
 from fastsvm._training.progress import Progress
 from fastsvm._training.schedule import LEAST_SCREENED
 from fastsvm.io._data_scan import scan
