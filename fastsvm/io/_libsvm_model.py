@@ -58,6 +58,7 @@ def load_libsvm_model(path: FilePath, *, n_features: int | None = None, zero_bas
     table = Table(path)
     with read_text(path) as runs:
         numbered = (pair for first, run in runs for pair in enumerate(run.split("\n"), first))
+        # A line of only spaces and a comment is passed over.
         lines = ((number, text) for number, line in numbered if (text := line.partition("#")[0].strip()))
         header = _Header(lines)
         coef = _read_body(lines, _class_count(header) - 1, table)

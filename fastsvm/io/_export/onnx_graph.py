@@ -1,8 +1,8 @@
 """An estimator in ONNX's plain operators: its scores, and what its methods make of them, as `_model.classes` does."""
 
+import itertools
 from collections.abc import Callable
 from functools import cache, partial, reduce
-from itertools import count
 from typing import Any
 
 import numpy as np
@@ -30,7 +30,7 @@ class Graph:
         self.dtype = dtype
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
-        self._names = (f"svm{number}" for number in count())
+        self._names = (f"svm{number}" for number in itertools.count())
 
     def __getattr__(self, operator: str) -> Callable[..., Any]:
         return partial(self._node, operator)
