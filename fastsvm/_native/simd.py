@@ -7,7 +7,7 @@ with no bounds check. In arithmetic a scalar stands for a vector of copies.
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 
 from llvmlite import ir
@@ -78,10 +78,10 @@ def _address(context: Any, builder: Any, signature: Any, values: Any, kind: Any)
 
 
 def _call(builder: Any, name: str, *operands: Any) -> Any:
-    return _call_named(builder, f"llvm.{name}.v{operands[0].type.count}f{_bits(operands[0])}", operands)
+    return _call_named(builder, f"llvm.{name}.v{operands[0].type.count}f{_bits(operands[0])}", *operands)
 
 
-def _call_named(builder: Any, name: str, operands: tuple[Any, ...]) -> Any:
+def _call_named(builder: Any, name: str, *operands: Any) -> Any:
     signature = ir.FunctionType(operands[0].type, [operand.type for operand in operands])
     return builder.call(builder.module.globals.get(name) or ir.Function(builder.module, signature, name), operands)
 
@@ -188,26 +188,20 @@ def add_into(totals: Any, offset: int, vector: Any) -> None:
     store(totals, offset, added_to(totals, offset, vector))
 
 
-def _lanewise(operation: Callable[..., Any], *given: Any) -> Any:
-    vector = next(kind for kind in given if isinstance(kind, _Vector))
+def _lanewise(operation: Callable[..., Any]) -> Any:
+    """Make `operation(builder, *vectors)` callable from compiled code, where some of the operands may be scalars."""
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pairs = zip(values, signature.args, strict=True)
-        return operation(builder, *(_as_vector(context, builder, value, kind, vector) for value, kind in pairs))
+    @wraps(operation)  # Numba reads the operands from its signature
+    def typed(_: Any, *given: Any) -> Any:
+        vector = next(kind for kind in given if isinstance(kind, _Vector))
 
-    return vector(*given), emit
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            pairs = zip(values, signature.args, strict=True)
+            return operation(builder, *(_as_vector(context, builder, value, kind, vector) for value, kind in pairs))
 
+        return vector(*given), emit
 
-def _unary(operation: Callable[..., Any]) -> Any:
-    return intrinsic(lambda _, a: _lanewise(operation, a))
-
-
-def _binary(operation: Callable[..., Any]) -> Any:
-    return intrinsic(lambda _, a, b: _lanewise(operation, a, b))
-
-
-def _ternary(operation: Callable[..., Any]) -> Any:
-    return intrinsic(lambda _, a, b, c: _lanewise(operation, a, b, c))
+    return intrinsic(typed)
 
 
 def _larger(builder: Any, a: Any, b: Any) -> Any:
@@ -225,11 +219,12 @@ def _series(builder: Any, x: Any, terms: list[float]) -> Any:
     return total
 
 
-def _decay(builder: Any, x: Any, rate: Any) -> Any:
+@_lanewise
+def decay(builder: Any, x: Any, rate: Any) -> Any:
     """2**(rate * x) for rate <= 0 and x >= 0, but for rounding. NaN, from a distance that overflowed, gives 0."""
     bits = _bits(x)
     if bits == 32 and HAS_FLOAT_SCALING:
-        return _by_register(builder, _exp2_by_scaling, builder.fmul(x, rate))
+        return _by_register(builder, partial(_exp2_by_scaling, builder), builder.fmul(x, rate))
     mantissa, bias = (23, 127) if bits == 32 else (52, 1023)
     power = _larger(builder, builder.fmul(_call(builder, "fabs", x), rate), _constant(x.type, _LEAST_EXPONENT[bits]))
     # Adding this rounds to an integer and leaves the biased exponent in the low bits.
@@ -249,7 +244,7 @@ def _exp2_by_scaling(builder: Any, power: Any) -> Any:
 
     def instruction(name: str, first: Any, second: Any, wanted_lanes: Any) -> Any:
         operands = first, second, _constant(power.type, 0.0), wanted_lanes, _INT32(4)  # 4 keeps the usual rounding
-        return _call_named(builder, f"llvm.x86.avx512.mask.{name}.ps.512", operands)
+        return _call_named(builder, f"llvm.x86.avx512.mask.{name}.ps.512", *operands)
 
     fraction = instruction("reduce", power, _INT32(9), mask(-1))  # 9 asks for power - floor(power)
     is_nonzero = builder.bitcast(builder.fcmp_ordered(">", power, _constant(power.type, -VANISHING_EXPONENT)), mask)
@@ -260,7 +255,7 @@ def _by_register(builder: Any, operation: Callable[..., Any], *vectors: Any) -> 
     """Apply an operation that takes single registers to vectors of several."""
     count = vectors[0].type.count
     if count * _bits(vectors[0]) == 8 * REGISTER_BYTES:
-        return operation(builder, *vectors)
+        return operation(*vectors)
     halves = zip(*(_halves(builder, vector) for vector in vectors), strict=True)
     results = (_by_register(builder, operation, *half) for half in halves)
     return builder.shuffle_vector(*results, _lane_numbers(range(count)))
@@ -271,31 +266,39 @@ def _halves(builder: Any, vector: Any) -> list[Any]:
     return [builder.shuffle_vector(vector, vector, _lane_numbers(range(at, at + count // 2))) for at in (0, count // 2)]
 
 
-add = _binary(ir.IRBuilder.fadd)
-subtract = _binary(ir.IRBuilder.fsub)
-multiply = _binary(ir.IRBuilder.fmul)
-divide = _binary(ir.IRBuilder.fdiv)
-maximum = _binary(_larger)
-minimum = _binary(_smaller)
-copy_sign = _binary(lambda builder, a, b: _call(builder, "copysign", a, b))
-absolute = _unary(lambda builder, a: _call(builder, "fabs", a))
-decay = _binary(_decay)
-ramp = _unary(lambda builder, a: builder.fadd(a, ir.Constant(a.type, [float(n) for n in range(a.type.count)])))
+add = _lanewise(lambda builder, a, b: builder.fadd(a, b))
+subtract = _lanewise(lambda builder, a, b: builder.fsub(a, b))
+multiply = _lanewise(lambda builder, a, b: builder.fmul(a, b))
+divide = _lanewise(lambda builder, a, b: builder.fdiv(a, b))
+maximum = _lanewise(_larger)
+minimum = _lanewise(_smaller)
+copy_sign = _lanewise(lambda builder, a, b: _call(builder, "copysign", a, b))
+absolute = _lanewise(lambda builder, a: _call(builder, "fabs", a))
+ramp = _lanewise(lambda builder, a: builder.fadd(a, ir.Constant(a.type, [float(n) for n in range(a.type.count)])))
+add_product = _lanewise(lambda builder, total, x, y: _call(builder, "fmuladd", x, y, total))
 
 
-def _add_squared_difference(builder: Any, total: Any, x: Any, y: Any) -> Any:
+@_lanewise
+def add_absolute_difference(builder: Any, total: Any, x: Any, y: Any) -> Any:
+    return builder.fadd(total, _call(builder, "fabs", builder.fsub(x, y)))
+
+
+@_lanewise
+def add_squared_difference(builder: Any, total: Any, x: Any, y: Any) -> Any:
     difference = builder.fsub(x, y)
     return _call(builder, "fmuladd", difference, difference, total)
 
 
-def _add_chi_squared(builder: Any, total: Any, x: Any, y: Any) -> Any:
+@_lanewise
+def add_chi_squared(builder: Any, total: Any, x: Any, y: Any) -> Any:
     """total + (x - y)^2 / (x + y), for x and y that are not negative. Two zeros add nothing."""
     difference = builder.fsub(x, y)
     divisor = _larger(builder, builder.fadd(x, y), _constant(x.type, 1e-30 if _bits(x) == 32 else 1e-300))
     return _call(builder, "fmuladd", difference, builder.fdiv(difference, divisor), total)
 
 
-def _add_pair_products(builder: Any, total: Any, x: Any, y: Any) -> Any:
+@_lanewise
+def add_pair_products(builder: Any, total: Any, x: Any, y: Any) -> Any:
     """Each 32-bit lane of x and y holds two 16-bit integers. LLVM knows this pattern as x86's pmaddwd."""
     count = 2 * x.type.count
     halves, wide = (ir.VectorType(ir.IntType(bits), count) for bits in (16, 32))
@@ -304,29 +307,17 @@ def _add_pair_products(builder: Any, total: Any, x: Any, y: Any) -> Any:
     return builder.add(total, builder.add(even, odd))
 
 
-def _add_byte_products(builder: Any, *registers: Any) -> Any:
+@_lanewise
+def add_byte_products(builder: Any, total: Any, x: Any, y: Any) -> Any:
     """Each 32-bit lane holds four bytes, which have a sign in y but not in x. Only a CPU with VNNI has this."""
-    return _call_named(builder, f"llvm.x86.avx512.vpdpbusd.{8 * REGISTER_BYTES}", registers)
+    name = f"llvm.x86.avx512.vpdpbusd.{8 * REGISTER_BYTES}"
+    return _by_register(builder, partial(_call_named, builder, name), total, x, y)
 
 
-add_byte_products = _ternary(lambda builder, total, x, y: _by_register(builder, _add_byte_products, total, x, y))
-add_chi_squared = _ternary(_add_chi_squared)
-add_pair_products = _ternary(_add_pair_products)
-add_product = _ternary(lambda builder, total, x, y: _call(builder, "fmuladd", x, y, total))
-add_squared_difference = _ternary(_add_squared_difference)
-add_absolute_difference = _ternary(
-    lambda builder, total, x, y: builder.fadd(total, _call(builder, "fabs", builder.fsub(x, y)))
-)
-
-
-@intrinsic
-def where_greater(_: Any, a: Any, b: Any, chosen: Any, otherwise: Any) -> Any:
+@_lanewise
+def where_greater(builder: Any, a: Any, b: Any, chosen: Any, otherwise: Any) -> Any:
     """`chosen` in the lanes where a > b."""
-
-    def operation(builder: Any, a: Any, b: Any, chosen: Any, otherwise: Any) -> Any:
-        return builder.select(builder.fcmp_ordered(">", a, b), chosen, otherwise)
-
-    return _lanewise(operation, a, b, chosen, otherwise)
+    return builder.select(builder.fcmp_ordered(">", a, b), chosen, otherwise)
 
 
 def _reduction(operation: Callable[..., Any]) -> Any:
