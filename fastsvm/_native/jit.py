@@ -43,23 +43,14 @@ _SOURCE_MARK = f"s{_digest(path.read_bytes() for path in SOURCES)}"
 _TARGET = f"{TARGET},{numba.__version__},{np.__version__}"
 
 dispatchers: list[Any] = []  # every one in use, so that tests and benchmarks can count what was compiled
-
-
-class _CompileTime:
-    """The wall time in which any thread was compiling, or loading compiled code."""
-
-    state = 0.0, 0.0  # the seconds, and when the last ended; replaced as one, so that no overlap is counted twice
-
-    @classmethod
-    def add(cls, began: float) -> None:
-        seconds, last_end = cls.state
-        now = time.perf_counter()
-        cls.state = seconds + now - max(began, last_end), now
+# The wall time in which any thread was compiling or loading compiled code, and when the last of them ended. They are
+# replaced as one, so that no overlap is counted twice.
+_compile_time = 0.0, 0.0
 
 
 def clock_without_compiling() -> float:
     """Seconds on a clock that stands still while code is compiled, for timing work that will be repeated."""
-    return time.perf_counter() - _CompileTime.state[0]
+    return time.perf_counter() - _compile_time[0]
 
 
 def helper(function: Function, allocates: bool = False, inline: bool = False) -> Function:
@@ -109,13 +100,11 @@ def compiled(dtype_args: int = 0, reorder_sums: bool = False, allocates: bool = 
             if dtypes not in ready:
                 if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
                     raise RuntimeError("fastsvm's SIMD code cannot run as plain Python. Unset NUMBA_DISABLE_JIT.")
-                began = time.perf_counter()
-                label = "_".join(dtype.name for dtype in dtypes)
-                dispatcher = begun.setdefault(dtypes, _dispatcher(function, label, flags))
-                with _without_collecting():
+                with _compiling():
+                    label = "_".join(dtype.name for dtype in dtypes)
+                    dispatcher = begun.setdefault(dtypes, _dispatcher(function, label, flags))
                     ready[dtypes] = _compile(dispatcher, tuple(map(numba.typeof, arguments)), flags)
                 dispatchers.append(ready[dtypes])
-                _CompileTime.add(began)
             return ready[dtypes](*arguments)
 
         return cast(Function, update_wrapper(call, function))
@@ -124,15 +113,19 @@ def compiled(dtype_args: int = 0, reorder_sums: bool = False, allocates: bool = 
 
 
 @contextmanager
-def _without_collecting() -> Iterator[None]:
-    """The compiler makes so many objects that Python would search all of the program's own for garbage."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+def _compiling() -> Iterator[None]:
+    """Stops `clock_without_compiling`, and the garbage collector."""
+    global _compile_time
+    began, was_enabled = time.perf_counter(), gc.isenabled()
+    gc.disable()  # the compiler makes so many objects that Python would search all of the program's own for garbage
     try:
         yield
     finally:
         if was_enabled:
             gc.enable()
+    seconds, last_end = _compile_time
+    now = time.perf_counter()
+    _compile_time = seconds + now - max(began, last_end), now
 
 
 def _dispatcher(function: Any, label: str, flags: dict[str, Any]) -> Any:

@@ -93,12 +93,7 @@ def _container_bytes() -> int:
     return min(limits)
 
 
-def _assembly(triple: str, name: str, features: str) -> str:
-    """What LLVM makes of `_PROBE`. The list of features is no guide, because the name and each feature imply others."""
-    machine = llvm.Target.from_triple(triple).create_target_machine(name, features)
-    return str(machine.emit_assembly(llvm.parse_assembly(_PROBE)))
-
-
+# We look at what LLVM makes of this. The list of features is no guide, because the name and each feature imply others.
 _PROBE = """
 define <16 x float> @floats(<16 x float> %x) { %y = fadd <16 x float> %x, %x  ret <16 x float> %y }
 define <8 x i32> @integers(<8 x i32> %x) { %y = mul <8 x i32> %x, %x  ret <8 x i32> %y }
@@ -111,7 +106,8 @@ define i32 @bytes(<32 x i8> %x, <32 x i8> %y) {
 """
 # Numba has no public name for the target that its settings lead to. Asking also fixes it for this process.
 _TRIPLE, _NAME, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
-_ASSEMBLY = _assembly(_TRIPLE, _NAME, _FEATURES)
+_MACHINE = llvm.Target.from_triple(_TRIPLE).create_target_machine(_NAME, _FEATURES)
+_ASSEMBLY = _MACHINE.emit_assembly(llvm.parse_assembly(_PROBE))
 
 TARGET = f"{_NAME},{_FEATURES}"
 REGISTER_BYTES = 64 if "%zmm" in _ASSEMBLY else 32 if "%ymm" in _ASSEMBLY else 16
