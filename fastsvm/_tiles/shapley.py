@@ -29,6 +29,7 @@ from fastsvm._tiles.comparisons import LOG2_E
 
 _WIDTH = 4  # registers in a SIMD vector, which hides the latency of a running product
 LANES = _WIDTH * REGISTER_BYTES // 8
+_gauss_legendre = lru_cache(maxsize=64)(roots_legendre)
 
 
 class Rules(NamedTuple):
@@ -49,13 +50,8 @@ def rules_for(n_players: int, allowed_error: float) -> Rules:
     n = np.array(counts)
     log_factors = 4 * gammaln(n + 1) - 3 * gammaln(2 * n + 1) - np.log(2 * n + 1)
     reaches = np.exp((math.log(allowed_error) - log_factors) / (2 * n + 1))  # the sum of u - v gives one more A
-    nodes, weights = np.hstack([_rule(count) for count in counts])
+    nodes, weights = np.hstack([_gauss_legendre(count) for count in counts])
     return Rules(np.append(0, n.cumsum(dtype=np.int64)), (nodes + 1) / 2, weights / 2, reaches, allowed_error)
-
-
-@lru_cache(maxsize=64)
-def _rule(count: int) -> Array:
-    return np.array(roots_legendre(count))
 
 
 @compiled()
