@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastsvm._native.arrays import Array, Index, arange, chunks
+from fastsvm._native.arrays import BATCH, PADDING, Array, Index, arange, chunks
 from fastsvm._native.simd import VANISHING_EXPONENT
 from fastsvm._tiles.kd_order import KDTree
 from fastsvm._tiles.kernel_spec import RBF, KernelSpec
@@ -20,6 +20,7 @@ _LEAST_BOX_ROWS = 64
 _BOX_FEATURES = 64  # boxes use only this many features, which still gives a lower bound on a distance
 MOST_DENSITY = 0.7  # skipping pays only if at most this share of the values is nonzero
 _REACH = 1.05 * VANISHING_EXPONENT * np.log(2)  # gamma * distance beyond which a value is zero, with a margin
+NO_BOXES = np.zeros((0, 0), np.uint64)  # in place of `Boxes.unions`, when no tile is skipped
 
 
 @dataclass(frozen=True)
@@ -31,8 +32,9 @@ class Boxes:
     near: Array  # for each box, the set of boxes with which it may have nonzero kernel values
     density: float  # the share of all pairs of rows that are in boxes near each other
 
-    def unions(self, sets: Array, rows: Index, group: int) -> Array:
-        """For each run of `group` rows, the union of the `sets` of their boxes, which are `alone` or `near`."""
+    def unions(self, rows: Index, as_columns: bool) -> Array:
+        """For each run of a request's rows, the set of their boxes; for each batch of its columns, of those near."""
+        sets, group = (self.near, BATCH) if as_columns else (self.alone, PADDING)
         return np.bitwise_or.reduceat(sets[self.box_of[rows]], arange(0, len(rows), group))
 
 

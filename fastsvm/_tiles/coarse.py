@@ -17,9 +17,9 @@ from fastsvm._native.arrays import FLOAT32, Array, Index, Vector, aligned_empty,
 from fastsvm._native.jit import compiled
 from fastsvm._native.machine import HAS_INT8_MULTIPLY_ADD, HAS_INT16_MULTIPLY_ADD
 from fastsvm._native.threads import ThreadPool
-from fastsvm._tiles import sweep
 from fastsvm._tiles.bounds import KernelBounds
-from fastsvm._tiles.comparisons import BLOCK_COLUMNS
+from fastsvm._tiles.boxes import NO_BOXES
+from fastsvm._tiles.comparisons import COARSE
 from fastsvm._tiles.evaluator import Evaluator
 from fastsvm._tiles.kernel_spec import RBF
 from fastsvm._tiles.packing import Packed
@@ -82,7 +82,7 @@ class CoarseEvaluator(Evaluator):
         self.row_bytes = self.bytes_for(points)
         self.value_ns = _costs.coarse_value_ns(self.row_bytes)
         self._depth = self.row_bytes // 4 - _N_TERMS
-        self._variant = sweep.COARSE, False
+        self._variant = COARSE, False
         self._kernel = bounds.kernel._replace(gamma=1.0)
         width = self._depth * 4 // _INTEGER.itemsize
         sampled = spaced(len(points.dense), max(_LEAST_SAMPLE, chunk_rows(width)))
@@ -134,24 +134,18 @@ class CoarseEvaluator(Evaluator):
         return CoarsePoints(words, terms=terms)
 
     def _pack(
-        self,
-        points: Points,
-        indices: Index,
-        size: int,
-        group: int,
-        boxes: Array,
-        factors: tuple[float, float],
-        pool: ThreadPool | None = None,
+        self, points: Points, indices: Index, size: int, group: int, as_columns: bool, pool: ThreadPool | None = None
     ) -> Packed:
         """`norms` has a run for each of the first three terms. Unused places repeat the first rows."""
         assert isinstance(points, CoarsePoints)
         taken = np.resize(indices, size)
         dense = aligned_empty((size // group, self._depth, group), np.int32)
-        flipped = 0 if group == BLOCK_COLUMNS else int(np.full(4, _OFFSET, np.uint8).view(np.int32)[0])
+        flipped = 0 if as_columns else int(np.full(4, _OFFSET, np.uint8).view(np.int32)[0])
         _interleave(points.dense, taken, flipped, dense)
-        terms = points.terms[taken, :3] * np.array([1, factors[1], -_OFFSET * factors[1]], FLOAT32)
+        factor = -2.0 if as_columns else 1.0
+        terms = points.terms[taken, :3] * np.array([1, factor, -_OFFSET * factor], FLOAT32)
         starts, features, _ = points.sparse
-        return Packed(dense, terms.T.ravel(), starts, features, np.zeros(0, FLOAT32), len(indices), boxes)
+        return Packed(dense, terms.T.ravel(), starts, features, np.zeros(0, FLOAT32), len(indices), NO_BOXES)
 
 
 @compiled()

@@ -19,7 +19,17 @@ BLOCK_REGISTERS = REGISTER_COUNT // 8  # so that a register block takes three qu
 FEATURE_RUN = 128  # features that are summed from zero at a time, because short sums round less
 LOG2_E = math.log2(math.e)
 
-_step = add_product  # `_register_block` sets it in each variant
+COARSE = "coarse"  # in place of a comparison, for the rows of `coarse`
+# For each comparison, `step(total, x, y)` adds one feature to a dot product or distance.
+STEPS: dict[int | str, Any] = {
+    PRODUCTS: add_product,
+    kinds.SQUARED_DIFFERENCES: simd.add_squared_difference,
+    kinds.ABSOLUTE_DIFFERENCES: simd.add_absolute_difference,
+    kinds.PAIR_PRODUCTS: simd.add_pair_products,
+    kinds.CHI_SQUARES: simd.add_chi_squared,
+    COARSE: simd.add_byte_products if HAS_INT8_MULTIPLY_ADD else simd.add_pair_products,
+}
+_step = add_product  # each of the `REGISTER_BLOCKS` has its own
 
 
 def _compare(
@@ -54,19 +64,7 @@ def _compare(
                 store(tile, to + 5 * width, simd.added_to(tile, start + 5 * stride, f))
 
 
-def _register_block(name: str, step: Any) -> Any:
-    """Compile the register block around `step(total, x, y)`, which adds one feature to a dot product or distance."""
-    return helper(specialised(_compare, name, _step=step))
-
-
-REGISTER_BLOCKS = {
-    PRODUCTS: _register_block("products", add_product),
-    kinds.SQUARED_DIFFERENCES: _register_block("squares", simd.add_squared_difference),
-    kinds.ABSOLUTE_DIFFERENCES: _register_block("absolutes", simd.add_absolute_difference),
-    kinds.PAIR_PRODUCTS: _register_block("pair_products", simd.add_pair_products),
-    kinds.CHI_SQUARES: _register_block("chi_squares", simd.add_chi_squared),
-}
-COARSE_BLOCK = _register_block("coarse", simd.add_byte_products if HAS_INT8_MULTIPLY_ADD else simd.add_pair_products)
+REGISTER_BLOCKS = {each: helper(specialised(_compare, str(each), _step=step)) for each, step in STEPS.items()}
 
 
 @partial(helper, inline=True)

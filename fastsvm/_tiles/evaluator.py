@@ -12,7 +12,7 @@ from fastsvm._native.machine import REGISTER_BYTES
 from fastsvm._native.threads import ThreadPool
 from fastsvm._tiles import comparisons, general_tile, packing, sweep
 from fastsvm._tiles.bounds import KernelBounds
-from fastsvm._tiles.boxes import Boxes
+from fastsvm._tiles.boxes import NO_BOXES, Boxes
 from fastsvm._tiles.kernel_spec import ABSOLUTE_DIFFERENCES, CHI_SQUARES, PAIR_PRODUCTS, PRODUCTS, RBF, KernelSpec
 from fastsvm._tiles.packing import Packed
 from fastsvm._tiles.points import NO_SPARSE_PART, Layout, Points
@@ -52,7 +52,6 @@ def many_sums(outputs: Index, columns: Index, weights: Vector, n_columns: int) -
 
 # Numba needs an argument of the right type even where it is not used.
 _NO_SUMS = np.zeros((0, 0)), single_sum(np.zeros(0))  # totals and their weights
-_NO_BOXES = np.zeros((0, 0), np.uint64)
 
 
 class Evaluator:
@@ -70,14 +69,14 @@ class Evaluator:
         self._expands_distance = kernel.kind == RBF and comparison == PRODUCTS
         # Quantised rows are measured in steps, and gamma makes up for the change of unit.
         self._quantised = bool(bounds.step) and comparison == PRODUCTS and dtype == FLOAT32
-        self._variant = PAIR_PRODUCTS if self._quantised else comparison, sparse_width > 0
+        self._variant: tuple[int | str, bool] = PAIR_PRODUCTS if self._quantised else comparison, sparse_width > 0
         self._scale = 1 / bounds.step if self._quantised else 1.0
         self._kernel = kernel._replace(gamma=kernel.gamma / self._scale**2)
         self._depth = -(-len(self._centre) // 2) if self._quantised else len(self._centre)  # elements in a packed row
         self.value_ns = _costs.tile_value_ns(self._depth, bounds.mean_nonzeros, self._quantised, dtype.itemsize)
         self._formula = general_tile.Formula.of(kernel, comparison) if kernel.is_general else None
         if self._formula is not None:
-            self._variant = sweep.GENERAL, True
+            self._variant = general_tile.GENERAL, True
             n_factors = len(kernel.factors)
             self.value_ns = _costs.general_value_ns(self.value_ns, self._formula.passes, n_factors, dtype.itemsize)
         self.density = 1.0 if boxes is None else _costs.skipping_density(boxes.density)
@@ -91,32 +90,24 @@ class Evaluator:
     def pack_rows(self, points: Points, indices: Index, pool: ThreadPool | None = None) -> Packed:
         """Pack points to be the rows of a request."""
         group = comparisons.BLOCK_REGISTERS * REGISTER_BYTES // self.dtype.itemsize
-        boxes = _NO_BOXES if self._boxes is None else self._boxes.unions(self._boxes.alone, indices, PADDING)
-        return self._pack(points, indices, padded(len(indices)), group, boxes, (1.0, 1.0), pool)
+        return self._pack(points, indices, padded(len(indices)), group, as_columns=False, pool=pool)
 
     def pack_columns(self, points: Points, indices: Index) -> Packed:
-        """Pack points to be the columns of a request. They carry the -2 of |x|^2 + |y|^2 - 2 x.y, where it applies."""
+        """Pack points to be the columns of a request."""
         group = comparisons.BLOCK_COLUMNS
-        factors = (-2.0 if self._expands_distance else 1.0), (-2.0 if self._kernel.kind == RBF else 1.0)
-        boxes = _NO_BOXES if self._boxes is None else self._boxes.unions(self._boxes.near, indices, BATCH)
-        return self._pack(points, indices, -(-len(indices) // group) * group, group, boxes, factors)
+        return self._pack(points, indices, -(-len(indices) // group) * group, group, as_columns=True)
 
     def _pack(
-        self,
-        points: Points,
-        indices: Index,
-        size: int,
-        group: int,
-        boxes: Array,
-        factors: tuple[float, float],
-        pool: ThreadPool | None = None,
+        self, points: Points, indices: Index, size: int, group: int, as_columns: bool, pool: ThreadPool | None = None
     ) -> Packed:
-        """Pack into `size` places, in groups of `group`. The `factors` multiply the dense and the sparse parts."""
+        """Pack into `size` places, in groups of `group`. Columns carry the -2 of any |x|^2 + |y|^2 - 2 x.y."""
+        dense_scale = self._scale * (-2.0 if as_columns and self._expands_distance else 1.0)
+        sparse_scale = self._scale * (-2.0 if as_columns and self._kernel.kind == RBF else 1.0)
         dense = arrays.aligned_empty((size // group, self._depth, group), np.int32 if self._quantised else self.dtype)
         norms = np.empty(size, self.dtype)
         group_values = group * len(self._centre)
         pack = packing.pack_quantised if self._quantised else packing.pack_dense
-        scales = factors[0] * self._scale, self._scale**2 * (self._expands_distance or self._formula is not None)
+        scales = dense_scale, self._scale**2 * (self._expands_distance or self._formula is not None)
 
         def pack_groups(first: int, last: int) -> None:
             some = slice(first * group, last * group)
@@ -133,8 +124,9 @@ class Evaluator:
             starts[1 : len(indices) + 1] = points.sparse.starts[indices + 1] - points.sparse.starts[indices]
             starts.cumsum(out=starts)
             features, values = np.empty(starts[-1], np.int32), np.empty(starts[-1], self.dtype)
-            scales = factors[1] * self._scale, self._scale**2 * self._kernel.by_distance
+            scales = sparse_scale, self._scale**2 * self._kernel.by_distance
             packing.pack_sparse(values, features, starts, norms, points.sparse, indices, *scales, self._kernel.kind)
+        boxes = NO_BOXES if self._boxes is None else self._boxes.unions(indices, as_columns)
         packed = Packed(dense, norms, starts, features, values, len(indices), boxes)
         return packed if self._formula is None else general_tile.completed(packed, self._formula)
 

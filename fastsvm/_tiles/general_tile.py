@@ -19,6 +19,7 @@ from fastsvm._tiles.comparisons import LOG2_E, PANEL, REGISTER_BLOCKS, add_spars
 from fastsvm._tiles.kernel_spec import ABSOLUTE_DIFFERENCES, CHI_SQUARES, PRODUCTS, SQUARED_DIFFERENCES, KernelSpec
 from fastsvm._tiles.packing import Packed
 
+GENERAL = "general"  # in place of a comparison, for these kernels
 N_COMPARISONS = 3  # each has a tile of its own
 _UNUSED = -1
 

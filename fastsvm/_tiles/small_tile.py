@@ -18,8 +18,7 @@ from fastsvm._native.machine import REGISTER_BYTES
 from fastsvm._native.segments import Segments
 from fastsvm._native.simd import element, load, put, store
 from fastsvm._native.threads import ThreadPool
-from fastsvm._tiles import kernel_spec
-from fastsvm._tiles.comparisons import FEATURE_RUN, apply_kernel
+from fastsvm._tiles.comparisons import FEATURE_RUN, STEPS, apply_kernel
 from fastsvm._tiles.kernel_spec import KINDS, KernelSpec
 
 _REGISTERS, _APPLIED_REGISTERS = 2, 4
@@ -27,11 +26,6 @@ _LANES = _REGISTERS * REGISTER_BYTES // 8  # rows in a packed group
 _APPLIED_LANES = _APPLIED_REGISTERS * REGISTER_BYTES // 8
 _STRIDE = 32  # the length of a row of the result is a multiple of this, and so of every vector's
 _HEIGHT = 4  # rows that meet a group at a time
-_STEPS = {
-    kernel_spec.PRODUCTS: simd.add_product,
-    kernel_spec.SQUARED_DIFFERENCES: simd.add_squared_difference,
-    kernel_spec.ABSOLUTE_DIFFERENCES: simd.add_absolute_difference,
-}
 _step = simd.add_product  # `_tile_for` sets it in each variant
 
 
@@ -89,7 +83,7 @@ def weighted_sums(values: Array, terms: Segments, rows: Index, weights: Vector) 
 
 @cache
 def _tile_for(comparison: int) -> Callable[..., None]:
-    return compiled(dtype_args=1, allocates=False)(specialised(_tile, str(comparison), _step=_STEPS[comparison]))
+    return compiled(dtype_args=1, allocates=False)(specialised(_tile, str(comparison), _step=STEPS[comparison]))
 
 
 def _tile(

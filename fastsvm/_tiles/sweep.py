@@ -23,7 +23,7 @@ from fastsvm._native.arrays import BATCH, PADDING, Array, Index, Vector, arange
 from fastsvm._native.jit import compiled, helper, specialised
 from fastsvm._native.simd import add_product, element, lanes, load, store
 from fastsvm._tiles import general_tile
-from fastsvm._tiles.comparisons import COARSE_BLOCK, PANEL, REGISTER_BLOCKS, add_sparse_parts, apply_kernel
+from fastsvm._tiles.comparisons import COARSE, PANEL, REGISTER_BLOCKS, add_sparse_parts, apply_kernel
 from fastsvm._tiles.kernel_spec import LAPLACIAN, PRODUCTS
 from fastsvm._tiles.packing import Packed
 
@@ -63,7 +63,6 @@ def _expand_sparse_parts(rows: Packed, first_row: int, width: int, slots: Array,
             expanded[np.uint64(slots[feature] * width + lane)] = element(rows.values, entry)
 
 
-GENERAL, COARSE = -1, -2  # in place of a comparison, for the kernels of `general_tile` and the rows of `coarse`
 # `sweep_for` sets these in each variant.
 _compare_dense_parts = REGISTER_BLOCKS[PRODUCTS]
 _HAS_SPARSE_PARTS = True
@@ -108,14 +107,10 @@ def _is_all_zero(rows: Packed, first_row: int, columns: Packed, first_column: in
 
 
 @cache
-def sweep_for(comparison: int, has_sparse_parts: bool) -> Callable[..., None]:
+def sweep_for(comparison: int | str, has_sparse_parts: bool) -> Callable[..., None]:
     """`_sweep`, compiled with only the code that one kind of data needs."""
-    if comparison == GENERAL:
-        return compiled(dtype_args=2)(specialised(_sweep, "general", _IS_GENERAL=True))
-    if comparison == COARSE:
-        coarse = {"_compare_dense_parts": COARSE_BLOCK, "_HAS_SPARSE_PARTS": False, "_IS_COARSE": True}
-        return compiled(dtype_args=2)(specialised(_sweep, "coarse", **coarse))
-    constants = {"_compare_dense_parts": REGISTER_BLOCKS[comparison], "_HAS_SPARSE_PARTS": has_sparse_parts}
+    constants = {"_compare_dense_parts": REGISTER_BLOCKS.get(comparison), "_HAS_SPARSE_PARTS": has_sparse_parts}
+    constants |= {"_IS_GENERAL": comparison == general_tile.GENERAL, "_IS_COARSE": comparison == COARSE}
     return compiled(dtype_args=2)(specialised(_sweep, f"{comparison}_{has_sparse_parts}", **constants))
 
 
