@@ -184,7 +184,9 @@ def regression_values(y: Any) -> Array:
     if type(y) is np.ndarray and y.dtype == np.float64 and y.size and np.abs(y).max() <= 1e140:
         return y  # `check_array` takes a tenth of a small fit
     values = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
-    if not np.abs(values).max() <= 1e140:
+    if np.isnan(largest := np.abs(values).max()):  # which scikit-learn's assume_finite lets through
+        raise ValueError("Input y contains NaN.")
+    if largest > 1e140:
         raise ValueError("y is so large that the objective overflows float64. Scale it down.")
     return values
 

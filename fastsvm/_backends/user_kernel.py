@@ -1,6 +1,5 @@
 """Back ends for kernels that the user supplies: a precomputed matrix, or a function. They work in float64."""
 
-import warnings
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,7 +18,7 @@ from fastsvm._gram.cached import CachedGram
 from fastsvm._gram.row_backend import RowBackend, RowSource, add_product_by_rows
 from fastsvm._gram.seam import Filling, Gram
 from fastsvm._native.arrays import FLOAT64, Array, Data, Dtype, Index, Vector, chunks, is_native, spaced, to_dense
-from fastsvm._native.caller import depth_of_caller
+from fastsvm._native.caller import warn
 from fastsvm._native.threads import ThreadPool
 
 _ASYMMETRY = 1e-5  # relative to the largest value, and loose enough for a matrix that was computed in float32
@@ -112,10 +111,9 @@ class _UserBackend(RowBackend):
                 "If that is rounding, use (K + K.T) / 2."
             )
         if least >= -_ASYMMETRY * largest and np.abs(diagonal).max() < _ASYMMETRY * largest:
-            warnings.warn(
+            warn(
                 "The kernel matrix has a zero diagonal and no negative entry, so it looks like a matrix of "
-                "distances. A kernel measures similarity: try exp(-gamma * D**2).",
-                stacklevel=depth_of_caller(),
+                "distances. A kernel measures similarity: try exp(-gamma * D**2)."
             )
         # A positive semi-definite matrix is bounded by its diagonal. Any other is bounded only by its largest entry.
         bounded = diagonal.min() >= 0 and largest <= diagonal.max() * (1 + _ASYMMETRY)

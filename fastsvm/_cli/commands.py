@@ -3,7 +3,6 @@
 import os
 import sys
 import time
-import warnings
 from argparse import Namespace
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,6 +16,7 @@ import fastsvm
 from fastsvm._cli import files
 from fastsvm._cli.arguments import TYPES, UsageError
 from fastsvm._estimators.inputs import output_targets
+from fastsvm._native.caller import warn
 from fastsvm._tiles.kernel_spec import KERNELS
 from fastsvm.io._assembly import plain_estimator
 from fastsvm.io._data import label_words
@@ -49,7 +49,7 @@ def train(options: Namespace) -> None:
     if options.folds and options.test:
         raise UsageError("-v cross-validates and makes no model, so it cannot be used with --test")
     if options.folds and options.model:
-        warnings.warn(f"-v only cross-validates, so {options.model} is not written.", stacklevel=1)
+        warn(f"-v only cross-validates, so {options.model} is not written.")
     path = "" if options.folds else _model_path(options)
     data = _read_training(options, model, options.kernel == "precomputed")
     if options.folds:
@@ -118,12 +118,12 @@ def predict(options: Namespace) -> None:
     width = getattr(model, "n_features_in_", 0)
     X, y, _ = files.read_rows(options.data, zero_based, model._is_precomputed(), False, width, has_sets)
     if X.shape[0] > 1 and not X.nnz:
-        warnings.warn(f"Every row of {options.data} is all zeros. A number alone on a line is a label.", stacklevel=1)
+        warn(f"Every row of {options.data} is all zeros. A number alone on a line is a label.")
     files.compare_with_model(model, X, y, options.data)
     model, X = files.lined_up(scaler, model, X, options.data)
     is_scored = y is not None and has_many == has_sets
     if y is not None and not is_scored:
-        warnings.warn(f"{options.model} has many outputs, so the file's one label is not scored.", stacklevel=1)
+        warn(f"{options.model} has many outputs, so the file's one label is not scored.")
     if options.probability and not has_many:
         probabilities = model.predict_proba(X)
         predicted = model.classes_[probabilities.argmax(axis=1)]
@@ -152,7 +152,7 @@ def _describe_noise(options: Namespace, model: Any) -> None:
         if not options.quiet:  # standard output may be taking the predictions
             print(f"Target = prediction + z, where z is Laplace noise with sigma={sigma[0]:g}", file=sys.stderr)
     else:
-        warnings.warn(f"{options.model} is a regression model with no probabilities, so -b 1 is ignored.", stacklevel=1)
+        warn(f"{options.model} is a regression model with no probabilities, so -b 1 is ignored.")
 
 
 def _estimator(kind: Any, options: Namespace) -> Any:
@@ -177,9 +177,9 @@ def _warn_of_unused(options: Namespace, model: Any) -> None:
         flags = "/".join(spellings)
         if name not in used:
             habit = " For LIBLINEAR's -s 1 or -s 2, use -s linear-svc." if name == "C" else ""
-            warnings.warn(f"{options.type} has no use for {flags}, so it is ignored.{habit}", stacklevel=1)
+            warn(f"{options.type} has no use for {flags}, so it is ignored.{habit}")
         elif name in _KERNELS_THAT_USE and _KERNELS_THAT_USE[name].isdisjoint(kernels):
-            warnings.warn(f"The {' or '.join(kernels)} kernel has no use for {flags}, so it is ignored.", stacklevel=1)
+            warn(f"The {' or '.join(kernels)} kernel has no use for {flags}, so it is ignored.")
 
 
 def _model_path(options: Namespace) -> str:
@@ -222,7 +222,7 @@ def _class_weights(given: list[tuple[float, float]], labels: list[Any]) -> dict[
         if label in weights:
             weights[label] *= weight
         else:
-            warnings.warn(f"No row has the label {label:g}, so its weight is ignored.", stacklevel=1)
+            warn(f"No row has the label {label:g}, so its weight is ignored.")
     return weights if given else None
 
 

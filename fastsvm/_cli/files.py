@@ -6,7 +6,6 @@ A file that can be read, but that would give a poor model or meaningless predict
 import copy
 import os
 import re
-import warnings
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -17,6 +16,7 @@ from sklearn.base import is_classifier
 from sklearn.utils.sparsefuncs import mean_variance_axis
 
 from fastsvm._native.arrays import Array, take_columns
+from fastsvm._native.caller import warn
 from fastsvm.io._assembly import plain_estimator
 from fastsvm.io._container import MAGIC
 from fastsvm.io._data import matrices, read_table, targets
@@ -152,10 +152,9 @@ def suggest_scaling(X: Any, path: str, gamma_is_for_scaled_data: bool) -> None:
     common = spreads[(2 * counts > X.shape[0]) & (spreads > 1e-12)]
     is_uneven = common.max(initial=0) > _MOST_UNEVEN * common.min(initial=np.inf)
     if is_uneven or (gamma_is_for_scaled_data and spreads.max(initial=0) > _WIDEST_SPREAD):
-        warnings.warn(
+        warn(
             f"The features of {path} seem not to be scaled: their standard deviations reach {spreads.max():.3g}. "
-            "The model is likely to be much better, and quicker to fit, with --scale.",
-            stacklevel=1,
+            "The model is likely to be much better, and quicker to fit, with --scale."
         )
 
 
@@ -165,10 +164,7 @@ def compare_with_model(model: Any, X: Any, y: Any, path: str) -> None:
     is_wider = width and np.count_nonzero(X.indices >= width) > _MOST_BEYOND * X.nnz
     is_full = X.shape[0] >= 10 and X.nnz > 0.9 * X.shape[0] * X.shape[1]  # so it would show any further column
     if is_wider or (is_full and X.shape[1] < width):
-        warnings.warn(
-            f"{path} has {X.shape[1]:,} features, but the model has {width:,}. Is it the right file for this model?",
-            stacklevel=1,
-        )
+        warn(f"{path} has {X.shape[1]:,} features, but the model has {width:,}. Is it the right file for this model?")
     if not (isinstance(y, np.ndarray) and y.ndim == 1 and is_classifier(model) and model.classes_.dtype.kind in "fiub"):
         return
     is_unknown = ~np.isin(y, model.classes_)
@@ -177,8 +173,7 @@ def compare_with_model(model: Any, X: Any, y: Any, path: str) -> None:
         theirs, ours = (
             ", ".join(f"{label:g}" for label in np.unique(each)[:5]) for each in (y[is_unknown], model.classes_)
         )
-        warnings.warn(
+        warn(
             f"{is_unknown.sum():,} of the {len(y):,} rows of {path} have labels that the model cannot predict, such as "
-            f"{theirs}, so they count as wrong. The model has labels such as {ours}.",
-            stacklevel=1,
+            f"{theirs}, so they count as wrong. The model has labels such as {ours}."
         )

@@ -1,7 +1,6 @@
 """What the kernel estimators share: their parameters, and how those reach the solver."""
 
 import math
-import warnings
 from abc import abstractmethod
 from dataclasses import replace
 from typing import Any, Self
@@ -21,7 +20,7 @@ from fastsvm._model.linear_predictor import LinearPredictor
 from fastsvm._model.model import LOOSEST_TOLERANCE
 from fastsvm._model.predictor import Predictor
 from fastsvm._native.arrays import Data, frozen, to_dense
-from fastsvm._native.caller import depth_of_caller
+from fastsvm._native.caller import warn
 from fastsvm._native.threads import ThreadPool
 from fastsvm._solver.qp.formulations import Formulation
 from fastsvm._solver.qp.problem import Options
@@ -179,7 +178,7 @@ class KernelSVM(BaseSVM):
         settings = self._settings(dataset, reduction, began)
         if unused := self._kernel_choice().unused():
             message = f"The kernel {self.kernel!r} has no {' or '.join(unused)} of its own, so that has no effect."
-            warnings.warn(message, stacklevel=depth_of_caller())
+            warn(message)
         with self._budget() as budget:
             return self._run(Fit(dataset, reduction, settings, pool, budget, self._calibration_random(), progress))
 

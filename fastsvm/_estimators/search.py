@@ -69,10 +69,9 @@ class _Search(BaseEstimator):
         ``gamma="scale"`` on a log scale, or for the Laplacian kernel times one over the mean distance between rows.
         None asks for 6, which are in steps of 4, and leaves a kernel object its own.
     kernels : sequence, default=("linear", "rbf", "laplacian")
-        Anything that the plain estimator's `kernel` takes. Of candidates that tie, the first wins. But if one of them
-        always predicts the same class, the one whose scores rank the rows best wins.
+        Anything that the plain estimator's `kernel` takes. Of candidates that tie, the first wins.
     param_grid : dict, list of dicts or None, default=None
-        Values for other parameters of the plain estimator, as in ``{"class_weight": [None, "balanced"]}``, and
+        Values for other parameters of the plain estimator, as in ``{"degree": [2, 3]}``, and
         for those of the preprocessor, as in ``{"preprocessor__k": [10, 100]}``. Each combination is crossed with every
         kernel, C and gamma.
     preprocessor : transformer, "auto" or None, default=None
@@ -81,7 +80,7 @@ class _Search(BaseEstimator):
         raw DataFrame.
     prune : "auto" or bool, default="auto"
         Score the candidates on samples first, and finish only the leaders. "auto" does so if `Cs` and `gammas` are
-        None, there are at least 1,000 rows, of which 100 are outside the largest class, and one named score decides.
+        None, there are at least 1,000 rows, and one named score decides.
     cv, scoring, refit
         As in `sklearn.model_selection.GridSearchCV`. `max_iter` and `max_time` apply to each fit.
 
@@ -294,6 +293,8 @@ class SVCCV(ClassifierMixin, _Search):
 
     On the default grid, ``multiclass="auto"`` also tries the winner with the other way of combining three or more
     classes, pairs or "mixed". The search passes over a candidate that gives every row the same score, to within `tol`.
+    If one of the candidates that tie always predicts the same class, the one whose scores rank the rows best wins.
+    ``prune="auto"`` also needs 100 rows outside the largest class.
 
     Attributes
     ----------

@@ -21,7 +21,7 @@ from fastsvm._estimators.kernel_choice import resolved_gamma
 from fastsvm._estimators.table import TableEncoder
 from fastsvm._gram.budget import MemoryBudget
 from fastsvm._model.model import Model
-from fastsvm._native.arrays import Array, Index, Vector, arange, scattered, spaced
+from fastsvm._native.arrays import Array, Index, Vector, arange, count_rows, scattered, spaced
 from fastsvm._native.threads import ThreadPool
 from fastsvm._search.candidates import KERNELS_WITH_GAMMA, Candidate, grid_values, has_gamma, is_default_range
 from fastsvm._search.folds import Fold, HeldOut, TrainingData
@@ -96,7 +96,7 @@ class SearchData:
             raise ValueError(
                 f'preprocessor must be a transformer, as StandardScaler() is, or "auto"; got {preprocessor!r}.'
             )
-        everyone = arange(X.shape[0] if hasattr(X, "shape") else len(X))
+        everyone = arange(count_rows(X))
         self.targets, self.weights = first._targets_and_weights(y, sample_weight, len(everyone))
         self.labels = self.targets.as_given()
         splitter = check_cv(cv, self.labels, classifier=is_classifier(first))

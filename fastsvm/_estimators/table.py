@@ -1,6 +1,5 @@
 """The transformer behind ``preprocessor="auto"``. pandas and skrub are imported only when a table is given."""
 
-import warnings
 from collections.abc import Mapping
 from importlib.util import find_spec
 from typing import Any, Self
@@ -14,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from fastsvm._estimators import released_pickles
 from fastsvm._estimators.base import all_or_nothing
 from fastsvm._native.arrays import Array, Data
-from fastsvm._native.caller import depth_of_caller
+from fastsvm._native.caller import warn
 
 _KINDS = "number", "date", "words", "text", "identifier", "day first", "month first"
 _WIDEST_DENSE = 64  # features of words and text
@@ -107,7 +106,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             )
             if len(left_out) == len(self._names):
                 raise ValueError(f"{message} There is no other column.")
-            warnings.warn(message, stacklevel=depth_of_caller())
+            warn(message)
 
     def transform(self, X: Any) -> Data:
         """The features of each column in turn. They are sparse if there are many words."""

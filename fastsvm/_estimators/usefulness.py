@@ -1,13 +1,11 @@
 """Warns of a model that is optimal but of no use. A search does this only for the one that it keeps."""
 
-import warnings
-
 import numpy as np
 
 from fastsvm._backends.dataset import Dataset
 from fastsvm._estimators.base import BaseSVM
 from fastsvm._native.arrays import Vector, spaced
-from fastsvm._native.caller import depth_of_caller
+from fastsvm._native.caller import warn
 from fastsvm._training.diagnosis import Findings, listed
 from fastsvm._training.reduction import Reduction
 
@@ -35,7 +33,7 @@ def warn_of_unseen_classes(svm: BaseSVM, reduction: Reduction, findings: Finding
             f"{name} predicts a constant for {len(unseen)} of the {count} columns of y ({listed(unseen)}). Either "
             'they have only one value, or the other is too rare for this kernel: try class_weight="balanced".'
         )
-    warnings.warn(message, stacklevel=depth_of_caller())
+    warn(message)
 
 
 def warn_of_flat_regression(svm: BaseSVM, dataset: Dataset, reduction: Reduction, findings: Findings) -> None:
@@ -52,11 +50,10 @@ def warn_of_flat_regression(svm: BaseSVM, dataset: Dataset, reduction: Reduction
         column = f"column {number} of y" if reduction.targets.outputs is not None else "y"
         targets = problem.targets(reduction.labels[rows])
         if 0 < (span := np.ptp(problem.targets(reduction.labels[used]))) <= 2 * epsilons[number]:
-            warnings.warn(
+            warn(
                 f"{name} predicts a constant, because {column} spans only {span:.3g} and a tube of "
                 f"epsilon={epsilons[number]:g} holds every target. epsilon and C are in the units of y: lower "
-                "them, or standardise y.",
-                stacklevel=depth_of_caller(),
+                "them, or standardise y."
             )
         # The C of a squared loss has no unit, and a fit that was cut short has had its warning.
         is_in_doubt = findings.status == 0 and not getattr(svm, "loss", "").startswith("squared")
@@ -65,11 +62,10 @@ def warn_of_flat_regression(svm: BaseSVM, dataset: Dataset, reduction: Reduction
                 predicted = svm._map_chunk(np.asarray, dataset.take(rows))
             if _is_held_back(predicted[:, number], targets, epsilons[number], quantiles[number]):
                 size = np.abs(targets - np.median(targets)).mean() or np.abs(targets).mean()
-                warnings.warn(
+                warn(
                     f"{name} has learnt little, because C={Cs[number]:g} is far too small for {column}, which "
                     f"varies by about {size:.3g} around {np.median(targets):.3g}. {remedy}, or standardise y as "
-                    "TransformedTargetRegressor can.",
-                    stacklevel=depth_of_caller(),
+                    "TransformedTargetRegressor can."
                 )
 
 
@@ -91,8 +87,7 @@ def warn_of_few_outliers(svm: BaseSVM, dataset: Dataset, reduction: Reduction, c
         return
     is_outlier = svm._map_chunk(np.asarray, dataset.take(rows))[:, 0] < 0
     if (share := np.average(is_outlier, weights=reduction.weights[rows])) < contamination / 4:
-        warnings.warn(
+        warn(
             f"{type(svm).__name__} flags only {share:.1%} of the rows for contamination={contamination:g}, "
-            "because the lowest scores tie to within tol. Raise nu, or lower gamma.",
-            stacklevel=depth_of_caller(),
+            "because the lowest scores tie to within tol. Raise nu, or lower gamma."
         )

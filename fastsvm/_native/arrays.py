@@ -33,6 +33,11 @@ def padded(count: int) -> int:
     return -(-count // PADDING) * PADDING
 
 
+def count_rows(X: Any) -> int:
+    """Of a list, or of any array or table. A sparse matrix has no `len`."""
+    return X.shape[0] if hasattr(X, "shape") else len(X)
+
+
 def to_dense(matrix: Data) -> Array:
     return matrix.toarray() if sp.issparse(matrix) else matrix
 

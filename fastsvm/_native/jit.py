@@ -53,22 +53,22 @@ def clock_without_compiling() -> float:
     return time.perf_counter() - _compile_time[0]
 
 
-def helper(function: Function, allocates: bool = False, inline: bool = False) -> Function:
-    """A function that compiled code may call. One that makes no array needs no reference counts."""
-    return _register(function, allocates, fastmath=False, forceinline=inline)
+def helper(function: Function, inline: bool = False) -> Function:
+    """A function that compiled code may call. It has no reference counts, so it must make no array."""
+    return _register(function, fastmath=False, forceinline=inline)
 
 
 def inlined(function: Function) -> Function:
     """A `helper` for inner loops. It is always inlined, and its sums may be reordered, so that they can vectorise."""
-    return _register(function, allocates=False, fastmath={"reassoc", "contract"}, forceinline=True)
+    return _register(function, fastmath={"reassoc", "contract"}, forceinline=True)
 
 
-def _register(function: Function, allocates: bool, **flags: Any) -> Function:
+def _register(function: Function, **flags: Any) -> Function:
     # Numba links by name and a serial number, and code from the disk cache has the numbers of another process.
     # Two helpers of one name could thus be called in each other's place.
     if "<locals>" in function.__qualname__:
         raise TypeError(f"{function.__qualname__} needs a name of its own. Make it with `specialised`.")
-    register = register_jitable(error_model="numpy", no_cfunc_wrapper=True, _nrt=allocates, **flags)  # no public flag
+    register = register_jitable(error_model="numpy", no_cfunc_wrapper=True, _nrt=False, **flags)  # no public flag
     return cast(Function, register(function))
 
 

@@ -15,7 +15,7 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from fastsvm import _checks
 from fastsvm._backends.function_rows import take_rows
-from fastsvm._native.arrays import Array, Index, Vector, arange, chunk_rows
+from fastsvm._native.arrays import Array, Index, Vector, arange, chunk_rows, count_rows
 from fastsvm._resampling.study import Job, Study
 from fastsvm._search.metrics import needs_only_predictions, score_batch
 from fastsvm._search.trials import Batched
@@ -239,7 +239,7 @@ def _check_scoring(estimator: Any, scoring: Any) -> None:
 
 def _jobs(splitter: Any, X: Any, y: Any, groups: Any, order: Index | None = None) -> list[Job]:
     """One for each split of the rows, when they have the labels y[order]."""
-    rows = arange(X.shape[0] if hasattr(X, "shape") else len(X))
+    rows = arange(count_rows(X))
     splits = splitter.split(X, y if order is None else take_rows(y, order), groups)
     # A split may be any sequence of row numbers, or a mask.
     jobs = [Job(rows if order is None else order, rows[train,], rows[test,]) for train, test in splits]

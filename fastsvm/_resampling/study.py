@@ -19,7 +19,7 @@ from fastsvm._estimators.classifiers import SVC, NuSVC
 from fastsvm._estimators.kernel import KernelSVM
 from fastsvm._estimators.regressors import SVR, NuSVR, QuantileSVR
 from fastsvm._estimators.searched import PlainLearner
-from fastsvm._native.arrays import Array, Index, Vector, arange
+from fastsvm._native.arrays import Array, Index, Vector, arange, count_rows
 from fastsvm._native.threads import ThreadPool
 from fastsvm._search.candidates import KERNELS_WITH_GAMMA
 from fastsvm._search.trials import ALWAYS_SHARED, Batched, Split, Trial, Trials, threads_for_trials
@@ -81,7 +81,7 @@ class Study:
     def __init__(self, svm: KernelSVM, steps: Any, X: Any, y: Any, sample_weight: Any, n_jobs: int | None) -> None:
         self._learner = PlainLearner(svm)
         self._steps, self._X, self._y = steps, X, y
-        self._count = X.shape[0] if hasattr(X, "shape") else len(X)
+        self._count = count_rows(X)
         self._targets, self._weights = svm._targets_and_weights(y, sample_weight, self._count)
         if not self._learner.can_share or self._targets.outputs is not None or svm._kernel_choice().unused():
             raise ValueError("These fits are made one by one.")

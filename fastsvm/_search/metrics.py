@@ -1,6 +1,5 @@
 """Measures held-out rows, by scikit-learn's scorers and by `discern`: for one model, or for many small fits at once."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ from sklearn.metrics import check_scoring, get_scorer
 
 from fastsvm import _checks
 from fastsvm._native.arrays import Array, Vector
+from fastsvm._native.caller import warn
 from fastsvm._native.segments import Segments
 from fastsvm._search.trials import Batched
 
@@ -43,7 +43,7 @@ def _apply_scorer(scorer: Callable[..., Any], model: Any, X: Any, y: Any, weight
     except TypeError as error:
         if weights is None or "sample_weight" not in str(error):
             raise
-        warnings.warn(f"The scoring {scorer} takes no sample_weight, so its scores are unweighted.", stacklevel=2)
+        warn(f"The scoring {scorer} takes no sample_weight, so its scores are unweighted.")
         scores = scorer(model, X, y)
     return {name: float(score) for name, score in (scores if isinstance(scores, dict) else {"score": scores}).items()}
 

@@ -6,7 +6,6 @@ are only the solver's rounding.
 """
 
 import math
-import warnings
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
@@ -15,7 +14,7 @@ import numpy as np
 from scipy.stats import rankdata
 
 from fastsvm._native.arrays import Array
-from fastsvm._native.caller import depth_of_caller
+from fastsvm._native.caller import warn
 from fastsvm._search.candidates import Candidate, Lattice, rounded
 from fastsvm._search.metrics import Discernment
 from fastsvm._training.diagnosis import Findings, listed
@@ -105,11 +104,10 @@ def _ever_predicted(folds: Sequence[Discernment]) -> Array:
 def warn_of_missed_classes(name: str, folds: Sequence[Discernment | None], held_out: Array) -> None:
     """`folds` are the winner's, and `held_out` has the labels of the rows that they scored."""
     if all(folds) and len(missed := np.setdiff1d(held_out, _ever_predicted(list(filter(None, folds))))):
-        warnings.warn(
+        warn(
             f"The best candidate of {name} never predicts the class{'es' * (len(missed) > 1)} {listed(missed)} for a "
             'held-out row. If a rare class matters, pass class_weight="balanced" and scoring="balanced_accuracy", or '
-            "rank the rows by decision_function.",
-            stacklevel=depth_of_caller(),
+            "rank the rows by decision_function."
         )
 
 
@@ -132,11 +130,10 @@ def warn_if_on_edge(name: str, results: dict[str, Any], metric: str, best: int, 
             further = ", ".join(_shown(np.multiply(value, 4.0 ** (outwards * power))) for power in range(4))
             sentences.append(f"{axis}={_shown(value)} is the {word} that it tried, so try {axis}s=[{further}].")
     if sentences:
-        warnings.warn(
+        warn(
             f"The best candidate of {name} is on the edge of the default grid, and the score is still climbing there. "
             f"{' '.join(sentences)} Features of very different sizes often cause this; if yours are not scaled, try "
-            "preprocessor=StandardScaler().",
-            stacklevel=depth_of_caller(),
+            "preprocessor=StandardScaler()."
         )
 
 

@@ -29,12 +29,20 @@ def solve_subproblems(
     found: dict[int, Update] = {}
     monitor.pool.run(lambda n: found.update({n: _solve(active, sets[n], kkt, plan, tolerance, monitor)}), len(sets))
     updates = [found[number] for number in range(len(sets))]
-    changed, before, after, sizes, steps, kernel_ns, other_ns, solved, n_switched, _ = zip(*updates, strict=True)
-    if monitor.steps + sum(steps) > monitor.max_steps:
+    if monitor.steps + sum(update.steps for update in updates) > monitor.max_steps:
         return updates[0]
-    moves = np.concatenate(changed), np.concatenate(before), np.concatenate(after)
-    work = sum(sizes), sum(steps), sum(kernel_ns), sum(other_ns)
-    return Update(*moves, *work, all(solved), sum(n_switched), len(sets))
+    return Update(
+        changed=np.concatenate([update.changed for update in updates]),
+        before=np.concatenate([update.before for update in updates]),
+        after=np.concatenate([update.after for update in updates]),
+        size=sum(update.size for update in updates),
+        steps=sum(update.steps for update in updates),
+        kernel_ns=sum(update.kernel_ns for update in updates),
+        other_ns=sum(update.other_ns for update in updates),
+        solved=all(update.solved for update in updates),
+        n_switched=sum(update.n_switched for update in updates),
+        n_sets=len(sets),
+    )
 
 
 def _tolerance(active: ActiveSet, sets: list[Index], kkt: KKT, plan: RoundPlan) -> float:

@@ -4,7 +4,6 @@ import datetime
 import math
 import re
 import unicodedata
-import warnings
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import cache, partial
@@ -15,7 +14,7 @@ import pandas as pd
 from dateutil import parser
 
 from fastsvm._native.arrays import Vector
-from fastsvm._native.caller import depth_of_caller
+from fastsvm._native.caller import warn
 
 ORDERS = "day first", "month first"
 YEAR_DAYS = 365.2425
@@ -131,10 +130,9 @@ def values_of(
     if wrong := [text for text in unread if is_flag or has_digit(text)] or values[np.isinf(values)].tolist():
         raise ValueError(f"The column {column.name!r} holds {str(wrong[0])!r}, {_remedy(column.name, kind, form)}")
     if unread:
-        warnings.warn(
+        warn(
             f"The column {column.name!r} holds {kind}s, so its words {sorted(unread)[:5]} are taken for gaps. If they "
-            "are, name them in read_csv's na_values. If not, replace them.",
-            stacklevel=depth_of_caller(),
+            "are, name them in read_csv's na_values. If not, replace them."
         )
     return values
 

@@ -4,7 +4,6 @@ What is learnt of a column is a *part*, which is a dict of plain values and scik
 so their keys must not be renamed.
 """
 
-import warnings
 from collections import Counter
 from collections.abc import Collection
 from typing import Any
@@ -14,7 +13,7 @@ import pandas as pd
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from fastsvm._native.arrays import Array, Index, Vector, arange
-from fastsvm._native.caller import depth_of_caller
+from fastsvm._native.caller import warn
 from fastsvm._tables.cells import YEAR_DAYS, each, folded, spelling, values_of
 
 Part = dict[str, Any]
@@ -140,10 +139,9 @@ def _warn_if_all_unseen(column: pd.Series, places: Index, part: Part) -> None:
     is_blank = places == part["exact"].get("", -2)
     least = 1 if column.dtype.kind in "bf" and part["other"] is None else _LEAST_UNSEEN
     if is_unseen.sum() >= least and (is_unseen | is_blank).all() and any(part["exact"]) and column.notna().any():
-        warnings.warn(
+        warn(
             f"The column {column.name!r} holds none of the words that it was fitted on, such as "
-            f"{[word for word in part['exact'] if word][:3]}, so it counts for nothing. Is it written in another way?",
-            stacklevel=depth_of_caller(),
+            f"{[word for word in part['exact'] if word][:3]}, so it counts for nothing. Is it written in another way?"
         )
 
 

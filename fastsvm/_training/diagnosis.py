@@ -1,6 +1,5 @@
 """Says why a fit stopped short or learnt nothing, and what to do about it."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from fastsvm._native.arrays import Array
-from fastsvm._native.caller import depth_of_caller
+from fastsvm._native.caller import warn
 from fastsvm._solver.qp.models import Convergence
 from fastsvm._solver.qp.problem import Status
 
@@ -80,7 +79,7 @@ def warn_unless_converged(estimator: Any, fits: Sequence[Findings]) -> None:
     if calibration := max(fit.calibration for fit in fits):
         limit = "max_time" if calibration == Status.OUT_OF_TIME else "max_iter"
         sentences.append(f"The probabilities of {name} are rough, because {limit} cut its calibration short. Raise it.")
-    warnings.warn(" ".join(filter(None, sentences)), ConvergenceWarning, stacklevel=depth_of_caller())
+    warn(" ".join(filter(None, sentences)), ConvergenceWarning)
 
 
 def about_local_class(name: str) -> str:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import warnings
 from array import array
 from collections.abc import Iterable, Iterator
 from itertools import chain, pairwise
@@ -15,7 +14,7 @@ from sklearn.utils import check_array, column_or_1d
 from fastsvm import _checks
 from fastsvm._estimators.inputs import has_many_columns
 from fastsvm._native.arrays import Array, Data, Index, arange, chunks, mean_width
-from fastsvm._native.caller import depth_of_caller
+from fastsvm._native.caller import warn
 from fastsvm.io._data_scan import COUNTS, FORM, fault, scan
 from fastsvm.io._files import FilePath, LineError, read_text, write_text
 
@@ -214,10 +213,9 @@ def matrices(tables: list[Table], n_features: int | None, zero_based: bool | str
         np.asarray(table.indices)[:] -= base
         table.zero_based = base == 0
     if zero_based == "auto" and not zero_at and any(table.indices for table in tables) and max(greatest) < width:
-        warnings.warn(
+        warn(
             f"{tables[0].name} has neither index 0 nor index {width}, so it does not show where its indices start. "
-            "They are read as starting at 1. Pass zero_based=False if that is right, or else zero_based=True.",
-            stacklevel=depth_of_caller(),
+            "They are read as starting at 1. Pass zero_based=False if that is right, or else zero_based=True."
         )
     return [
         sp.csr_matrix((np.asarray(t.values), np.asarray(t.indices), t.starts), (len(t.starts) - 1, width))

@@ -1,4 +1,4 @@
-"""fastsvm's own model file. docs/model-files.md describes the format."""
+"""fastsvm's own model file. docs/file-format.md describes the format."""
 
 import os
 import warnings

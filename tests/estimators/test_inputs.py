@@ -10,6 +10,7 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import ESTIMATORS, estimator, task
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
@@ -106,6 +107,11 @@ def test_bad_rows_are_refused_in_fit_and_predict(rows, cause):
 def test_bad_targets_are_refused(name, targets, cause):
     with pytest.raises(ValueError, match=cause):
         estimator(name).fit(X, targets)
+
+
+def test_nan_in_the_targets_is_named_although_scikit_learn_is_told_to_assume_there_is_none():
+    with config_context(assume_finite=True), pytest.raises(ValueError, match="NaN"):
+        SVR().fit(X, spoiled(y, np.nan, float))
 
 
 @pytest.mark.parametrize(

@@ -96,7 +96,7 @@ class LinearFit:
         return list(map(Start, np.ascontiguousarray(W, np.float64), duals)) if np.isfinite(W).all() else None
 
     def _solve_all(self, loss: Loss, stopping: Stopping, starts: list[Start] | None) -> list[Tracker]:
-        groups = list(problem_chunks(self._design, self._count))
+        groups = problem_chunks(self._design, self._count)
         solved = []
         timetable = Timetable(stopping.deadline, len(groups), 1)
         for number, group in enumerate(groups):

@@ -1,4 +1,4 @@
-"""One local fit. docs/scaling.md describes the method.
+"""One local fit. docs/reference.md describes the method.
 
 There are two estimates of the exact model: the model of one sample plus each cell's correction to it, and the mean of
 the models of several samples. The first is better where the data has fine structure, and the second where it is smooth

@@ -13,7 +13,7 @@ from onnx import helper
 from sklearn.pipeline import make_pipeline
 
 from fastsvm._backends.function_rows import take_rows
-from fastsvm._native.arrays import FLOAT32, FLOAT64, Array, Dtype, chunk_rows, spaced, to_dense
+from fastsvm._native.arrays import FLOAT32, FLOAT64, Array, Dtype, chunk_rows, count_rows, spaced, to_dense
 from fastsvm.io._export.onnx_graph import Graph, check_size, methods, problem_scores, values_for_each_row
 from fastsvm.io._export.sklearn_svm import PROBABILITY_ERROR, allowed_error, probes
 from fastsvm.io._export.to_sklearn import without_fastsvm
@@ -33,7 +33,7 @@ def onnx_model(steps: list[Any], svm: Any, X: Any, dtype: Dtype) -> onnx.ModelPr
     count = min(_CHECKED_ROWS, chunk_rows(svm.n_features_in_))
     rows = to_dense(probes(svm)[:count])
     if X is not None:
-        X = take_rows(X.tocsr() if sp.issparse(X) else X, spaced(X.shape[0] if hasattr(X, "shape") else len(X), count))
+        X = take_rows(X.tocsr() if sp.issparse(X) else X, spaced(count_rows(X), count))
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # the probes have no feature names
         front = _Steps(steps, X, rows, dtype) if steps else None
         if X is not None:

@@ -28,7 +28,7 @@ from fastsvm._estimators.base import BaseSVM
 from fastsvm._estimators.search import SVCCV, SVRCV
 from fastsvm._estimators.table import TableEncoder
 from fastsvm._native.arrays import Array, arange, to_dense
-from fastsvm._native.caller import depth_of_caller
+from fastsvm._native.caller import warn
 from fastsvm.io._assembly import class_name, is_calibrated, plain_estimator
 from fastsvm.io._export.sklearn_svm import converted, kernel_parameters, probes, scores_by_class, with_inputs
 from fastsvm.io._scaling import RangeScaler
@@ -156,10 +156,9 @@ def _equivalent(estimator: Any) -> Any:
     result = _linear(estimator) if is_linear else converted(estimator)
     order = classes.libsvm_order if classes and classes.pairwise and not estimator.break_ties else None
     if order is not None and (np.diff(order) < 0).any():
-        warnings.warn(
+        warn(
             "scikit-learn gives a tied vote to the least label, where LIBSVM gives it to the first in its file. After "
-            "set_params(break_ties=True), neither model has ties.",
-            stacklevel=depth_of_caller(),
+            "set_params(break_ties=True), neither model has ties."
         )
     return result
 
