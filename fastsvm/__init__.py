@@ -3,7 +3,7 @@
 import importlib as _importlib
 import typing as _typing
 
-__version__ = "0.4.0.dev0"
+__version__ = "0.4.0"
 
 __all__ = [  # noqa: F405
     "SVC",

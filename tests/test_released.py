@@ -15,7 +15,7 @@ from sklearn.datasets import load_iris
 from sklearn.pipeline import Pipeline
 
 FIXTURES = Path(__file__).parent / "fixtures"
-RELEASES = ["release-0.1.0", "release-0.2.0", "release-0.3.0"]
+RELEASES = ["release-0.1.0", "release-0.2.0", "release-0.3.0", "release-0.4.0"]
 EXPECTED = {
     f"{release}/{name}": expected
     for release in RELEASES
