@@ -83,8 +83,8 @@ class KernelClassifier(ClassifierMixin, KernelSVM):
         if (count := len(classes.labels)) == 2:
             return self._map_scores(X, lambda scores: scores[:, 0])
         if classes.pairwise and shape == "ovr":
-            agrees = self.multiclass == "auto" and not self.break_ties
-            return self._map_scores(X, partial(pairs.class_scores, n_classes=count, first_wins_ties=agrees))
+            by_class = partial(pairs.class_scores, n_classes=count, first_wins_ties=self._raises_tied_winner)
+            return self._map_scores(X, by_class)
         return self._map_scores(X, lambda scores: np.ascontiguousarray(classes.mixed(scores)))
 
     predict = classification.predict
@@ -96,6 +96,12 @@ class KernelClassifier(ClassifierMixin, KernelSVM):
     @property
     def multiclass_(self) -> str:
         return "ovo" if self._classes().pairwise else "ovr"
+
+    @property
+    def _raises_tied_winner(self) -> bool:
+        """Whether `decision_function` departs from scikit-learn's, so that its argmax is what `predict` gives."""
+        sums_votes = self._classes().pairwise and self.decision_function_shape == "ovr"
+        return sums_votes and self.multiclass == "auto" and not self.break_ties
 
     def _reduction(self, targets: Targets, weights: Vector) -> Reduction:
         multiclass = "ovo" if self.decision_function_shape == "ovo" else self.multiclass

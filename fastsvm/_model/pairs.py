@@ -12,6 +12,8 @@ import scipy.sparse as sp
 
 from fastsvm._native.arrays import Array, Dtype, Index, Vector, arange, frozen
 
+TIE_MARGIN = 1e-6  # by which the winner of a tied vote is raised above the other classes
+
 
 @lru_cache(maxsize=4)
 def class_pairs(n_classes: int) -> Index:
@@ -64,7 +66,7 @@ def class_scores(scores: Array, n_classes: int, first_wins_ties: bool = False) -
     result = np.ascontiguousarray(counted + confidence / (3 * (np.abs(confidence) + 1)))
     if first_wins_ties:
         tied = np.flatnonzero(result.argmax(axis=1) != counted.argmax(axis=1))
-        result[tied, counted[tied].argmax(axis=1)] = result[tied].max(axis=1) + 1e-6
+        result[tied, counted[tied].argmax(axis=1)] = result[tied].max(axis=1) + TIE_MARGIN
     return result
 
 

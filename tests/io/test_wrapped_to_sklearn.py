@@ -66,6 +66,22 @@ def test_a_wrapper_answers_as_before_and_holds_nothing_of_ours(model, target):
         assert_allclose(found, expected, atol=0.01, err_msg=name)
 
 
+@pytest.mark.parametrize("output", ["default", "pandas"])
+@pytest.mark.parametrize("member", [SVC(C=100), NuSVC(nu=0.2), SVC(C=100, **PROBABLE), SVC(C=100, multiclass="ovo")])
+def test_a_wrapper_reads_the_same_scores_where_votes_are_tied(member, output):
+    model = CalibratedClassifierCV(member, cv=2, ensemble=False).fit(X, np.arange(len(X)) % 4)
+    ours = model.calibrated_classifiers_[0].estimator
+    by_pairs = clone(member).set_params(multiclass="ovo").fit(X, np.arange(len(X)) % 4).decision_function(NEW)
+    assert np.count_nonzero(by_pairs.argmax(axis=1) != by_pairs.round().argmax(axis=1)) > 3
+    saved = pickle.dumps(to_sklearn(model))
+    assert b"fastsvm" not in saved
+    with sklearn.config_context(transform_output=output):
+        theirs = pickle.loads(saved)
+        scores = theirs.calibrated_classifiers_[0].estimator.decision_function(NEW)
+        assert_allclose(scores, ours.decision_function(NEW), atol=1e-4)
+        assert_allclose(theirs.predict_proba(NEW), model.predict_proba(NEW), atol=1e-4)
+
+
 def test_a_template_keeps_the_parameters_that_both_libraries_have():
     template = SVC(C=3.0, kernel=kernels.Polynomial(degree=2, gamma=0.5), n_jobs=1, class_weight="balanced")
     result = to_sklearn(ensemble.BaggingClassifier(template, 2).fit(X, y))

@@ -7,6 +7,8 @@ import copy
 import io
 import pickle
 import warnings
+from collections.abc import Callable
+from functools import partial
 from types import FunctionType
 from typing import Any
 
@@ -18,7 +20,7 @@ from sklearn.dummy import DummyRegressor
 from sklearn.ensemble import StackingClassifier, VotingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.multioutput import MultiOutputClassifier, MultiOutputRegressor
-from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, LabelEncoder, MaxAbsScaler, MinMaxScaler
 from sklearn.utils.validation import check_is_fitted
 
@@ -27,12 +29,15 @@ from fastsvm._backends.function_rows import take_rows
 from fastsvm._estimators.base import BaseSVM
 from fastsvm._estimators.search import SVCCV, SVRCV
 from fastsvm._estimators.table import TableEncoder
+from fastsvm._model.pairs import TIE_MARGIN
 from fastsvm._native.arrays import Array, arange, to_dense
 from fastsvm._native.caller import warn
 from fastsvm.io._assembly import class_name, is_calibrated, plain_estimator
 from fastsvm.io._export.sklearn_svm import converted, kernel_parameters, probes, scores_by_class, with_inputs
 from fastsvm.io._scaling import RangeScaler
 from fastsvm.kernels import _Kernel
+
+_Function = Callable[..., Any]
 
 # For these values of parameters, scikit-learn keeps its own defaults.
 _OURS_ALONE = {"intercept_scaling": np.inf, "cache_size": "auto", "epsilon": None, "max_iter": -1, "probability": False}
@@ -173,10 +178,31 @@ def _equivalent_member(estimator: Any) -> Any:
     if is_calibrated(estimator):
         probable, result = result, _equivalent(copy.copy(estimator).set_params(probability=False))
         result.predict, result.predict_proba = probable.predict, probable.predict_proba
-        result.predict_log_proba = make_pipeline(*map(FunctionTransformer, (probable.predict_proba, np.log))).transform
+        result.predict_log_proba = _chained(probable.predict_proba, np.log)
+    if getattr(estimator, "_raises_tied_winner", False):
+        result.decision_function = _with_winner_raised(copy.copy(result).decision_function, len(result.classes_))
     if hasattr(estimator, "coef_") and not hasattr(result, "coef_"):
         result.coef_ = estimator.coef_
     return result
+
+
+def _with_winner_raised(scores: _Function, n_classes: int) -> _Function:
+    """`pairs.class_scores` with `first_wins_ties`, from scikit-learn's `scores`, which round to the votes."""
+    infinite_at = partial(np.take, np.where(np.eye(n_classes), np.inf, -np.inf), axis=0)
+    winner = _chained(np.rint, partial(np.argmax, axis=1), infinite_at)
+    above_all = _chained(partial(np.max, axis=1), partial(np.add.outer, np.full(n_classes, TIE_MARGIN)), np.transpose)
+    return _chained(scores, _combined(np.max, np.asarray, _combined(np.min, winner, above_all)))
+
+
+def _chained(*functions: _Function) -> _Function:
+    """One after another. A function of our own would make the pickle need fastsvm."""
+    return make_pipeline(*map(FunctionTransformer, functions)).set_output(transform="default").transform
+
+
+def _combined(reduction: _Function, *functions: _Function) -> _Function:
+    """The `reduction`, entry by entry, of what each function makes of the same matrix."""
+    side_by_side = make_union(*map(FunctionTransformer, functions)).set_output(transform="default").transform
+    return _chained(side_by_side, partial(np.hsplit, indices_or_sections=len(functions)), partial(reduction, axis=0))
 
 
 def _equivalent_template(estimator: Any) -> Any:
