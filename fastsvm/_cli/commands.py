@@ -200,7 +200,9 @@ def _read_training(options: Namespace, model: Any, precomputed: bool) -> _Traini
     X, columns = files.square_kernel(X, options.data) if precomputed else (X, None)
     kernels = set(getattr(model, "kernels", [getattr(model, "kernel", "linear")]))
     if not (options.scale or options.quiet or kernels <= {"precomputed", "tanimoto", "chi2"}):
-        files.suggest_scaling(X, options.data, getattr(model, "gamma", None) == "auto" and kernels != {"linear"})
+        has_default_gamma = getattr(model, "gamma", None) == "auto" and kernels != {"linear"}
+        remedy = "after LIBSVM's svm-scale" if getattr(options, "libsvm", False) else "with --scale"
+        files.suggest_scaling(X, options.data, has_default_gamma, remedy)
     if options.multilabel:
         if y.shape[1] < 2:
             raise ValueError(f"{options.data} has no label above 0, so it is not a multilabel file.")

@@ -143,7 +143,7 @@ def words(values: Array) -> list[str]:
     return values.astype(str).tolist()
 
 
-def suggest_scaling(X: Any, path: str, gamma_is_for_scaled_data: bool) -> None:
+def suggest_scaling(X: Any, path: str, gamma_is_for_scaled_data: bool, remedy: str) -> None:
     """The spread of a feature that is mostly zero says little, so only the others are compared."""
     columns, counts = np.unique(X.indices, return_counts=True)
     used = sp.csr_array((X.data, np.searchsorted(columns, X.indices), X.indptr), (X.shape[0], len(columns) + 1))
@@ -154,7 +154,7 @@ def suggest_scaling(X: Any, path: str, gamma_is_for_scaled_data: bool) -> None:
     if is_uneven or (gamma_is_for_scaled_data and spreads.max(initial=0) > _WIDEST_SPREAD):
         warn(
             f"The features of {path} seem not to be scaled: their standard deviations reach {spreads.max():.3g}. "
-            "The model is likely to be much better, and quicker to fit, with --scale."
+            f"The model is likely to be much better, and quicker to fit, {remedy}."
         )
 
 

@@ -24,6 +24,10 @@ from fastsvm.io._scaling import RangeScaler
 
 _CLASSES = SVC, NuSVC, OneClassSVM, SVR, NuSVR, QuantileSVR, LinearSVC, LinearSVR, LocalSVC, LocalSVR, SVCCV, SVRCV
 ESTIMATORS: dict[str, Any] = {kind.__name__: kind for kind in _CLASSES}
+_REMEDIES = {
+    "Pipeline": " Pass its last step, and apply the other steps to the data.",
+    "CalibratedClassifierCV": " Fit the classifier with probability=True instead.",
+}
 
 
 def fitted_attributes(model: BaseEstimator) -> dict[str, Any]:
@@ -40,7 +44,7 @@ def plain_estimator(model: Any) -> Any:
             raise NotFittedError("This search was fitted with refit=False, so it has no best_estimator_.")
         model = model.best_estimator_
     if not isinstance(model, BaseSVM):
-        hint = " Pass its last step, and apply the other steps to the data." if isinstance(model, Pipeline) else ""
+        hint = _REMEDIES.get(type(model).__name__, "")
         raise TypeError(f"Expected a fastsvm estimator; got {type(model).__module__}.{type(model).__name__}.{hint}")
     model._fitted()
     return model

@@ -521,6 +521,12 @@ def test_scaling_is_suggested_for_features_that_need_it(run, factors, options, i
     assert ("--scale" in run(f"train {options} rows").err) == is_suggested
 
 
+def test_the_scaling_that_is_suggested_for_a_libsvm_model_is_one_that_it_can_have(run):
+    save_libsvm_data(X * [1, 1, 1, 1000], y, "rows")
+    advice = run("tune --libsvm -t rbf -c 1 -g 1 rows").err
+    assert "svm-scale" in advice and "--scale" not in advice
+
+
 @pytest.mark.parametrize(
     "rows, labels, message",
     [

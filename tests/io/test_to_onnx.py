@@ -204,7 +204,7 @@ def test_rows_that_float32_cannot_hold_are_refused_with_the_remedy(wrap, skl2onn
         (SVC(), y.astype("datetime64[D]"), ValueError, "numbers or text"),
         (make_pipeline(FunctionTransformer(np.sqrt), SVC()), y, ValueError, "FunctionTransformer"),
         (SVCCV(Cs=1, gammas=1, cv=2, preprocessor="auto"), y, ValueError, "TableEncoder"),
-        (CalibratedClassifierCV(SVC()), y, TypeError, "CalibratedClassifierCV"),
+        (CalibratedClassifierCV(SVC()), y, TypeError, "CalibratedClassifierCV.*probability=True"),
     ],
 )
 def test_what_onnx_cannot_hold_is_refused_by_name(model, target, error, cause, skl2onnx):
