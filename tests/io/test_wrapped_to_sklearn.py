@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import pytest
 import sklearn.svm
+import skops.io
 from numpy.testing import assert_allclose
 from sklearn import ensemble, feature_selection, multiclass, multioutput
 from sklearn.base import clone
@@ -77,9 +78,19 @@ def test_a_wrapper_reads_the_same_scores_where_votes_are_tied(member, output):
     assert b"fastsvm" not in saved
     with sklearn.config_context(transform_output=output):
         theirs = pickle.loads(saved)
-        scores = theirs.calibrated_classifiers_[0].estimator.decision_function(NEW)
-        assert_allclose(scores, ours.decision_function(NEW), atol=1e-4)
-        assert_allclose(theirs.predict_proba(NEW), model.predict_proba(NEW), atol=1e-4)
+        scores = theirs.calibrated_classifiers_[0].estimator.decision_function
+        assert scores.__name__ == "decision_function"
+        assert_allclose(scores(NEW), ours.decision_function(NEW), atol=1e-4)
+        # From scikit-learn 1.10 the wrapper prefers a member's probabilities, which LIBSVM couples less precisely.
+        assert_allclose(theirs.predict_proba(NEW), model.predict_proba(NEW), atol=0.01 if member.probability else 1e-4)
+
+
+@pytest.mark.parametrize("way", ["auto", "ovr", "mixed"])
+def test_a_converted_wrapper_survives_skops(way):
+    model = CalibratedClassifierCV(SVC(C=100, multiclass=way), cv=2).fit(X, np.arange(len(X)) % 4)
+    saved = skops.io.dumps(to_sklearn(model))
+    loaded = skops.io.loads(saved, trusted=skops.io.get_untrusted_types(data=saved))
+    assert_allclose(loaded.predict_proba(NEW), model.predict_proba(NEW), atol=1e-4)
 
 
 def test_a_template_keeps_the_parameters_that_both_libraries_have():

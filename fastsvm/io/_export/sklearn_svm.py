@@ -12,6 +12,7 @@ from sklearn import svm
 from sklearn.base import clone, is_classifier
 from sklearn.metrics.pairwise import chi2_kernel, laplacian_kernel
 from sklearn.multiclass import OneVsRestClassifier
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import LabelBinarizer
 
 from fastsvm._backends.function_rows import take_rows
@@ -108,7 +109,7 @@ def _one_vs_rest(estimator: Any, unfitted: Any, coef: sp.csr_array, intercepts: 
         chosen = np.flatnonzero(row)
         _fill(member, estimator, chosen, row[:, chosen], intercepts[[problem]])
         member.n_iter_ = n_iter
-        member.decision_function = member.predict
+        member.decision_function = make_pipeline(copy.copy(member)).predict  # skops cannot save its own method in it
         result.estimators_.append(member)
     return with_inputs(result, result.estimators_[0])
 

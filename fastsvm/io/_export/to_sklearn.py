@@ -178,19 +178,27 @@ def _equivalent_member(estimator: Any) -> Any:
     if is_calibrated(estimator):
         probable, result = result, _equivalent(copy.copy(estimator).set_params(probability=False))
         result.predict, result.predict_proba = probable.predict, probable.predict_proba
-        result.predict_log_proba = _chained(probable.predict_proba, np.log)
+        _replace_method(result, "predict_log_proba", _chained(probable.predict_proba, np.log))
     if getattr(estimator, "_raises_tied_winner", False):
-        result.decision_function = _with_winner_raised(copy.copy(result).decision_function, len(result.classes_))
+        scores = make_pipeline(copy.copy(result)).decision_function  # skops cannot load a method of an SVC's own
+        _replace_method(result, "decision_function", _with_winner_raised(scores, len(result.classes_)))
     if hasattr(estimator, "coef_") and not hasattr(result, "coef_"):
         result.coef_ = estimator.coef_
     return result
+
+
+def _replace_method(estimator: Any, name: str, function: _Function) -> None:
+    """Wrappers tell from a method's `__name__` what it returns. That of a `partial` can be set, and is pickled."""
+    method = partial(function)
+    vars(method)["__name__"] = name
+    setattr(estimator, name, method)
 
 
 def _with_winner_raised(scores: _Function, n_classes: int) -> _Function:
     """`pairs.class_scores` with `first_wins_ties`, from scikit-learn's `scores`, which round to the votes."""
     infinite_at = partial(np.take, np.where(np.eye(n_classes), np.inf, -np.inf), axis=0)
     winner = _chained(np.rint, partial(np.argmax, axis=1), infinite_at)
-    above_all = _chained(partial(np.max, axis=1), partial(np.add.outer, np.full(n_classes, TIE_MARGIN)), np.transpose)
+    above_all = _chained(partial(np.max, axis=1, keepdims=True), partial(np.add, np.full(n_classes, TIE_MARGIN)))
     return _chained(scores, _combined(np.max, np.asarray, _combined(np.min, winner, above_all)))
 
 
